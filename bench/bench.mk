@@ -1,0 +1,9 @@
+# `make bench` runs the default suites; BENCH chooses others, and passes options:
+#   make bench BENCH="speed --cells small"
+#   make bench BENCH=--help
+
+BENCH ?=
+
+.PHONY: bench
+bench: all
+	cargo run --quiet --release --locked --manifest-path bench/Cargo.toml -- $(BENCH)

@@ -1,0 +1,119 @@
+//! Markdown tables that also line up in a terminal, and the targets in them.
+
+/// A titled table: labels in the first column, figures in the rest.
+pub struct Table {
+    title: String,
+    caption: String,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(title: &str, caption: &str, header: impl IntoIterator<Item: ToString>) -> Self {
+        let mut table = Self {
+            title: title.into(),
+            caption: caption.into(),
+            rows: Vec::new(),
+        };
+        table.row(header);
+        table
+    }
+
+    /// Adds a row. Missing cells stay empty.
+    pub fn row(&mut self, cells: impl IntoIterator<Item: ToString>) -> &mut Self {
+        self.rows.push(Vec::new());
+        self.and(cells)
+    }
+
+    /// Continues the last row, or the header.
+    pub fn and(&mut self, cells: impl IntoIterator<Item: ToString>) -> &mut Self {
+        if let Some(row) = self.rows.last_mut() {
+            row.extend(
+                cells
+                    .into_iter()
+                    .map(|cell| cell.to_string().replace('|', "\\|")),
+            );
+        }
+        self
+    }
+
+    /// Prints the table, unless it has only its header.
+    pub fn print(&self) {
+        let [header, body @ ..] = &self.rows[..] else {
+            return;
+        };
+        if body.is_empty() {
+            return;
+        }
+        let widths: Vec<usize> = (0..header.len())
+            .map(|column| {
+                let cells = self.rows.iter().filter_map(|row| row.get(column));
+                cells.map(|cell| cell.chars().count()).fold(3, usize::max)
+            })
+            .collect();
+        let mut rule: Vec<String> = widths
+            .iter()
+            .map(|&width| format!("{:->width$}", ':'))
+            .collect();
+        rule[0] = "-".repeat(widths[0]);
+
+        println!("## {}\n\n{}\n", self.title, self.caption);
+        for row in [header, &rule].into_iter().chain(body) {
+            for (column, &width) in widths.iter().enumerate() {
+                let cell = row.get(column).map_or("", String::as_str);
+                match column {
+                    0 => print!("| {cell:<width$} |"),
+                    _ => print!(" {cell:>width$} |"),
+                }
+            }
+            println!();
+        }
+        println!();
+    }
+}
+
+/// What a figure should be.
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+impl Target {
+    /// The cell that goes beside `figure`: the target, and whether it was met.
+    pub fn judge(self, figure: impl Into<Option<f64>>) -> String {
+        let figure = figure.into();
+        let (sign, bound, met) = match self {
+            Self::AtLeast(bound) => ('≥', bound, figure.map(|figure| figure >= bound)),
+            Self::AtMost(bound) => ('≤', bound, figure.map(|figure| figure <= bound)),
+        };
+        let verdict = match met {
+            Some(true) => " met",
+            Some(false) => " **missed**",
+            None => "",
+        };
+        format!("{sign} {}{verdict}", (bound * 1000.0).round() / 1000.0)
+    }
+}
+
+pub fn geometric_mean(figures: &[f64]) -> Option<f64> {
+    let logs: f64 = figures.iter().map(|figure| figure.ln()).sum();
+    (!figures.is_empty()).then(|| (logs / figures.len() as f64).exp())
+}
+
+pub fn highest(figures: impl IntoIterator<Item = f64>) -> Option<f64> {
+    figures.into_iter().reduce(f64::max)
+}
+
+pub fn lowest(figures: impl IntoIterator<Item = f64>) -> Option<f64> {
+    figures.into_iter().reduce(f64::min)
+}
+
+/// Three significant digits.
+pub fn show_rate(rate: f64) -> String {
+    let decimals = (2.0 - rate.log10().floor()).clamp(0.0, 6.0) as usize;
+    format!("{rate:.decimals$}")
+}
+
+pub fn show_ratio(ratio: Option<f64>) -> String {
+    ratio.map_or_else(String::new, |ratio| format!("{ratio:.2}"))
+}

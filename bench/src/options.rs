@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::subjects::Subject;
+use crate::suites;
+
+/// Measures kvcache beside other caches, and prints Markdown.
+#[derive(Parser)]
+pub struct Options {
+    /// The suites to run; without one, those marked "default"
+    #[arg(value_parser = suites::parser())]
+    pub suites: Vec<String>,
+
+    /// Only the cells whose names have all the words of one of these patterns:
+    /// `small`, `get-2`, `large-batch,latency`
+    #[arg(long, value_delimiter = ',')]
+    cells: Vec<String>,
+
+    /// Only these caches
+    #[arg(long, value_delimiter = ',')]
+    subjects: Vec<Subject>,
+
+    /// The shared library to measure
+    #[arg(long, default_value = "target/release/libkvcache.so")]
+    pub library: PathBuf,
+
+    /// Further settings for kvcache, such as "maxmemory-policy allkeys-lru"
+    #[arg(long, default_value = "", hide_default_value = true)]
+    pub config: String,
+
+    /// The length of one timed run
+    #[arg(long = "seconds", value_name = "SECONDS", default_value = "0.3", value_parser = seconds)]
+    pub duration: Duration,
+
+    /// Timed runs of each cell; the best counts
+    #[arg(long, default_value = "2")]
+    pub runs: NonZeroUsize,
+
+    /// memory: draw resident memory over `shift` into this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+
+    /// hit-ratio: the directory of NAME.txt or NAME.txt.xz traces
+    #[arg(long, value_name = "DIR", required_if_eq("suites", "hit-ratio"))]
+    pub traces: Option<PathBuf>,
+
+    /// hit-ratio: the traces that are also averaged as application traces
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        default_value = "cdn-adaptsize,corda,llm-conv,oltp,orm-busy,web07"
+    )]
+    pub application: Vec<String>,
+}
+
+impl Options {
+    /// Whether `--cells` asks for the cell called `name`.
+    pub fn wants(&self, name: &str) -> bool {
+        let has = |word| name.split('-').any(|own| own == word);
+        self.cells.is_empty() || self.cells.iter().any(|pattern| pattern.split('-').all(has))
+    }
+
+    /// Refuses a `--cells` that would leave a suite with nothing to do.
+    pub fn require_any<S: AsRef<str>>(&self, names: impl IntoIterator<Item = S>) -> Result<()> {
+        let names: Vec<String> = names.into_iter().map(|name| name.as_ref().into()).collect();
+        ensure!(
+            names.iter().any(|name| self.wants(name)),
+            "--cells matches none of: {}",
+            names.join(", ")
+        );
+        Ok(())
+    }
+
+    /// Those of a suite's subjects that `--subjects` asks for.
+    pub fn subjects(&self, of_suite: &[Subject]) -> Result<Vec<Subject>> {
+        let mut chosen = of_suite.to_vec();
+        chosen.retain(|subject| self.subjects.is_empty() || self.subjects.contains(subject));
+        ensure!(!chosen.is_empty(), "--subjects leaves no cache to measure");
+        Ok(chosen)
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from_secs_f64(text.parse()?)?;
+    ensure!(!duration.is_zero(), "a run needs some time");
+    Ok(duration)
+}

@@ -1,0 +1,78 @@
+//! segcache, built without its metrics. Its hash table is fixed when it opens,
+//! and lies outside its limit.
+
+use std::thread;
+
+use anyhow::{Result, bail};
+use segcache::{Policy, SegcacheError, Value};
+
+use super::{Cache, Goal, Setup, TTL, copy_out};
+use crate::harness::MIB;
+
+const ATTEMPTS: usize = 1_000_000;
+
+pub struct Segcache(segcache::Segcache);
+
+impl Segcache {
+    pub fn open(setup: Setup) -> Result<Self> {
+        let Setup::Bytes {
+            limit,
+            entries,
+            goal,
+        } = setup
+        else {
+            bail!("segcache cannot be bounded by a number of entries");
+        };
+        // A fuller table drops many keys; a larger one wastes memory.
+        let slots = (entries * 3 / 2).next_power_of_two().max(1 << 15);
+        // An entry must fit in a segment.
+        let segment = (2 * (limit / entries).min(MIB))
+            .next_power_of_two()
+            .max(MIB);
+        let cache = segcache::Segcache::builder()
+            .heap_size(limit)
+            .segment_size(segment as i32)
+            .hash_power(slots.ilog2() as u8)
+            .eviction(match goal {
+                Goal::Speed => Policy::Fifo,
+                Goal::Memory => Policy::Merge {
+                    max: 8,
+                    merge: 4,
+                    compact: 2,
+                },
+            })
+            .build()?;
+        Ok(Self(cache))
+    }
+}
+
+impl Cache for Segcache {
+    #[inline]
+    fn set(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            match self.0.insert(key, value, None, TTL) {
+                // Another thread is still evicting.
+                Err(SegcacheError::NoFreeSegments) => thread::yield_now(),
+                // Both of the key's buckets are full. The key later shows as a miss.
+                Err(SegcacheError::HashTableInsertEx) => return Ok(()),
+                result => return Ok(result?),
+            }
+        }
+        bail!("no segment came free")
+    }
+
+    #[inline]
+    fn get<'b>(&self, key: &[u8], buffer: &'b mut [u8]) -> Result<Option<&'b [u8]>> {
+        let Some(item) = self.0.get(key) else {
+            return Ok(None);
+        };
+        let Value::Bytes(value) = item.value() else {
+            bail!("segcache turned bytes into a number");
+        };
+        Ok(Some(copy_out(value, buffer)))
+    }
+
+    fn contains(&self, key: &[u8]) -> Result<bool> {
+        Ok(self.0.get_no_freq_incr(key).is_some())
+    }
+}

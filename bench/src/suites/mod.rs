@@ -1,0 +1,63 @@
+//! The suites. To add one, write a file with a `run` and give it a row in [`SUITES`].
+
+mod comparison;
+mod expiry;
+mod hit_ratio;
+mod latency;
+mod memory;
+mod speed;
+
+use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser};
+
+use crate::options::Options;
+
+#[rustfmt::skip]
+const SUITES: &[Suite] = &[
+    by_default("speed", speed::run, "throughput and write latency, beside the peers"),
+    by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
+    by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
+    on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),
+];
+
+type Run = fn(&Options) -> Result<()>;
+
+pub struct Suite {
+    pub name: &'static str,
+    pub run: Run,
+    about: &'static str,
+    is_default: bool,
+}
+
+const fn by_default(name: &'static str, run: Run, about: &'static str) -> Suite {
+    Suite {
+        name,
+        run,
+        about,
+        is_default: true,
+    }
+}
+
+const fn on_request(name: &'static str, run: Run, about: &'static str) -> Suite {
+    Suite {
+        name,
+        run,
+        about,
+        is_default: false,
+    }
+}
+
+pub fn parser() -> PossibleValuesParser {
+    PossibleValuesParser::new(SUITES.iter().map(|suite| {
+        let mark = if suite.is_default { " (default)" } else { "" };
+        PossibleValue::new(suite.name).help(format!("{}{mark}", suite.about))
+    }))
+}
+
+/// The suites that are named or, if none is, the default ones.
+pub fn chosen(names: &[String]) -> impl Iterator<Item = &'static Suite> {
+    SUITES.iter().filter(move |suite| match names {
+        [] => suite.is_default,
+        _ => names.iter().any(|name| name == suite.name),
+    })
+}

@@ -1,0 +1,230 @@
+//! Timed request patterns against a filled cache.
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+use anyhow::Result;
+use rand::rngs::SmallRng;
+use rand::{Rng, RngExt, SeedableRng};
+use rand_distr::Zipf;
+use serde::{Deserialize, Serialize};
+
+use super::{BLOCK_LEN, Block, Shape};
+use crate::harness::{GIB, MIB, best_rate};
+use crate::options::Options;
+use crate::subjects::{BATCH_LEN, Cache, Goal, Setup};
+
+const MIXED_SKEW: f64 = 0.99;
+const LOOKASIDE_SKEW: f64 = 0.9;
+const LOOKASIDE_KEYS: u32 = 16_000_000;
+/// Enough that a request comes round again only long after its key has left the
+/// processor's caches, or a full cache.
+const MAX_DRAWS: usize = 1 << 24;
+/// Enough that threads seldom meet at the cursor.
+const CLAIMED_DRAWS: usize = 64 * BLOCK_LEN;
+
+/// What a cache holds before the timing starts.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Dataset {
+    pub shape: Shape,
+    /// Ids below this are written first.
+    pub entries: u32,
+    pub limit: usize,
+}
+
+impl Dataset {
+    pub const SMALL: Self = Self::usual(10_000, 64 * MIB);
+    pub const LARGE: Self = Self::usual(3_000_000, GIB);
+    /// About twice the entries that fit, so that eviction has settled.
+    pub const FULL: Self = Self::usual(3_000_000, 128 * MIB);
+
+    pub const fn usual(entries: u32, limit: usize) -> Self {
+        Self {
+            shape: Shape::USUAL,
+            entries,
+            limit,
+        }
+    }
+
+    pub fn setup(self) -> Setup {
+        let room = self.limit / self.shape.mean_payload();
+        Setup::Bytes {
+            limit: self.limit,
+            entries: room.min(self.entries as usize),
+            goal: Goal::Speed,
+        }
+    }
+
+    pub fn fill(self, cache: &dyn Cache) -> Result<()> {
+        Block::new(self.shape).stream(0..self.entries, |block| cache.write(block))?;
+        cache.settle();
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pattern {
+    /// Uniform reads.
+    Get,
+    /// Uniform reads, 16 keys a call.
+    Batch,
+    /// Reads of keys that were never written.
+    Miss,
+    /// Zipf 0.99, every tenth request a write.
+    Mixed,
+    /// Uniform writes.
+    Overwrite,
+    /// Writes of new keys.
+    Insert,
+    /// Zipf 0.9 over 16 million keys, with a write after each miss.
+    Lookaside,
+}
+
+impl Pattern {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::Batch => "batch",
+            Self::Miss => "miss",
+            Self::Mixed => "mixed",
+            Self::Overwrite => "overwrite",
+            Self::Insert => "insert",
+            Self::Lookaside => "lookaside",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Throughput {
+    /// Millions of keys a second.
+    pub rate: f64,
+    /// The share of requests that were reads and found nothing.
+    pub missed: f64,
+}
+
+/// A pattern with its skewed ids drawn beforehand, once for all subjects.
+pub struct Traffic {
+    pattern: Pattern,
+    dataset: Dataset,
+    draws: Vec<u32>,
+    /// The next id to insert, or the next of `draws`. Threads take a block at a
+    /// time, and a later run goes on where the last one stopped.
+    cursor: AtomicU32,
+}
+
+impl Traffic {
+    pub fn new(pattern: Pattern, dataset: Dataset) -> Result<Self> {
+        let draws = match pattern {
+            Pattern::Mixed => draw_zipf(dataset.entries, MIXED_SKEW)?,
+            Pattern::Lookaside => draw_zipf(LOOKASIDE_KEYS, LOOKASIDE_SKEW)?,
+            _ => Vec::new(),
+        };
+        Ok(Self {
+            pattern,
+            dataset,
+            draws,
+            cursor: AtomicU32::new(0),
+        })
+    }
+
+    /// Brings a new cache to the state that the pattern expects.
+    pub fn prepare(&self, cache: &dyn Cache) -> Result<()> {
+        if self.pattern != Pattern::Lookaside {
+            return self.dataset.fill(cache);
+        }
+        // Until the cache is full of keys that it chose itself.
+        let mut step = self.step(cache, 0);
+        let mut written = 0;
+        while written < self.dataset.entries as usize {
+            written += step()?;
+        }
+        Ok(())
+    }
+
+    pub fn measure(
+        &self,
+        options: &Options,
+        cache: &dyn Cache,
+        threads: usize,
+    ) -> Result<Throughput> {
+        let (requests, misses) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let rate = best_rate(options, threads, |seed| {
+            let mut step = self.step(cache, seed);
+            let (mut requests, mut misses) = (Tally(0, &requests), Tally(0, &misses));
+            move || {
+                misses.add(step()?);
+                requests.add(BLOCK_LEN);
+                Ok(BLOCK_LEN)
+            }
+        })?;
+        let missed = misses.into_inner() as f64 / requests.into_inner().max(1) as f64;
+        Ok(Throughput { rate, missed })
+    }
+
+    /// A closure that sends one block, and returns its misses.
+    fn step(&self, cache: &dyn Cache, seed: usize) -> impl FnMut() -> Result<usize> {
+        let Dataset { shape, entries, .. } = self.dataset;
+        let mut block = Block::new(shape);
+        let mut buffer = vec![0; BATCH_LEN * shape.max_value_len];
+        // A new seed each time, or a run would find the last one's keys still warm.
+        let mut rng = SmallRng::seed_from_u64(u64::from(self.claim(1)) << 32 | seed as u64);
+        let mut claimed = 0..0;
+        move || {
+            let mut uniform = || ((u64::from(rng.next_u32()) * u64::from(entries)) >> 32) as u32;
+            match self.pattern {
+                Pattern::Get | Pattern::Batch | Pattern::Overwrite => {
+                    block.load((0..BLOCK_LEN).map(|_| uniform()))
+                }
+                Pattern::Miss => block.load((0..BLOCK_LEN).map(|_| !uniform())),
+                Pattern::Insert => block.load(entries + self.claim(BLOCK_LEN)..),
+                Pattern::Mixed | Pattern::Lookaside => {
+                    if claimed.is_empty() {
+                        let first =
+                            self.claim(CLAIMED_DRAWS) as usize % (self.draws.len() - CLAIMED_DRAWS);
+                        claimed = first..first + CLAIMED_DRAWS;
+                    }
+                    let draws = &self.draws[claimed.clone()];
+                    claimed.start += BLOCK_LEN;
+                    block.load(draws.iter().copied())
+                }
+            };
+            match self.pattern {
+                Pattern::Get | Pattern::Miss => cache.read(&block, &mut buffer),
+                Pattern::Batch => cache.read_batched(&block, &mut buffer),
+                Pattern::Mixed => cache.read_mostly(&block, &mut buffer),
+                Pattern::Lookaside => cache.look_aside(&block, &mut buffer),
+                Pattern::Overwrite | Pattern::Insert => cache.write(&block).map(|()| 0),
+            }
+        }
+    }
+
+    fn claim(&self, count: usize) -> u32 {
+        self.cursor.fetch_add(count as u32, Relaxed)
+    }
+}
+
+/// A thread's own count, added to the total at the end so that no line is shared.
+struct Tally<'a>(usize, &'a AtomicUsize);
+
+impl Tally<'_> {
+    fn add(&mut self, count: usize) {
+        self.0 += count;
+    }
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.1.fetch_add(self.0, Relaxed);
+    }
+}
+
+fn draw_zipf(keys: u32, skew: f64) -> Result<Vec<u32>> {
+    // Multiplying by a prime permutes the ids, so that popular keys were not
+    // written, and allocated, next to each other.
+    const PRIME: u64 = 2_654_435_761;
+    let count = (2 * keys as usize).clamp(MAX_DRAWS / 16, MAX_DRAWS);
+    let ranks = SmallRng::seed_from_u64(1).sample_iter(Zipf::new(f64::from(keys), skew)?);
+    Ok(ranks
+        .take(count)
+        .map(|rank: f64| (rank as u64 * PRIME % u64::from(keys)) as u32)
+        .collect())
+}
