@@ -1,0 +1,64 @@
+# make         the library: target/release/libkvcache.so
+# make demo    a C program that overfills a cache, and shows that the limit holds
+# make test    every test that needs no outside program
+# make bench   the benchmarks, beside other caches
+#
+# Each file in mk/ adds the targets of one feature.
+
+CARGO ?= cargo
+FEATURES ?=
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= -O2 -g
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := $(TARGET)/release
+LIBRARY := $(RELEASE)/libkvcache.so
+# Programs built from C and C++ sources, under their paths in the tree.
+PROGRAMS := $(TARGET)/programs
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
+LINK := -L$(RELEASE) -Wl,-rpath,$(abspath $(RELEASE)) -lkvcache -pthread
+
+.DEFAULT_GOAL := all
+.PHONY: all demo header test test-rust test-c test-loom clean FORCE
+
+all: $(LIBRARY)
+
+# Cargo knows when to rebuild. Programs find the library by its SONAME.
+$(LIBRARY): FORCE
+	$(CARGO) build --release --package kvcache --features "$(FEATURES)"
+	@ln -sf libkvcache.so $@.0
+
+$(PROGRAMS)/%: %.c $(wildcard include/* tests/c/*.h) | $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) -std=c99 $(WARNINGS) $(CFLAGS) -Iinclude $< -o $@ $(LINK)
+
+$(PROGRAMS)/%: %.cpp $(wildcard include/* tests/c/*.h) | $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -Iinclude $< -o $@ $(LINK)
+
+demo: $(PROGRAMS)/c-examples/demo
+	@$<
+
+# Copies the header that build.rs has generated over the committed one.
+header:
+	UPDATE_HEADER=1 $(CARGO) test --package kvcache --test rust header
+
+test: test-rust test-c test-loom
+
+test-rust:
+	$(CARGO) test --workspace --features "$(FEATURES)"
+
+# Every example and test in C or C++ runs without arguments, and ends by itself.
+C_PROGRAMS := $(addprefix $(PROGRAMS)/,$(basename $(wildcard c-examples/*.c c-examples/*.cpp tests/c/*.c tests/c/*.cpp)))
+$(PROGRAMS)/tests/c/dlopen: LINK := -Wl,-rpath,$(abspath $(RELEASE)) -ldl -pthread
+
+test-c: $(C_PROGRAMS)
+	@set -e; for program in $^; do echo "$$program"; $$program > /dev/null; done
+
+test-loom:
+	$(CARGO) test --package kvcache --lib --features loom index::tests
+
+clean:
+	$(CARGO) clean
+
+-include mk/*.mk bench/bench.mk

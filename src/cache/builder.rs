@@ -1,0 +1,97 @@
+//! Opening a cache.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::{Cache, Owner};
+use crate::clock::Clock;
+use crate::config::{ActiveExpire, Config, Maintenance, Setting};
+use crate::engine::{Engine, Log, Maintainer};
+use crate::error::Result;
+use crate::evict::Policy;
+
+/// Settings for a new [`Cache`]. The first bad one is reported by [`build`](Self::build).
+///
+/// ```
+/// use kvcache::{Cache, Policy};
+///
+/// let cache = Cache::builder().maxmemory(1 << 30).policy(Policy::AllKeysLfu).set("lfu-decay-time", 5).build()?;
+/// assert_eq!(cache.config_get("maxmemory")?, "1073741824");
+/// # Ok::<(), kvcache::Error>(())
+/// ```
+#[must_use]
+pub struct Builder {
+    config: Result<Config>,
+    clock: Option<Box<dyn Clock>>,
+    log: Option<Log>,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        Self { config: Config::new(), clock: None, log: None }
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Config) -> Result<()>) -> Self {
+        self.config = self.config.and_then(|mut config| change(&mut config).map(|()| config));
+        self
+    }
+
+    /// Applies redis.conf text: `name value`, separated by new lines or `;`.
+    pub fn config(self, text: &str) -> Self {
+        self.change(|config| config.apply(text))
+    }
+
+    /// Sets any of the [`SETTINGS`](crate::SETTINGS) by name.
+    pub fn set(self, name: &str, value: impl Display) -> Self {
+        self.change(|config| Setting::named(name)?.set(config, &value.to_string()))
+    }
+
+    /// The bound on resident memory: at least 1 MiB, or 0 for none. The default is 64 MiB.
+    pub fn maxmemory(self, bytes: usize) -> Self {
+        self.set("maxmemory", bytes)
+    }
+
+    /// An exact bound on the number of entries, or 0 for none.
+    pub fn maxkeys(self, keys: usize) -> Self {
+        self.set("maxkeys", keys)
+    }
+
+    /// What goes when a write needs room.
+    pub fn policy(self, policy: Policy) -> Self {
+        self.set("maxmemory-policy", policy)
+    }
+
+    /// How dead keys that nobody reads are found.
+    pub fn active_expire(self, mode: ActiveExpire) -> Self {
+        self.set("active-expire", mode)
+    }
+
+    /// Who does the background work.
+    pub fn maintenance(self, maintenance: Maintenance) -> Self {
+        self.set("maintenance", maintenance)
+    }
+
+    /// Replaces the system's clocks.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: Some(Box::new(clock)), ..self }
+    }
+
+    /// Receives failures that have no caller to return to. The library itself never prints.
+    pub fn log(self, log: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { log: Some(Box::new(log)), ..self }
+    }
+
+    /// Opens the cache.
+    pub fn build(self) -> Result<Cache> {
+        Cache::around(Engine::new(self.config?, self.clock, self.log)?)
+    }
+}
+
+impl Cache {
+    pub(super) fn around(engine: Engine) -> Result<Self> {
+        let has_thread = engine.config.lock().maintenance == Maintenance::Thread;
+        let engine = Arc::new(engine);
+        let maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;
+        Ok(Self { owner: Arc::new(Owner { engine: engine.clone(), maintainer }), engine })
+    }
+}

@@ -1,0 +1,101 @@
+//! Commands that make a new value from the old one, under the key's lock.
+
+use std::io::Write;
+
+use super::expiry::{Target, When};
+use super::write::put;
+use super::{Cache, Expiry};
+use crate::engine::{Cause, Lifetime};
+use crate::error::{Error, Result};
+
+/// Digits and a sign.
+const MAX_INTEGER_LEN: usize = 20;
+
+/// Redis takes only the form that it would write itself: no `+`, no leading zero, no `-0`.
+fn parse_integer(text: &[u8]) -> Option<i64> {
+    let is_canonical =
+        matches!(text, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]) && text.len() <= MAX_INTEGER_LEN;
+    is_canonical.then(|| str::from_utf8(text).ok()?.parse().ok()).flatten()
+}
+
+impl Cache {
+    /// APPEND. Creates the key if need be, keeps its TTL, and returns the new length. It copies the value.
+    pub fn append(&self, key: impl AsRef<[u8]>, tail: impl AsRef<[u8]>) -> Result<usize> {
+        let tail = tail.as_ref();
+        let key = self.key_to_write(key.as_ref(), tail.len())?;
+        self.engine.command(&[key], key.bytes.len() + tail.len(), |writer| {
+            let mut chain = writer.open(key);
+            let head = chain.entry().map_or(&[][..], |entry| entry.value());
+            let len = head.len() + tail.len();
+            self.check_value_len(len)?;
+            let draft = writer.draft(key.bytes, &[head, tail], len)?;
+            put(writer, &mut chain, key, &mut Some(draft), Target::Keep).map(|()| len)
+        })
+    }
+
+    /// INCRBY. A missing key counts as 0; an existing one keeps its TTL. Returns the new value.
+    pub fn incr_by(&self, key: impl AsRef<[u8]>, delta: i64) -> Result<i64> {
+        self.increment(key.as_ref(), delta, When::Never)
+    }
+
+    /// INCRBY, where a key that this creates gets `expiry`: a fixed-window rate limiter in one call.
+    ///
+    /// ```
+    /// # let cache = kvcache::Cache::open("")?;
+    /// let requests = cache.incr_by_expiring("client:7", 1, std::time::Duration::from_secs(60))?;
+    /// assert!(requests <= 100, "too many requests this minute");
+    /// # Ok::<(), kvcache::Error>(())
+    /// ```
+    pub fn incr_by_expiring(&self, key: impl AsRef<[u8]>, delta: i64, expiry: impl Into<Expiry>) -> Result<i64> {
+        self.increment(key.as_ref(), delta, When::of(expiry))
+    }
+
+    pub(crate) fn increment(&self, key: &[u8], delta: i64, when_new: When) -> Result<i64> {
+        let key = self.key_to_write(key, MAX_INTEGER_LEN)?;
+        let if_new = when_new.resolve_for_write(&self.engine.time)?;
+        self.engine.command(&[key], key.bytes.len() + MAX_INTEGER_LEN, |writer| {
+            let mut chain = writer.open(key);
+            let (old, target) = match chain.entry() {
+                Some(entry) => (parse_integer(entry.value()).ok_or(Error::NotAnInteger)?, Target::Keep),
+                None => (0, if_new),
+            };
+            let sum = old.checked_add(delta).ok_or(Error::IntegerOverflow)?;
+            let mut digits = [0; MAX_INTEGER_LEN];
+            let mut unused = &mut digits[..];
+            // The buffer holds any `i64`.
+            let _ = write!(unused, "{sum}");
+            let len = MAX_INTEGER_LEN - unused.len();
+            let draft = writer.draft(key.bytes, &[&digits[..len]], len)?;
+            put(writer, &mut chain, key, &mut Some(draft), target).map(|()| sum)
+        })
+    }
+
+    /// RENAME. The value and TTL replace whatever `to` had. Returns whether `from` existed.
+    ///
+    /// The key is part of the entry, so this copies the value, and may need room as a write does.
+    pub fn rename(&self, from: impl AsRef<[u8]>, to: impl AsRef<[u8]>) -> Result<bool> {
+        let (from, to) = (self.key(from.as_ref())?, self.key(to.as_ref())?);
+        let engine = &*self.engine;
+        engine.command(&[from, to], from.bytes.len() + to.bytes.len(), |writer| {
+            let (mut source, mut other) = engine.index.lock_both(from.hash, to.hash);
+            writer.seek_live(&mut source, from);
+            let Some(entry) = source.entry().filter(|_| !from.is(to.bytes)) else {
+                return Ok(source.entry().is_some());
+            };
+            let lifetime = Lifetime { deadline: entry.deadline(), now: engine.time.rough() };
+            let draft = writer.draft(to.bytes, &[entry.value()], entry.value().len())?;
+
+            let target = other.as_mut().unwrap_or(&mut source);
+            writer.seek_live(target, to);
+            // The source's place under `maxkeys` passes to the target.
+            writer.on_key_loan(|writer| {
+                let target = other.as_mut().unwrap_or(&mut source);
+                writer.store(target, to, &mut Some(draft), lifetime)?;
+                writer.forget_history(target, to);
+                source.seek_key(from);
+                writer.remove(&mut source, Cause::Deleted);
+                Ok(true)
+            })
+        })
+    }
+}

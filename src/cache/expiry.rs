@@ -1,0 +1,113 @@
+//! The ways to say when a key should die, and how they become deadlines.
+
+use std::time::{Duration, SystemTime};
+
+use crate::clock::{self, Deadline, Timebase};
+use crate::engine::Lifetime;
+use crate::entry::Entry;
+use crate::error::{Error, Result};
+
+/// When a key expires. A `Duration`, an `Option` of one, and a `SystemTime` convert to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    /// Not at all.
+    Never,
+    /// After this long, in whole milliseconds rounded up. Changes of the wall clock do not matter.
+    After(Duration),
+    /// At this time, as the wall clock stands now.
+    At(SystemTime),
+    /// When it would have before this call; never, for a new key. Redis's KEEPTTL.
+    Keep,
+}
+
+impl From<Duration> for Expiry {
+    fn from(ttl: Duration) -> Self {
+        Self::After(ttl)
+    }
+}
+
+impl From<Option<Duration>> for Expiry {
+    fn from(ttl: Option<Duration>) -> Self {
+        ttl.map_or(Self::Never, Self::After)
+    }
+}
+
+impl From<SystemTime> for Expiry {
+    fn from(time: SystemTime) -> Self {
+        Self::At(time)
+    }
+}
+
+/// An [`Expiry`] in the signed milliseconds that C and Redis use.
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    Never,
+    In(i64),
+    AtUnix(i64),
+    Keep,
+}
+
+impl When {
+    #[inline]
+    pub(super) fn of(expiry: impl Into<Expiry>) -> Self {
+        match expiry.into() {
+            Expiry::Never => Self::Never,
+            Expiry::After(ttl) => {
+                let ms =
+                    ttl.as_secs().saturating_mul(1000).saturating_add(ttl.subsec_nanos().div_ceil(1_000_000).into());
+                Self::In(ms.try_into().unwrap_or(i64::MAX))
+            }
+            Expiry::At(time) => Self::AtUnix(clock::to_unix_ms(time)),
+            Expiry::Keep => Self::Keep,
+        }
+    }
+
+    /// As SET and GETEX take it: a time of zero or less is a mistake.
+    #[inline(always)]
+    pub(super) fn resolve_for_write(self, time: &Timebase) -> Result<Target> {
+        match self {
+            Self::In(ms) | Self::AtUnix(ms) if ms <= 0 => Err(Error::InvalidTtl { ms }),
+            _ => self.resolve(time),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn resolve(self, time: &Timebase) -> Result<Target> {
+        let (at, now) = match self {
+            Self::Never => return Ok(Target::Live(Lifetime::FOREVER)),
+            Self::Keep => return Ok(Target::Keep),
+            Self::In(ms) => {
+                let now = time.start_of(ms.max(0) as u64);
+                (ms.saturating_add_unsigned(now), now)
+            }
+            Self::AtUnix(ms) => (ms.saturating_sub(time.unix_offset()), time.now()),
+        };
+        match at {
+            _ if at >= Deadline::NEVER.0 as i64 => Err(Error::TimeOutOfRange),
+            _ if at <= now as i64 => Ok(Target::Past),
+            _ => Ok(Target::Live(Lifetime { deadline: Deadline(at as u64), now })),
+        }
+    }
+}
+
+/// What a command does to a key's deadline.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    Live(Lifetime),
+    Keep,
+    /// The deadline is not in the future, so the key goes at once.
+    Past,
+}
+
+impl Target {
+    /// The lifetime of what takes the place of `old`, or `None` if it is over.
+    #[inline(always)]
+    pub(super) fn after(self, old: Option<Entry<'_>>) -> Option<Lifetime> {
+        match self {
+            Self::Live(lifetime) => Some(lifetime),
+            // The bucket's timer covers this deadline already, so the time is not needed.
+            Self::Keep => Some(old.map_or(Lifetime::FOREVER, |old| Lifetime { deadline: old.deadline(), now: 0 })),
+            Self::Past => None,
+        }
+    }
+}

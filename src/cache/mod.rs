@@ -1,0 +1,170 @@
+//! The public API: each command written once, for Rust and for C.
+
+mod builder;
+mod edit;
+mod expiry;
+mod glob;
+mod read;
+mod scan;
+mod ttl;
+mod value;
+mod write;
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+pub use builder::Builder;
+pub use expiry::Expiry;
+#[cfg(feature = "capi")]
+pub(crate) use expiry::When;
+pub use scan::ScanPage;
+pub use ttl::{ExpireIf, Outcome, Ttl};
+pub use value::{Value, ValueRef};
+pub use write::Condition;
+#[cfg(feature = "capi")]
+pub(crate) use {read::Access, read::copy_out, write::IGNORE_OLD};
+
+use crate::config::Setting;
+use crate::engine::{Engine, Maintainer, Removal};
+use crate::entry::MAX_KEY_LEN;
+use crate::error::{Error, Result};
+use crate::index::Key;
+
+/// A cache of byte strings whose resident memory stays within `maxmemory`.
+///
+/// A `Cache` is a handle: clones share the same entries, and any thread may
+/// call any method. Each command is atomic for its key. The cache closes when
+/// its last handle is dropped.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let cache = kvcache::Cache::open("maxmemory 256mb")?;
+/// cache.set("greeting", "hello", Duration::from_secs(60))?;
+/// assert_eq!(cache.get("greeting")?.as_deref(), Some(&b"hello"[..]));
+/// # Ok::<(), kvcache::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Cache {
+    /// Also reachable through `owner`; kept here to spare every call a load.
+    pub(crate) engine: Arc<Engine>,
+    owner: Arc<Owner>,
+}
+
+/// Closes the cache when the last handle goes. The engine lives on while [`Value`]s do.
+struct Owner {
+    engine: Arc<Engine>,
+    maintainer: Option<Maintainer>,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if self.engine.check_process().is_err() {
+            // A forked child has neither the thread nor trustworthy locks.
+            return std::mem::forget((self.engine.clone(), self.maintainer.take()));
+        }
+        if let Some(maintainer) = self.maintainer.take() {
+            maintainer.stop(&self.engine);
+        }
+        self.engine.close();
+    }
+}
+
+/// A handle that does not keep the cache open, for a listener or a thread to hold.
+#[derive(Clone, Debug)]
+pub struct WeakCache(Weak<Owner>);
+
+impl WeakCache {
+    /// The cache, unless it has closed.
+    pub fn upgrade(&self) -> Option<Cache> {
+        self.0.upgrade().map(|owner| Cache { engine: owner.engine.clone(), owner })
+    }
+}
+
+impl Cache {
+    /// Opens a cache from redis.conf text, such as `"maxmemory 1gb; maxmemory-policy allkeys-lfu"`.
+    /// The empty text gives the defaults.
+    pub fn open(config: &str) -> Result<Self> {
+        Self::builder().config(config).build()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// A handle that does not keep the cache open.
+    pub fn downgrade(&self) -> WeakCache {
+        WeakCache(Arc::downgrade(&self.owner))
+    }
+
+    /// CONFIG SET. Resident memory follows a lower `maxmemory` in small steps, while calls go on.
+    pub fn config_set(&self, name: &str, value: &str) -> Result<()> {
+        let setting = Setting::named(name)?;
+        if !setting.is_live {
+            return Err(Error::InvalidSetting(format!("{} can only be set when the cache is opened", setting.name)));
+        }
+        self.engine.reconfigure(|config| setting.set(config, value))
+    }
+
+    /// CONFIG GET. Sizes come back in bytes.
+    pub fn config_get(&self, name: &str) -> Result<String> {
+        self.engine.check_process()?;
+        Ok(Setting::named(name)?.get(&self.engine.config.lock()))
+    }
+
+    /// Does background work for about `budget`: expiry, compaction, purging, and shrinking to a lower limit.
+    ///
+    /// Returns how soon to call it again, which is zero if work is left. It is for
+    /// [`Maintenance::Manual`](crate::Maintenance::Manual); the limit holds whether or not it is called.
+    pub fn tick(&self, budget: Duration) -> Result<Duration> {
+        self.engine.tick(budget)
+    }
+
+    /// Has `listener` told of every entry that leaves from now on. A cache can be given one listener.
+    ///
+    /// It runs with no lock held and may call the cache, through a [`WeakCache`]. It runs on the
+    /// thread whose write or tick removed the entry, before that call returns, and so possibly on
+    /// several at once; never within a read. A slow listener slows those calls, and the entry's
+    /// memory counts until it returns. Closing the cache reports nothing.
+    pub fn on_removal(&self, listener: impl Fn(&Removal<'_>) + Send + Sync + 'static) -> Result<()> {
+        let installed = self.engine.listener.set(Box::new(listener));
+        installed.map_err(|_| Error::InvalidArgument("the cache has a removal listener already"))
+    }
+
+    /// DBSIZE: the number of keys, counting expired ones that have not been removed yet.
+    pub fn len(&self) -> usize {
+        self.engine.len()
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// FLUSHALL. Every key is gone at once; the memory comes back in small steps.
+    pub fn flush(&self) -> Result<()> {
+        self.engine.flush()
+    }
+
+    #[inline(always)]
+    pub(crate) fn key<'k>(&self, bytes: &'k [u8]) -> Result<Key<'k>> {
+        check_key(bytes)?;
+        Ok(self.engine.index.key(bytes))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn check_key(key: &[u8]) -> Result<()> {
+    if key.len() > MAX_KEY_LEN { Err(Error::KeyTooLarge { len: key.len() }) } else { Ok(()) }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("keys", &self.len()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, not(feature = "loom")))]
+mod tests;

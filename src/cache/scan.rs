@@ -1,0 +1,124 @@
+//! Walking the keyspace while it changes.
+
+use std::fmt;
+
+use bumpalo::Bump;
+
+use super::{Cache, glob};
+use crate::entry::Entry;
+use crate::error::{Error, Result};
+
+/// A page ends once its keys take this much, whatever count was asked for.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+/// Buckets that are loaded ahead of a walk, which visits them in no useful order.
+const LOOKAHEAD: u64 = 4;
+
+/// One page of [`Cache::scan`]. Its keys are copies, in one `bumpalo` arena.
+pub struct ScanPage {
+    cursor: u64,
+    keys: KeyArena,
+}
+
+self_cell::self_cell! {
+    struct KeyArena {
+        owner: Bump,
+        #[covariant]
+        dependent: KeyList,
+    }
+}
+
+type KeyList<'a> = bumpalo::collections::Vec<'a, &'a [u8]>;
+
+impl ScanPage {
+    /// What to pass for the next page; 0 if this is the last.
+    pub fn cursor(&self) -> u64 {
+        self.cursor
+    }
+
+    /// The keys, in no particular order. There may be none even though more pages follow.
+    pub fn keys(&self) -> &[&[u8]] {
+        self.keys.borrow_dependent()
+    }
+}
+
+impl fmt::Debug for ScanPage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScanPage").field("cursor", &self.cursor).field("keys", &self.keys().len()).finish()
+    }
+}
+
+impl Cache {
+    /// SCAN. Start with cursor 0, and go on with each page's until that is 0 again.
+    ///
+    /// A key that is there throughout is returned exactly once, however the cache grows or shrinks
+    /// meanwhile. About `count` keys are examined, and those that match the glob `pattern` returned.
+    ///
+    /// ```
+    /// # let cache = kvcache::Cache::open("")?;
+    /// # cache.set("user:1", "", None)?;
+    /// let mut cursor = 0;
+    /// loop {
+    ///     let page = cache.scan(cursor, Some(b"user:*"), 100)?;
+    ///     for key in page.keys() {
+    ///         cache.delete(key)?;
+    ///     }
+    ///     cursor = page.cursor();
+    ///     if cursor == 0 {
+    ///         break;
+    ///     }
+    /// }
+    /// # assert!(cache.is_empty());
+    /// # Ok::<(), kvcache::Error>(())
+    /// ```
+    pub fn scan(&self, mut cursor: u64, pattern: Option<&[u8]>, count: usize) -> Result<ScanPage> {
+        if count == 0 {
+            return Err(Error::InvalidArgument("a scan's count must be at least 1"));
+        }
+        let keys = KeyArena::try_new(Bump::new(), |arena| {
+            let (mut keys, mut examined) = (KeyList::new_in(arena), 0);
+            // Empty buckets count for a little, so that a sparse index cannot make a page slow.
+            for _ in 0..count.saturating_mul(10) {
+                cursor = self.walk(cursor, |entry| {
+                    examined += 1;
+                    let copy = arena.try_alloc_slice_copy(entry.key()).ok().filter(|_| keys.try_reserve(1).is_ok());
+                    copy.map(|copy| keys.push(&*copy)).ok_or(Error::AllocationFailed("a page of keys"))
+                })?;
+                if cursor == 0 || examined >= count || arena.allocated_bytes() >= MAX_PAGE_BYTES {
+                    break;
+                }
+            }
+            // Only now, so that a slow pattern holds no lock.
+            keys.retain(|key| pattern.is_none_or(|pattern| glob::matches(pattern, key)));
+            Ok(keys)
+        })?;
+        Ok(ScanPage { cursor, keys })
+    }
+
+    /// Shows `visit` the live entries of one bucket, under its lock, and removes the dead ones.
+    /// Returns the position of the next bucket, or 0 after the last. No key is met twice in a walk from 0.
+    pub(crate) fn walk(&self, position: u64, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<u64> {
+        let engine = &*self.engine;
+        let mut writer = engine.writer()?;
+        let (mut chain, span) = engine.index.lock_at(position);
+        let ahead = |buckets: u64| {
+            let position = span.next.wrapping_add(span.next.wrapping_sub(position).wrapping_mul(buckets));
+            engine.index.bucket_of(position.reverse_bits())
+        };
+        engine.index.prefetch_bucket(ahead(LOOKAHEAD));
+        engine.index.prefetch_entries(ahead(1));
+        let mut fate = None;
+        while chain.seek(|entry| engine.fate(entry).map(|cause| fate = Some(cause)).is_some()).is_some() {
+            fate.and_then(|cause| writer.remove(&mut chain, cause));
+        }
+        let mut result = Ok(span.next);
+        chain.for_each(|entry| {
+            if result.is_ok() && span.contains(|| engine.index.key(entry.key()).hash) {
+                result = visit(entry).map(|()| span.next);
+            }
+        });
+        drop(chain);
+        writer.reclaim_if_due();
+        writer.release();
+        result
+    }
+}

@@ -1,0 +1,86 @@
+//! Values read without a copy.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::entry::Entry;
+use crate::error::Result;
+use crate::index::{Guard, Pin};
+
+/// A value borrowed from the cache, on the thread that read it.
+///
+/// It stays valid and unchanged whatever happens to the key, and blocks no
+/// writer. Its bytes count towards `maxmemory` until it is dropped.
+pub struct ValueRef<'c>(pub(super) Borrow<'c>);
+
+pub(super) enum Borrow<'c> {
+    Guarded(Guard<'c>),
+    /// A thread has only a few hazard slots; further values are pinned.
+    Pinned(Value),
+}
+
+/// A value that the caller owns, without a copy.
+///
+/// It stays valid whatever happens to the key, even after the cache has closed,
+/// and any thread may drop it. Its bytes count towards `maxmemory` until then.
+pub struct Value {
+    /// `None` only while dropping.
+    pin: Option<Pin>,
+    engine: Arc<Engine>,
+}
+
+impl Value {
+    pub(crate) fn new(engine: &Arc<Engine>, entry: Entry<'_>) -> Result<Self> {
+        Ok(Self { pin: Some(engine.pin(entry)?), engine: engine.clone() })
+    }
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        if let Some(pin) = self.pin.take() {
+            self.engine.unpin(pin);
+        }
+    }
+}
+
+impl Deref for Value {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.pin.as_ref().map_or(&[], |pin| pin.entry().value())
+    }
+}
+
+impl Deref for ValueRef<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Borrow::Guarded(guard) => guard.entry().value(),
+            Borrow::Pinned(value) => value,
+        }
+    }
+}
+
+macro_rules! like_bytes {
+    ($($type:ty),*) => {$(
+        impl AsRef<[u8]> for $type {
+            #[inline]
+            fn as_ref(&self) -> &[u8] {
+                self
+            }
+        }
+
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "b\"{}\"", self.escape_ascii())
+            }
+        }
+    )*};
+}
+
+like_bytes!(Value, ValueRef<'_>);

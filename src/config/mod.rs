@@ -1,0 +1,84 @@
+//! Settings: one table behind the configuration text, `config_set`, the builder and the manual.
+
+mod choices;
+mod size;
+mod table;
+mod text;
+
+pub(crate) use choices::named_choices;
+pub use size::parse_size;
+pub use table::{SETTINGS, Setting};
+
+use crate::Policy;
+use crate::error::{Error, Result};
+
+named_choices! {
+    /// How dead keys that nobody reads are found. Reads never return one, whatever this says.
+    #[derive(Default)]
+    pub enum ActiveExpire for "active-expire" {
+        /// Keys go when they are due.
+        #[default]
+        Timer = "timer",
+        /// Redis's sampled pass, `hz` times a second.
+        Cycle = "cycle",
+        /// Dead keys stay until they are met, or their room is needed.
+        Off = "off",
+    }
+}
+
+named_choices! {
+    /// Who does the cache's background work.
+    #[derive(Default)]
+    pub enum Maintenance for "maintenance" {
+        /// One thread of the cache's own.
+        #[default]
+        Thread = "thread",
+        /// The host, by calling [`Cache::tick`](crate::Cache::tick).
+        Manual = "manual",
+    }
+}
+
+/// The value of every setting.
+#[derive(Clone, Default)]
+pub(crate) struct Config {
+    pub(crate) name: String,
+    /// 0 is no limit, here and in `maxkeys`.
+    pub(crate) maxmemory: usize,
+    pub(crate) maxkeys: usize,
+    pub(crate) policy: Policy,
+    pub(crate) samples: u8,
+    pub(crate) eviction_pool: u8,
+    pub(crate) lfu_log_factor: u32,
+    pub(crate) lfu_decay_minutes: u32,
+    pub(crate) active_expire: ActiveExpire,
+    pub(crate) active_expire_effort: u32,
+    pub(crate) active_expire_keys: u32,
+    pub(crate) active_expire_threshold: u32,
+    pub(crate) hz: u32,
+    pub(crate) maintenance: Maintenance,
+    pub(crate) hash_seed: u64,
+}
+
+impl Config {
+    /// The defaults that the table states.
+    pub(crate) fn new() -> Result<Self> {
+        let mut config = Self::default();
+        SETTINGS.iter().try_for_each(|setting| setting.set(&mut config, setting.default))?;
+        Ok(config)
+    }
+
+    /// Applies redis.conf text.
+    pub(crate) fn apply(&mut self, text: &str) -> Result<()> {
+        for (line, statement) in text::statements(text) {
+            let applied = statement.and_then(|(name, value)| Setting::named(&name)?.set(self, &value));
+            applied.map_err(|error| match error {
+                Error::UnknownSetting(cause) => Error::UnknownSetting(format!("line {line}: {cause}")),
+                other => Error::InvalidSetting(format!("line {line}: {other}")),
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,133 @@
+//! Every setting: its name, default and meaning, and how it is read and shown.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use super::Config;
+use super::size::read_size;
+use crate::error::{Error, Result};
+use crate::evict::POOL_SIZE;
+use crate::os::system;
+
+/// The description of one setting.
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name in configuration text.
+    pub name: &'static str,
+    /// Its value unless one is given.
+    pub default: &'static str,
+    /// What it means.
+    pub help: &'static str,
+    /// Whether it can change while the cache is open.
+    pub is_live: bool,
+    read: fn(&mut Config, &str) -> Result<(), Refusal>,
+    show: fn(&Config) -> String,
+}
+
+enum Refusal {
+    /// What the value would have to be.
+    Allowed(String),
+    Explained(Error),
+}
+
+macro_rules! settings {
+    ($($name:literal = $default:literal, $when:ident, $field:ident by $read:expr, $help:literal;)*) => {
+        /// Every setting.
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            name: $name,
+            default: $default,
+            help: $help,
+            is_live: $when,
+            read: |config, text| $read(text).map(|value| config.$field = value),
+            show: |config| config.$field.to_string(),
+        }),*];
+    };
+}
+
+const LIVE: bool = true;
+const AT_OPEN: bool = false;
+
+settings! {
+    "maxmemory" = "64mb", LIVE, maxmemory by memory_limit,
+        "The bound on resident memory: a size from `1mb` up, a share such as `70%` of the cgroup's limit or of RAM, or `0` for none.";
+    "maxkeys" = "0", LIVE, maxkeys by number(0..=1 << 40),
+        "An exact bound on the number of entries, or `0` for none.";
+    "maxmemory-policy" = "allkeys-adaptive", LIVE, policy by choice,
+        "What goes when a write needs room.";
+    "maxmemory-samples" = "5", LIVE, samples by number(1..=64),
+        "Entries examined for each eviction under Redis's policies, 1 to 64.";
+    "maxmemory-eviction-pool" = "16", LIVE, eviction_pool by number(0..=POOL_SIZE as u8),
+        "Candidates kept between evictions under Redis's policies, 0 to 16.";
+    "lfu-log-factor" = "10", LIVE, lfu_log_factor by number(0..=i32::MAX as u32),
+        "How many hits the LFU counter takes to saturate: 10 is about a million.";
+    "lfu-decay-time" = "1", LIVE, lfu_decay_minutes by number(0..=i32::MAX as u32),
+        "Idle minutes for each step down of the LFU counter, or `0` for no decay.";
+    "active-expire" = "timer", LIVE, active_expire by choice,
+        "How dead keys that nobody reads are found: `timer`, `cycle` or `off`.";
+    "active-expire-effort" = "1", LIVE, active_expire_effort by number(1..=10),
+        "Raises the cycle's batch and time budget, and lowers its threshold, 1 to 10.";
+    "active-expire-keys" = "20", LIVE, active_expire_keys by number(1..=10_000),
+        "Keys in one batch of the cycle, 1 to 10,000.";
+    "active-expire-threshold" = "10", LIVE, active_expire_threshold by number(0..=100),
+        "The percentage of dead keys in a batch above which the cycle goes on.";
+    "hz" = "10", LIVE, hz by frequency,
+        "Rounds of maintenance a second while the cache is being written, clamped to 1 to 500.";
+    "maintenance" = "thread", AT_OPEN, maintenance by choice,
+        "`thread`, or `manual` for none: the host then calls the tick function.";
+    "name" = "default", AT_OPEN, name by label,
+        "What statistics call this cache, in up to 64 bytes.";
+    "hash-seed" = "0", AT_OPEN, hash_seed by number(0..=u64::MAX),
+        "A fixed seed makes a single-threaded run repeatable. `0` draws a secret one, which untrusted keys need.";
+}
+
+fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, Refusal> {
+    move |text| {
+        let allowed = || Refusal::Allowed(format!("a whole number from {} to {}", range.start(), range.end()));
+        text.parse().ok().filter(|number| range.contains(number)).ok_or_else(allowed)
+    }
+}
+
+fn choice<T: FromStr<Err = Error>>(text: &str) -> Result<T, Refusal> {
+    text.parse().map_err(Refusal::Explained)
+}
+
+fn frequency(text: &str) -> Result<u32, Refusal> {
+    number(0..=i32::MAX as u32)(text).map(|hz| hz.clamp(1, 500))
+}
+
+fn label(text: &str) -> Result<String, Refusal> {
+    let is_allowed = (1..=64).contains(&text.len()) && !text.contains(char::is_control);
+    is_allowed.then(|| text.to_owned()).ok_or_else(|| Refusal::Allowed("1 to 64 bytes of printable text".into()))
+}
+
+fn memory_limit(text: &str) -> Result<usize, Refusal> {
+    // The arena's metadata and a few slabs have to fit beside the largest value.
+    let smallest = 256 * system::page_size();
+    match read_size(text).map_err(|allowed| Refusal::Allowed(allowed.into()))? {
+        bytes if bytes == 0 || bytes >= smallest => Ok(bytes),
+        _ => Err(Refusal::Allowed(format!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),
+    }
+}
+
+impl Setting {
+    pub(crate) fn named(name: &str) -> Result<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+            let names: Vec<_> = SETTINGS.iter().map(|setting| setting.name).collect();
+            Error::UnknownSetting(format!("unknown setting {name:?}; the settings are {}", names.join(", ")))
+        })
+    }
+
+    pub(crate) fn set(&self, config: &mut Config, value: &str) -> Result<()> {
+        (self.read)(config, value.trim()).map_err(|refusal| match refusal {
+            Refusal::Allowed(allowed) => {
+                Error::InvalidSetting(format!("{} cannot be {value:?}: it is {allowed}", self.name))
+            }
+            Refusal::Explained(error) => error,
+        })
+    }
+
+    pub(crate) fn get(&self, config: &Config) -> String {
+        (self.show)(config)
+    }
+}

@@ -1,0 +1,147 @@
+//! How the limit is divided.
+//!
+//! ```text
+//! |<------------------------------ maxmemory ----------------------------->|
+//! | blocks | index, policy, metadata | unavoidable slack | headroom | margin |
+//! |<-cap-->|                                                        ^ the ledger's cap
+//! ```
+//!
+//! Writes evict to keep the blocks under their cap. The headroom is where
+//! holes and dirty pages collect until compaction and purging remove them. The
+//! margin covers what is charged after the fact, such as new metadata, and
+//! what jemalloc keeps outside the arena for each thread that calls it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::entry::MAX_VALUE_LEN;
+use crate::error::{Error, Result};
+use crate::heap::{Account, Ledger, Quota};
+use crate::os::cpu::Padded;
+use crate::os::lock::Lock;
+use crate::os::system;
+
+/// Stands for no limit, with room to spare in the arithmetic.
+const UNLIMITED: usize = 1 << 52;
+
+/// The addresses that a cache needs, and those that leave room for raising its limit.
+/// Blocks of many large sizes spread over up to four times their bytes.
+pub(super) fn addresses_for(maxmemory: usize) -> (usize, usize) {
+    let most = if maxmemory == 0 { system::ram() } else { maxmemory.min(system::ram()) };
+    let needed = 4 * most + (32 << 20);
+    (needed, needed.max((4 * system::ram()).min(256 << 30)))
+}
+
+pub(super) fn check_addresses(maxmemory: usize, reserved: usize) -> Result<()> {
+    let bytes = 2 * maxmemory.min(system::ram());
+    if bytes <= reserved { Ok(()) } else { Err(Error::AddressSpace { bytes }) }
+}
+
+pub(crate) struct Budget {
+    ledger: Arc<Ledger>,
+    limit: AtomicUsize,
+    max_keys: AtomicUsize,
+    max_value: AtomicUsize,
+    unavoidable_slack: AtomicUsize,
+    /// Since when resident memory has been above a lowered limit, and for how long before that.
+    descents: Lock<(Option<Instant>, Duration)>,
+    /// Live keys, and the writers' credit for more.
+    pub(super) keys: Padded<Quota>,
+    /// Bytes of entries that callers are filling in place.
+    pub(crate) lent: Padded<AtomicUsize>,
+}
+
+impl Budget {
+    pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
+        let [limit, max_keys, max_value, unavoidable_slack] = Default::default();
+        let (descents, keys, lent) = Default::default();
+        Self { ledger: ledger.clone(), limit, max_keys, max_value, unavoidable_slack, descents, keys, lent }
+    }
+
+    pub(super) fn set_limits(&self, bytes: Option<usize>, keys: Option<usize>) {
+        self.limit.store(bytes.unwrap_or(UNLIMITED), Relaxed);
+        self.max_keys.store(keys.unwrap_or(UNLIMITED), Relaxed);
+        self.max_value.store((self.limit() / 3).min(MAX_VALUE_LEN), Relaxed);
+        self.unavoidable_slack.fetch_min(self.limit() / 4, Relaxed);
+        self.settle_ledger_cap();
+    }
+
+    #[inline]
+    pub(super) fn limit(&self) -> usize {
+        self.limit.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn max_keys(&self) -> usize {
+        self.max_keys.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn limits_keys(&self) -> bool {
+        self.max_keys() != UNLIMITED
+    }
+
+    #[inline]
+    pub(crate) fn max_value(&self) -> usize {
+        self.max_value.load(Relaxed)
+    }
+
+    pub(super) fn headroom(&self) -> usize {
+        (self.limit() / 36).max(64 << 10)
+    }
+
+    /// The most that the ledger is to count.
+    fn page_cap(&self) -> usize {
+        self.limit() - self.limit() / 512 - (self.limit() / 64).min(512 << 10)
+    }
+
+    /// Whether the limit has been lowered, and resident memory has not followed yet.
+    #[inline]
+    pub(super) fn is_descending(&self) -> bool {
+        self.ledger.cap() > self.page_cap()
+    }
+
+    /// Puts the ledger's cap at the limit or, on the way down to a lower one, a little above what
+    /// is resident: writes go on meanwhile, and moving to a fresh arena takes two copies.
+    pub(super) fn settle_ledger_cap(&self) {
+        let (since, earlier) = &mut *self.descents.lock();
+        let (total, cap) = (self.ledger.total(), self.page_cap());
+        let is_over = total > cap && self.is_descending();
+        self.ledger.set_cap(if is_over { self.ledger.cap().min(total + self.limit() / 2) } else { cap });
+        if is_over {
+            since.get_or_insert_with(Instant::now);
+        } else {
+            *earlier += since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        }
+    }
+
+    /// How long the present descent has lasted, and all of them together.
+    pub(crate) fn time_over_limit(&self) -> (Duration, Duration) {
+        let (since, earlier) = *self.descents.lock();
+        let current = since.map_or(Duration::ZERO, |since| since.elapsed());
+        (current, earlier + current)
+    }
+
+    /// Metadata beyond what a cache of this limit could have built up. A fresh arena will shed it.
+    pub(super) fn surplus_metadata(&self) -> usize {
+        self.ledger.balance(Account::Metadata).saturating_sub(self.limit() / 25 + (192 << 10))
+    }
+
+    /// The most bytes that blocks may take.
+    pub(super) fn block_cap(&self) -> usize {
+        let leaving = if self.is_descending() { self.surplus_metadata() } else { 0 };
+        let others = self.ledger.side_total() + self.unavoidable_slack.load(Relaxed) + self.headroom();
+        (self.page_cap() + leaving).saturating_sub(others)
+    }
+
+    /// What can still be made resident, once dirty pages are purged.
+    pub(super) fn room(&self, active: usize) -> usize {
+        self.ledger.cap().saturating_sub(self.ledger.side_total() + active)
+    }
+
+    pub(super) fn set_unavoidable_slack(&self, bytes: usize) {
+        self.unavoidable_slack.store(bytes.min(self.limit() / 4), Relaxed);
+    }
+}

@@ -1,0 +1,280 @@
+//! The one point that every change of the keyspace passes.
+//!
+//! Counters, timers, the listener and the journal all hang from here, and cost
+//! a predictable branch when unused.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::journal::Change;
+use super::lane::Count;
+use super::{Engine, Halt, Need, Writer};
+use crate::clock::Deadline;
+use crate::entry::{Draft, Unlinked};
+use crate::error::Result;
+use crate::heap::{Block, Shortage};
+use crate::index::{Chain, Key};
+use crate::os::system;
+
+/// Credit for this many keys is taken at a time, unless `maxkeys` needs the count exact.
+pub(super) const KEY_BATCH: usize = 32;
+/// Reads leave dead keys alone once a lane has this many notices waiting for a write or a tick.
+const MAX_NOTICES_FROM_READS: usize = 64;
+
+/// Why an entry left the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Its deadline passed.
+    Expired,
+    /// Its room was needed.
+    Evicted,
+    /// A write gave the key another value.
+    Replaced,
+    /// It was deleted, or renamed.
+    Deleted,
+    /// The cache was flushed.
+    Flushed,
+}
+
+/// An entry that has left the cache, as the removal listener sees it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Removal<'a> {
+    /// Its key.
+    pub key: &'a [u8],
+    /// The value that it had.
+    pub value: &'a [u8],
+    /// Why it left.
+    pub cause: Cause,
+}
+
+pub(super) struct Notice {
+    pub(super) unlinked: Unlinked,
+    pub(super) cause: Cause,
+}
+
+/// A deadline for an entry, and the time at which it was worked out.
+#[derive(Clone, Copy)]
+pub(crate) struct Lifetime {
+    pub(crate) deadline: Deadline,
+    /// Any recent time will do; it is not looked at unless there is a deadline.
+    pub(crate) now: u64,
+}
+
+impl Lifetime {
+    pub(crate) const FOREVER: Self = Self { deadline: Deadline::NEVER, now: 0 };
+}
+
+impl<'e> Writer<'e> {
+    /// Locks `key`'s bucket, with the cursor on its entry if it has a live one.
+    #[inline(always)]
+    pub(crate) fn open(&mut self, key: Key<'_>) -> Chain<'e> {
+        let mut chain = self.engine.index.lock(key.hash);
+        self.seek_live(&mut chain, key);
+        chain
+    }
+
+    /// Puts the cursor on `key`'s entry if it is alive, and removes it if it is dead.
+    #[inline(always)]
+    pub(crate) fn seek_live(&mut self, chain: &mut Chain<'e>, key: Key<'_>) {
+        if let Some(cause) = chain.seek_key(key).and_then(|entry| self.engine.fate(entry)) {
+            self.remove(chain, cause);
+        }
+    }
+
+    /// Publishes the draft in place of the entry under the cursor, or as a new key.
+    /// If that needs room, the draft stays with the caller.
+    #[inline(always)]
+    pub(crate) fn store(
+        &mut self,
+        chain: &mut Chain<'e>,
+        key: Key<'_>,
+        pending: &mut Option<Draft<'e>>,
+        Lifetime { deadline, now }: Lifetime,
+    ) -> Result<(), Halt> {
+        let Engine { tracker, time, timers, .. } = self.engine;
+        if chain.entry().is_none() && self.state.key_credit.balance() == 0 {
+            self.take_key_credit()?;
+        }
+        let Some(mut draft) = pending.take() else { return Ok(()) };
+        let (len, state) = (draft.len(), &mut *self.state);
+        draft.stamp(
+            deadline,
+            match chain.entry() {
+                Some(old) => tracker.word_after_write(old, &state.pulse, time),
+                None => tracker.word_for_new(key.hash, len, &mut state.learner, &state.pulse, time),
+            },
+        );
+        let replaced = chain.put(key.hash, draft).map_err(|draft| {
+            *pending = Some(draft);
+            Halt::Needs(Need::Block(Shortage::Pages(system::page_size())))
+        })?;
+
+        let (old_len, old_deadline) = match &replaced {
+            Some(old) => (old.entry().len(), old.entry().deadline()),
+            None => (0, Deadline::NEVER),
+        };
+        if deadline < old_deadline {
+            timers.arm(chain.bucket(), deadline, now);
+        }
+        self.count(Count::Writes);
+        self.count_deadline(old_deadline, deadline);
+        if len != old_len {
+            self.count_bytes(len, 1);
+            replaced.as_ref().inspect(|_| self.count_bytes(old_len, -1));
+        }
+        if let Some(entry) = chain.entry() {
+            self.record(|| Change::Stored { key: entry.key(), value: entry.value(), deadline });
+        }
+        match replaced {
+            Some(old) => self.dispose(old, Cause::Replaced),
+            None => {
+                self.state.key_credit.spend(1);
+                self.count(Count::Keys);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_key_credit(&mut self) -> Result<(), Halt> {
+        let budget = &self.engine.budget;
+        let batch = if budget.limits_keys() { 0 } else { KEY_BATCH };
+        let granted = self.state.key_credit.top_up(&budget.keys, 1, batch, budget.max_keys());
+        if granted { Ok(()) } else { Err(Halt::Needs(Need::Key)) }
+    }
+
+    /// Runs `change`, which adds a key and then removes one, without regard to `maxkeys`.
+    pub(crate) fn on_key_loan<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        self.state.key_credit.earn(1);
+        let result = change(self);
+        self.state.key_credit.spend(1);
+        result
+    }
+
+    /// Makes the entry under the cursor look to the policy as if it had just been created.
+    pub(crate) fn forget_history(&mut self, chain: &Chain<'e>, key: Key<'_>) {
+        let (Engine { tracker, time, .. }, state) = (self.engine, &mut *self.state);
+        let word = tracker.word_for_new(key.hash, 0, &mut state.learner, &state.pulse, time);
+        chain.entry().inspect(|entry| entry.access().store(word, Relaxed));
+    }
+
+    /// Changes the deadline of the entry under the cursor, which counts as using and modifying it.
+    pub(crate) fn set_deadline(&mut self, chain: &Chain<'e>, Lifetime { deadline, now }: Lifetime) {
+        let Engine { tracker, time, timers, .. } = self.engine;
+        let Some(entry) = chain.entry() else { return };
+        if deadline < entry.deadline() {
+            timers.arm(chain.bucket(), deadline, now);
+        }
+        self.count_deadline(entry.deadline(), deadline);
+        entry.set_deadline(deadline);
+        entry.access().store(tracker.word_after_write(entry, &self.state.pulse, time), Relaxed);
+        self.record(|| Change::Deadline { key: entry.key(), deadline });
+    }
+
+    /// Records an access that changes nothing.
+    pub(crate) fn touch(&mut self, chain: &Chain<'e>) {
+        chain.entry().map(|entry| self.engine.tracker.note_read(entry, &self.state.pulse, &self.engine.time));
+    }
+
+    /// Removes the entry under the cursor, and returns its length.
+    #[inline]
+    pub(crate) fn remove(&mut self, chain: &mut Chain<'e>, cause: Cause) -> Option<usize> {
+        let unlinked = chain.remove()?;
+        let (entry, len) = (unlinked.entry(), unlinked.entry().len());
+        self.count_bytes(len, -1);
+        if cause == Cause::Flushed {
+            self.engine.chores.note_flushed_removed();
+        } else {
+            self.state.key_credit.earn(1);
+            self.lane.add(Count::Keys, -1);
+            self.count_deadline(entry.deadline(), Deadline::NEVER);
+            self.count(match cause {
+                Cause::Expired => Count::Expired,
+                Cause::Evicted => Count::Evicted,
+                _ => Count::Deletes,
+            });
+            self.record(|| Change::Removed { key: entry.key(), cause });
+        }
+        self.dispose(unlinked, cause);
+        Some(len)
+    }
+
+    #[inline]
+    fn count_bytes(&self, len: usize, sign: isize) {
+        self.lane.add(Count::EntryBytes, sign * len as isize);
+        self.lane.add(Count::BlockBytes, sign * Block::size_for(len) as isize);
+    }
+
+    #[inline]
+    fn count_deadline(&self, old: Deadline, new: Deadline) {
+        self.lane.add(Count::Expires, isize::from(new.is_set()) - isize::from(old.is_set()));
+    }
+
+    #[inline(always)]
+    fn record<'c>(&mut self, change: impl FnOnce() -> Change<'c>) {
+        if let Some(journal) = self.engine.journal.get() {
+            self.ticket = journal.record(change());
+        }
+    }
+
+    #[inline(always)]
+    fn dispose(&mut self, unlinked: Unlinked, cause: Cause) {
+        if self.engine.listener.get().is_none() {
+            self.retire(unlinked);
+        } else {
+            self.queue_notice(Notice { unlinked, cause });
+        }
+    }
+
+    fn queue_notice(&mut self, notice: Notice) {
+        match self.state.notices.try_reserve(1) {
+            Ok(()) => self.state.notices.push(notice),
+            Err(_) => self.retire(notice.unlinked),
+        }
+    }
+}
+
+impl Engine {
+    /// Removes the dead key that a read has met, if that takes no waiting.
+    #[cold]
+    pub(crate) fn remove_if_idle(&self, key: Key<'_>) {
+        if self.journal.get().is_none()
+            && let Some(mut writer) =
+                self.try_writer().filter(|writer| writer.state.notices.len() < MAX_NOTICES_FROM_READS)
+        {
+            if let Some(mut chain) = self.index.try_lock(key.hash) {
+                writer.seek_live(&mut chain, key);
+            }
+            writer.return_exact_key_credit();
+            writer.reclaim_if_due();
+            self.wake_if_asleep();
+        }
+    }
+
+    /// Makes every key absent at one stroke. The entries are then removed like dead ones.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.admit(0)?;
+        self.check_process()?;
+        let flush = || {
+            self.chores.may_flush().then(|| {
+                let keys = self.budget.keys.taken();
+                self.tracker.flush();
+                self.chores.note_flush(keys);
+                self.budget.keys.give_back(keys);
+                for lane in self.lanes.all() {
+                    lane.reset(Count::Keys);
+                    lane.reset(Count::Expires);
+                }
+                self.journal.get().map_or(0, |journal| journal.record(Change::Flushed))
+            })
+        };
+        let ticket = loop {
+            match self.with_writers_stopped(flush) {
+                Some(ticket) => break ticket,
+                None => self.step(Writer::sweep_flushed).map(drop)?,
+            }
+        };
+        self.get_started();
+        self.settle(ticket)
+    }
+}

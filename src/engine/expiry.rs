@@ -1,0 +1,143 @@
+//! Removing dead keys that nobody reads: by the timers, or by Redis's cycle.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::lane::Count;
+use super::{Cause, Writer};
+use crate::clock::Deadline;
+use crate::config::{ActiveExpire, Config};
+use crate::expire::{Cycle, CycleSettings};
+use crate::os::lock::Lock;
+
+/// Groups of buckets in one step of timed expiry.
+const GROUPS_PER_STEP: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct Expirer {
+    pub(crate) cycle: Lock<Cycle>,
+    /// How long after its deadline the latest key was that maintenance removed in its last round.
+    pub(crate) lag_ms: AtomicU64,
+    pub(crate) cpu_micros: AtomicU64,
+}
+
+/// How maintenance is to expire keys.
+#[derive(Clone, Copy)]
+pub(super) struct ExpirySettings {
+    pub(super) mode: ActiveExpire,
+    pub(super) cycle: CycleSettings,
+}
+
+impl ExpirySettings {
+    pub(super) fn of(config: &Config) -> Self {
+        let cycle = CycleSettings {
+            hz: config.hz,
+            effort: config.active_expire_effort,
+            keys: config.active_expire_keys,
+            threshold_percent: config.active_expire_threshold,
+        };
+        Self { mode: config.active_expire, cycle }
+    }
+}
+
+/// What visits to buckets have found.
+#[derive(Default)]
+struct Harvest {
+    /// Keys with a TTL.
+    examined: usize,
+    expired: usize,
+    bytes: usize,
+    lag_ms: u64,
+}
+
+impl Writer<'_> {
+    /// Removes some expired keys, if the timers lead to any within so many groups of buckets.
+    /// Returns the bytes that they had.
+    #[inline]
+    pub(super) fn free_expired(&mut self, groups: usize) -> Option<usize> {
+        let earliest = self.engine.timers.earliest()?;
+        self.engine.time.has_passed(Deadline(earliest)).then(|| self.search_for_expired(groups)).flatten()
+    }
+
+    fn search_for_expired(&mut self, groups: usize) -> Option<usize> {
+        let (now, mut harvest) = (self.engine.time.now(), Harvest::default());
+        for _ in 0..groups {
+            if !self.expire_group(now, &mut harvest) || harvest.bytes > 0 {
+                break;
+            }
+        }
+        Some(harvest.bytes).filter(|&bytes| bytes > 0)
+    }
+
+    /// One step of maintenance. True if there may be more to do.
+    pub(super) fn expire_actively(&mut self, settings: ExpirySettings, lag_ms: &mut Option<u64>) -> bool {
+        let (engine, started) = (self.engine, Instant::now());
+        let (now, mut harvest) = (engine.time.now(), Harvest::default());
+        let has_more = match settings.mode {
+            ActiveExpire::Timer => (0..GROUPS_PER_STEP).all(|_| self.expire_group(now, &mut harvest)),
+            ActiveExpire::Cycle => engine.expirer.cycle.try_lock().is_some_and(|mut cycle| {
+                cycle.step(settings.cycle, now, |cursor| {
+                    self.expire_batch(cursor, settings.cycle.batch(), now, &mut harvest);
+                    (harvest.examined, harvest.expired)
+                })
+            }),
+            ActiveExpire::Off => false,
+        };
+        if harvest.examined > 0 {
+            engine.expirer.cpu_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
+        }
+        if harvest.expired > 0 {
+            self.lane.add(Count::ExpiredActively, harvest.expired as isize);
+            engine.expirer.lag_ms.store(*lag_ms.insert(harvest.lag_ms.max(lag_ms.unwrap_or(0))), Relaxed);
+        }
+        has_more
+    }
+
+    /// Visits the next group that is due. False if none is.
+    fn expire_group(&mut self, now: u64, harvest: &mut Harvest) -> bool {
+        let (index, timers) = (&self.engine.index, &self.engine.timers);
+        let Some(due) = timers.next_due(self.state.timer_cursor, now) else { return false };
+        self.state.timer_cursor = due.span().end;
+        due.buckets().for_each(|bucket| index.prefetch_bucket(bucket));
+        due.buckets().for_each(|bucket| index.prefetch_entries(bucket));
+        due.buckets().for_each(|bucket| self.expire_bucket(bucket, now, harvest));
+        timers.finish(&due, now);
+        true
+    }
+
+    /// Examines about `keys` keys with a TTL from `cursor` on, which goes back to 0 at the end of the index.
+    fn expire_batch(&mut self, cursor: &mut usize, keys: usize, now: u64, harvest: &mut Harvest) {
+        // Buckets whose keys have lost their TTLs count too, so that a batch stays short.
+        for _ in 0..keys * 20 {
+            let next = self.engine.timers.next_armed(*cursor, now).filter(|bucket| bucket >= cursor);
+            *cursor = next.map_or(0, |bucket| bucket + 1);
+            next.inspect(|&bucket| self.expire_bucket(bucket, now, harvest));
+            if next.is_none() || harvest.examined >= keys {
+                break;
+            }
+        }
+    }
+
+    fn expire_bucket(&mut self, bucket: usize, now: u64, harvest: &mut Harvest) {
+        let engine = self.engine;
+        let Some(mut chain) = engine.index.lock_bucket(bucket) else { return };
+        let (mut earliest, mut dead) = (Deadline::NEVER, 0);
+        chain.for_each(|entry| {
+            let deadline = entry.deadline();
+            harvest.examined += usize::from(deadline.is_set());
+            dead += usize::from(deadline.0 < now);
+            earliest = earliest.min(if deadline.0 < now { Deadline::NEVER } else { deadline });
+        });
+        for _ in 0..dead {
+            let Some(entry) = chain.seek(|entry| entry.deadline().0 < now) else { break };
+            let cause = if engine.tracker.is_flushed(entry) { Cause::Flushed } else { Cause::Expired };
+            harvest.lag_ms = harvest.lag_ms.max(now - entry.deadline().0);
+            harvest.expired += usize::from(cause == Cause::Expired);
+            harvest.bytes += self.remove(&mut chain, cause).unwrap_or(0);
+        }
+        engine.timers.reset(bucket, earliest, now);
+        drop(chain);
+        self.reclaim_if_due();
+    }
+}

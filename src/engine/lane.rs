@@ -1,0 +1,154 @@
+//! The private state that a writer borrows for the length of a call.
+//!
+//! A thread prefers the lane of its own number, so in the usual case a lane is
+//! as good as thread-local. But there are only a few for each processor, so a
+//! thousand threads cost no more memory than eight, and maintenance can take
+//! back what an idle thread left behind.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::Budget;
+use super::change::Notice;
+use crate::error::{Error, Result};
+use crate::evict::{Hand, Learner, Pulse};
+use crate::heap::{Account, Allocator, Charge, Credit, Ledger};
+use crate::index::Retired;
+use crate::os::lock::{Backoff, Guard, Lock};
+use crate::os::{system, thread};
+
+/// Below this share of the limit a lane's state would crowd out entries.
+const LIMIT_PER_LANE: usize = 256 << 10;
+
+/// What lanes count. The first four go up and down, and only their sums over all lanes mean anything.
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    Keys,
+    Expires,
+    /// Headers, keys and values in the index, flushed ones included.
+    EntryBytes,
+    /// The same in jemalloc's sizes.
+    BlockBytes,
+    Writes,
+    Deletes,
+    RejectedWrites,
+    Hits,
+    Misses,
+    Expired,
+    ExpiredActively,
+    Evicted,
+    Moved,
+    MovedBytes,
+}
+
+const COUNTS: usize = Count::MovedBytes as usize + 1;
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Lane {
+    pub(super) state: Lock<LaneState>,
+    /// Written only under `state`'s lock, and read without it.
+    counts: [AtomicU64; COUNTS],
+}
+
+impl Lane {
+    #[inline]
+    pub(super) fn add(&self, count: Count, amount: isize) {
+        let counter = &self.counts[count as usize];
+        counter.store(counter.load(Relaxed).wrapping_add_signed(amount as i64), Relaxed);
+    }
+
+    pub(super) fn reset(&self, count: Count) {
+        self.counts[count as usize].store(0, Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LaneState {
+    pub(super) is_prepared: bool,
+    /// Commands until the next look at the chores.
+    pub(super) until_chores: u8,
+    pub(super) allocator: Allocator,
+    pub(super) key_credit: Credit,
+    pub(super) retired: Retired,
+    /// Bytes among the retired that callers' guards held at the last look.
+    pub(super) guarded_bytes: usize,
+    /// Removals that the listener has yet to hear of.
+    pub(super) notices: Vec<Notice>,
+    pub(super) pulse: Pulse,
+    pub(super) learner: Learner,
+    pub(super) hand: Hand,
+    /// Where this lane's searches for dead keys go on from.
+    pub(super) timer_cursor: usize,
+}
+
+pub(crate) struct Lanes {
+    lanes: Vec<Lane>,
+    /// One less than the number in use, which is a power of two.
+    mask: AtomicUsize,
+    charge: Charge,
+}
+
+impl Lanes {
+    /// Also charges `engine_bytes`, the fixed cost of the rest of the cache.
+    pub(super) fn new(ledger: &Arc<Ledger>, engine_bytes: usize) -> Result<Self> {
+        let count = (2 * system::processors()).next_power_of_two().clamp(8, 128);
+        let mut lanes = Vec::new();
+        lanes.try_reserve_exact(count).map_err(|_| Error::AllocationFailed("the writers' state"))?;
+        lanes.resize_with(count, Lane::default);
+        let charge = Charge::new(ledger, Account::Buffers);
+        charge.add(engine_bytes + size_of_val(&*lanes));
+        Ok(Self { lanes, mask: AtomicUsize::new(0), charge })
+    }
+
+    pub(super) fn fit(&self, budget: &Budget) {
+        let wanted = (budget.limit() / LIMIT_PER_LANE).clamp(2, self.lanes.len());
+        self.mask.store((1 << wanted.ilog2()) - 1, Relaxed);
+    }
+
+    pub(super) fn all(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    #[inline]
+    pub(super) fn try_take(&self) -> Option<(&Lane, Guard<'_, LaneState>)> {
+        let (own, mask) = (thread::number().unwrap_or(0), self.mask.load(Relaxed));
+        (0..mask + 1).find_map(|step| {
+            let lane = &self.lanes[(own + step) & mask];
+            Some((lane, lane.state.try_lock()?))
+        })
+    }
+
+    #[cold]
+    pub(super) fn wait_for_one(&self) -> (&Lane, Guard<'_, LaneState>) {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Some(taken) = self.try_take() {
+                return taken;
+            }
+            backoff.wait();
+        }
+    }
+
+    /// Allocates a lane's buffers, at its first use.
+    #[cold]
+    pub(super) fn prepare(&self, state: &mut LaneState) -> Result<()> {
+        let mut prepare = || Some(state.retired.prepare()? + state.learner.prepare()? + state.hand.prepare()?);
+        self.charge.add(prepare().ok_or(Error::AllocationFailed("a writer's buffers"))?);
+        state.is_prepared = true;
+        Ok(())
+    }
+
+    /// Lanes are read one after another, so a sum that can fall may be slightly off; never below zero.
+    pub(crate) fn sum(&self, count: Count) -> u64 {
+        let sum =
+            self.lanes.iter().fold(0_u64, |sum, lane| sum.wrapping_add(lane.counts[count as usize].load(Relaxed)));
+        sum.cast_signed().max(0).cast_unsigned()
+    }
+
+    /// Bytes of removed entries that callers' guards keep.
+    pub(crate) fn guarded_bytes(&self) -> usize {
+        self.lanes.iter().filter_map(|lane| Some(lane.state.try_lock()?.guarded_bytes)).sum()
+    }
+}

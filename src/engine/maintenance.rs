@@ -1,0 +1,212 @@
+//! Background work: the tick that does it, and the one thread that calls the tick.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use super::expiry::ExpirySettings;
+use super::lane::Count;
+use super::survey::Occasion;
+use super::{Engine, Writer};
+use crate::config::ActiveExpire;
+use crate::error::{Error, Result};
+use crate::os;
+use crate::os::lock::Lock;
+
+/// The thread looks up from its work this often.
+const THREAD_SLICE: Duration = Duration::from_millis(10);
+/// Keys that fall due closer together than this are expired together.
+const SHORTEST_NAP: Duration = Duration::from_millis(5);
+/// A sleep does not count time spent suspended, and deadlines do.
+const LONGEST_NAP_WITH_TTLS: Duration = Duration::from_secs(10);
+/// What a flush or a new limit does before it returns. It is all that a small cache needs.
+const FIRST_SLICE: Duration = Duration::from_micros(500);
+
+#[derive(Default)]
+pub(super) struct Sleep {
+    thread: OnceLock<Thread>,
+    /// Set while the thread has no tick planned, and needs waking when there is work.
+    is_asleep: AtomicBool,
+    /// Counts wake-ups, so that the thread can tell an idle period from one without writes.
+    stirs: AtomicU64,
+    round: Lock<Round>,
+}
+
+/// The housekeeping that is done `hz` times a second.
+#[derive(Default)]
+struct Round {
+    /// By the host's clock and by the cache's, which a test may drive faster.
+    next: Option<(Instant, u64)>,
+    /// Whether the last round left work that another should follow at once.
+    is_unfinished: bool,
+    activity: u64,
+    /// Rounds in a row in which nothing happened.
+    quiet: u32,
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn wake_if_asleep(&self) {
+        if self.sleep.is_asleep.load(Relaxed) {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    pub(super) fn wake(&self) {
+        self.sleep.is_asleep.store(false, SeqCst);
+        self.sleep.stirs.fetch_add(1, Relaxed);
+        self.sleep.thread.get().map(Thread::unpark);
+    }
+
+    /// Starts on the work that a flush or a new limit has made, and leaves the rest to maintenance.
+    pub(crate) fn get_started(&self) {
+        let started = Instant::now();
+        while started.elapsed() < FIRST_SLICE && self.step(Writer::tidy) == Ok(true) {}
+        self.wake();
+    }
+
+    /// Does one step as a writer of its own, so that nobody waits long and the listener keeps up.
+    pub(super) fn step<'e>(&'e self, step: impl FnOnce(&mut Writer<'e>) -> bool) -> Result<bool> {
+        let mut writer = self.writer()?;
+        let has_more = step(&mut writer);
+        writer.release();
+        Ok(has_more)
+    }
+
+    /// Works for about `budget`. Returns how soon to call again: zero if work is left.
+    pub(crate) fn tick(&self, budget: Duration) -> Result<Duration> {
+        self.check_process()?;
+        let started = Instant::now();
+        let expiry = ExpirySettings::of(&self.config.lock());
+        let period = Duration::from_secs(1) / expiry.cycle.hz;
+        let mut lag_ms = None;
+        loop {
+            let has_more =
+                self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))? | self.step(Writer::tidy)?;
+            if !self.do_round(period, has_more)? && !has_more {
+                return Ok(self.until_expiry(expiry).map_or(period, |due| due.min(period)));
+            }
+            if started.elapsed() >= budget {
+                return Ok(Duration::ZERO);
+            }
+        }
+    }
+
+    /// Takes back what idle lanes keep, and surveys the heap, if it is time. True if that found work.
+    fn do_round(&self, period: Duration, is_working: bool) -> Result<bool> {
+        let Some(mut round) = self.sleep.round.try_lock() else { return Ok(false) };
+        let (now, cache_now) = (Instant::now(), self.time.rough());
+        let is_time = round.next.is_none_or(|(next, cache_next)| now >= next || cache_now >= cache_next);
+        round.is_unfinished |= is_working && (self.budget.is_descending() || self.has_unsettled_heap());
+        if !is_time && (is_working || !round.is_unfinished) {
+            return Ok(false);
+        }
+        let counts = [Count::Writes, Count::Deletes, Count::Expired, Count::Evicted, Count::Moved, Count::BlockBytes];
+        let stirs = self.sleep.stirs.load(Relaxed);
+        let activity = counts.into_iter().fold(stirs, |sum, count| sum.rotate_left(9) ^ self.lanes.sum(count));
+        let mut is_quiet = std::mem::replace(&mut round.activity, activity) == activity && !is_working;
+        round.next = Some((now + period, cache_now + period.as_millis() as u64));
+        round.is_unfinished = false;
+        let was_settled = is_quiet && round.quiet > 0;
+        drop(round);
+
+        let mut idle = 0;
+        for mut writer in self.idle_writers() {
+            writer.drain();
+            idle += usize::from(writer.state.retired.is_empty() && writer.state.notices.is_empty());
+            writer.release();
+        }
+        let occasion = if is_quiet { Occasion::Idle } else { Occasion::Routine };
+        is_quiet &= idle == self.lanes.all().len();
+        let needs_survey = !(was_settled && is_quiet) || self.has_unsettled_heap();
+        let has_started = needs_survey && self.step(|writer| writer.survey(occasion))?;
+        let mut round = self.sleep.round.lock();
+        round.quiet = if is_quiet && !has_started && !self.has_unsettled_heap() { round.quiet + 1 } else { 0 };
+        Ok(has_started)
+    }
+
+    /// How long until active expiry has something to do, if it ever will.
+    fn until_expiry(&self, expiry: ExpirySettings) -> Option<Duration> {
+        let earliest = self.timers.earliest()? + 1;
+        let at = match expiry.mode {
+            ActiveExpire::Timer => earliest,
+            ActiveExpire::Cycle => earliest.max(self.expirer.cycle.lock().next_ms()),
+            ActiveExpire::Off => return None,
+        };
+        Some(Duration::from_millis(at.saturating_sub(self.time.now())).max(Duration::from_millis(1)))
+    }
+
+    fn run_maintenance(&self) {
+        while !self.is_closed.load(SeqCst) {
+            let wait = catch_unwind(AssertUnwindSafe(|| self.tick(THREAD_SLICE))).unwrap_or_else(|_| {
+                self.log("maintenance panicked");
+                Ok(Duration::from_secs(1))
+            });
+            match wait {
+                Ok(Duration::ZERO) => thread::yield_now(),
+                Ok(wait) => self.nap(wait.max(SHORTEST_NAP)),
+                Err(error) => {
+                    self.log(&format!("maintenance failed: {error}"));
+                    thread::park_timeout(Duration::from_secs(1));
+                }
+            }
+        }
+    }
+
+    /// Sleeps for `wait` or, if the cache is quiet, until a write or a deadline.
+    ///
+    /// Writers check the flag without a fence, so one may just miss it being set.
+    /// The thread therefore sleeps for long only after a further quiet round with the flag up.
+    fn nap(&self, wait: Duration) {
+        let quiet = self.sleep.round.lock().quiet;
+        if quiet < 2 || !self.sleep.is_asleep.load(SeqCst) {
+            if quiet > 0 && !self.sleep.is_asleep.swap(true, SeqCst) {
+                self.sleep.round.lock().quiet = 1;
+            }
+            return thread::park_timeout(wait);
+        }
+        let expiry = ExpirySettings::of(&self.config.lock());
+        match self.until_expiry(expiry) {
+            // An injected clock can jump at any moment.
+            Some(_) if self.time.is_injected() => thread::park_timeout(wait),
+            Some(due) => thread::park_timeout(due.clamp(SHORTEST_NAP, LONGEST_NAP_WITH_TTLS)),
+            None => thread::park(),
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// One step of each chore that has work. False if none has.
+    fn tidy(&mut self) -> bool {
+        self.state.key_credit.trim(&self.engine.budget.keys, 0);
+        let has_worked = self.resize_index() | self.sweep_flushed() | self.age_stamps() | self.trim_to_limits(&[]);
+        self.pay_for_turnover();
+        self.compact_step() || has_worked
+    }
+}
+
+/// The maintenance thread.
+pub(crate) struct Maintainer(JoinHandle<()>);
+
+impl Maintainer {
+    pub(crate) fn start(engine: &Arc<Engine>) -> Result<Self> {
+        let shared = engine.clone();
+        let thread = os::thread::spawn("kvcache-maint", move || shared.run_maintenance());
+        let thread = thread.map_err(|_| Error::AllocationFailed("the maintenance thread"))?;
+        engine.sleep.thread.get_or_init(|| thread.thread().clone());
+        Ok(Self(thread))
+    }
+
+    pub(crate) fn stop(self, engine: &Engine) {
+        engine.is_closed.store(true, SeqCst);
+        self.0.thread().unpark();
+        // A listener on that very thread may be the one to drop the last handle.
+        if self.0.thread().id() != thread::current().id() {
+            let _ = self.0.join();
+        }
+    }
+}

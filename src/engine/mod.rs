@@ -1,0 +1,203 @@
+//! The parts put together: who may change what, and the work that keeps the limit.
+//!
+//! A change needs a [`Writer`], which owns one of a few lanes of private state,
+//! and the lock of the key's bucket. Locks are taken in that order, and no
+//! caller's code runs under either.
+
+mod budget;
+mod change;
+mod chores;
+mod expiry;
+mod journal;
+mod lane;
+mod maintenance;
+mod room;
+mod survey;
+mod writer;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use budget::Budget;
+pub(crate) use change::Lifetime;
+pub use change::{Cause, Removal};
+use chores::Chores;
+use expiry::Expirer;
+pub(crate) use journal::Journal;
+pub(crate) use lane::Count;
+use lane::Lanes;
+pub(crate) use maintenance::Maintainer;
+use maintenance::Sleep;
+use room::Need;
+use survey::Surveyor;
+pub(crate) use writer::{Halt, Writer};
+
+use crate::clock::{Clock, Timebase};
+use crate::config::Config;
+use crate::entry::Entry;
+use crate::error::{Error, Result};
+use crate::evict::{Pulse, Terrain, Tracker, Tuning};
+use crate::expire::Timers;
+use crate::heap::{Freshness, Heap, Ledger};
+use crate::index::{Hasher, Index, Pin, Pins, Readers};
+use crate::os::cpu::Padded;
+use crate::os::fork::Process;
+use crate::os::lock::Lock;
+use crate::os::region::zeroable;
+use crate::os::system;
+
+pub(crate) type Listener = Box<dyn Fn(&Removal<'_>) + Send + Sync>;
+pub(crate) type Log = Box<dyn Fn(&str) + Send + Sync>;
+
+zeroable! {
+    /// What each reading thread keeps beside its hazard slots.
+    pub(crate) struct ReaderState {
+        pub(crate) hits: AtomicU64,
+        pub(crate) misses: AtomicU64,
+        pub(crate) pulse: Pulse,
+    }
+}
+
+pub(crate) struct Engine {
+    pub(crate) index: Index,
+    pub(crate) readers: Readers<ReaderState>,
+    pub(crate) time: Timebase,
+    pub(crate) tracker: Tracker,
+    pub(crate) timers: Timers,
+    pub(crate) heap: Heap,
+    pub(crate) pins: Pins,
+    pub(crate) budget: Budget,
+    pub(crate) lanes: Lanes,
+    pub(crate) config: Padded<Lock<Config>>,
+    pub(crate) listener: OnceLock<Listener>,
+    pub(crate) journal: OnceLock<Arc<dyn Journal>>,
+    pub(crate) expirer: Expirer,
+    pub(crate) surveyor: Surveyor,
+    pub(crate) chores: Chores,
+    sleep: Sleep,
+    log: Option<Log>,
+    process: Process,
+    is_closed: AtomicBool,
+}
+
+/// Entries take 32 bytes at the least, and a bucket serves nine.
+const ADDRESSES_PER_BUCKET: usize = 512;
+
+impl Engine {
+    pub(crate) fn new(config: Config, clock: Option<Box<dyn Clock>>, log: Option<Log>) -> Result<Self> {
+        let seed = if config.hash_seed == 0 { system::random_seed() } else { config.hash_seed };
+        let ledger = Ledger::with_cap(usize::MAX);
+        let reserve = |addresses: usize| {
+            let heap = Heap::new(addresses, &ledger)?;
+            let buckets = (addresses / ADDRESSES_PER_BUCKET).min(Index::MAX_BUCKETS);
+            let index = Index::new(&heap, buckets, Hasher::new(seed))?;
+            Ok::<_, Error>((index, Timers::new(buckets, &ledger)?, Tracker::new(buckets * 9, &ledger)?, heap))
+        };
+        let (needed, ample) = budget::addresses_for(config.maxmemory);
+        let (index, timers, tracker, heap) = reserve(ample).or_else(|_| reserve(needed))?;
+        let engine = Self {
+            index,
+            readers: Readers::new(&ledger)?,
+            time: Timebase::new(clock),
+            tracker,
+            timers,
+            heap,
+            pins: Pins::new(&ledger),
+            budget: Budget::new(&ledger),
+            lanes: Lanes::new(&ledger, size_of::<Self>())?,
+            config: Padded(Lock::new(config.clone())),
+            listener: OnceLock::new(),
+            journal: OnceLock::new(),
+            expirer: Expirer::default(),
+            surveyor: Surveyor::default(),
+            chores: Chores::default(),
+            sleep: Sleep::default(),
+            log,
+            process: Process::current(),
+            is_closed: AtomicBool::new(false),
+        };
+        engine.heap.usage(Freshness::Shared);
+        engine.adopt(&config);
+        Ok(engine)
+    }
+
+    /// Changes settings on the live cache. If `change` fails, nothing has changed.
+    pub(crate) fn reconfigure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
+        self.check_process()?;
+        let mut current = self.config.lock();
+        let mut config = current.clone();
+        change(&mut config)?;
+        budget::check_addresses(config.maxmemory, self.heap.space().bytes())?;
+        self.adopt(&config);
+        *current = config;
+        drop(current);
+        self.get_started();
+        Ok(())
+    }
+
+    fn adopt(&self, config: &Config) {
+        let limit = |setting: usize| Some(setting).filter(|&limit| limit > 0);
+        let tuning = Tuning {
+            policy: config.policy,
+            samples: config.samples,
+            pool: config.eviction_pool,
+            lfu_log_factor: config.lfu_log_factor,
+            lfu_decay_minutes: config.lfu_decay_minutes,
+            max_bytes: limit(config.maxmemory),
+            max_keys: limit(config.maxkeys),
+        };
+        self.with_writers_stopped(|| {
+            self.budget.set_limits(tuning.max_bytes, tuning.max_keys);
+            self.lanes.fit(&self.budget);
+            self.tracker.tune(&tuning, &self.time);
+        });
+        self.chores.ask_for_refit();
+    }
+
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.process.has_forked() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    /// Why the entry no longer counts, if it is only waiting to be removed.
+    #[inline]
+    pub(crate) fn fate(&self, entry: Entry<'_>) -> Option<Cause> {
+        if self.tracker.is_flushed(entry) {
+            Some(Cause::Flushed)
+        } else {
+            self.time.has_passed(entry.deadline()).then_some(Cause::Expired)
+        }
+    }
+
+    pub(crate) fn pin(&self, entry: Entry<'_>) -> Result<Pin> {
+        self.check_process()?;
+        self.pins.pin(entry)
+    }
+
+    pub(crate) fn unpin(&self, pin: Pin) {
+        if self.check_process().is_ok()
+            && let Some(block) = self.pins.unpin(pin)
+        {
+            self.heap.free(block);
+            self.wake_if_asleep();
+        }
+    }
+
+    /// Reports a failure that has no caller to return to.
+    pub(crate) fn log(&self, message: &str) {
+        self.log.as_ref().inspect(|log| log(message));
+    }
+
+    /// Frees every entry that no caller holds, and tells nobody.
+    pub(crate) fn close(&self) {
+        if let Ok(writer) = self.writer() {
+            writer.empty_for_good();
+        }
+    }
+
+    #[inline]
+    fn terrain(&self) -> Terrain<'_> {
+        Terrain { index: &self.index, timers: &self.timers, tracker: &self.tracker, time: &self.time }
+    }
+}

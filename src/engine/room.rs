@@ -1,0 +1,251 @@
+//! Making room for a write: dead keys first, then the policy's victims.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::lane::Count;
+use super::survey::Occasion;
+use super::{Cause, Engine, Writer};
+use crate::Policy;
+use crate::error::{Error, Result};
+use crate::evict::Candidate;
+use crate::heap::{Block, Shortage};
+use crate::index::Key;
+use crate::os::lock::Backoff;
+
+/// Evictions made together for small writes, which lets their cache misses overlap.
+const EVICTION_BATCH: usize = 16;
+/// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers
+/// are only lower bounds, so after many TTLs were extended a search can come up empty for long.
+const DEAD_SEARCH_GROUPS: usize = 128;
+/// How long a write waits for memory that other threads are about to publish or let go.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The most that one held entry can keep from being freed.
+const LARGEST_SLAB: usize = 56 << 10;
+
+/// What a write lacks.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    Block(Shortage),
+    /// A place under `maxkeys`.
+    Key,
+}
+
+/// What one command has tried so far.
+#[derive(Default)]
+pub(super) struct Effort {
+    refusals: u32,
+    /// Since when nothing could be freed.
+    waiting: Option<(Instant, Backoff)>,
+    should_wait: bool,
+}
+
+impl Effort {
+    /// Runs while the command holds no lane.
+    pub(super) fn pause(&mut self, engine: &Engine) {
+        if std::mem::take(&mut self.should_wait) {
+            engine.idle_writers().for_each(|mut writer| {
+                writer.drain();
+                writer.release();
+            });
+            if let Some((_, backoff)) = &mut self.waiting {
+                backoff.wait();
+            }
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Gets nearer to meeting `need`. True if the writer has to step aside before it tries again.
+    #[inline(never)]
+    pub(super) fn make_room(&mut self, need: Need, keys: &[Key<'_>], effort: &mut Effort) -> Result<bool> {
+        let has_progressed = match need {
+            Need::Key => self.free_one(keys, false).is_some(),
+            Need::Block(Shortage::Quota(len)) => self.free_blocks(len, keys),
+            Need::Block(Shortage::Pages(len) | Shortage::System(len)) => self.free_pages(len, keys, effort),
+        };
+        if has_progressed {
+            effort.waiting = None;
+        } else {
+            self.last_resort(need, effort).inspect_err(|_| self.count(Count::RejectedWrites))?;
+        }
+        let awaits_listener = matches!(need, Need::Block(_)) && !self.state.notices.is_empty();
+        Ok(effort.should_wait || awaits_listener)
+    }
+
+    /// Frees enough for a block of `len`, or a batch's worth towards it.
+    fn free_blocks(&mut self, len: usize, keys: &[Key<'_>]) -> bool {
+        let (heap, size) = (&self.engine.heap, Block::size_for(len));
+        let is_stocked = self.state.allocator.is_well_stocked() || !self.state.retired.is_empty();
+        self.reclaim();
+        if is_stocked && self.state.allocator.scrape_together(heap, len) {
+            return true;
+        }
+        // Without this a write that can never fit would empty the cache before it failed.
+        if self.held_bytes() + size > self.engine.budget.block_cap().max(size) {
+            return false;
+        }
+        let wanted = size.saturating_sub(self.state.allocator.credit()).max(self.state.allocator.hoard / 4);
+        let has_freed = self.free_batch(wanted, keys);
+        self.state.allocator.scrape_together(heap, len) || has_freed
+    }
+
+    /// Removes up to one batch of entries, stopping at `bytes`. False if there was none to remove.
+    fn free_batch(&mut self, bytes: usize, keys: &[Key<'_>]) -> bool {
+        let mut freed = 0;
+        for _ in 0..EVICTION_BATCH {
+            if let Some(dead) = self.free_dead(DEAD_SEARCH_GROUPS) {
+                // No live key is evicted just to fill the batch.
+                freed += dead;
+                break;
+            }
+            let Some(len) = self.evict(keys, true) else { break };
+            freed += len;
+            if freed >= bytes {
+                break;
+            }
+        }
+        self.reclaim();
+        freed > 0
+    }
+
+    /// The ledger refused pages for `len` bytes. Each refusal tries something more costly.
+    #[cold]
+    fn free_pages(&mut self, len: usize, keys: &[Key<'_>], effort: &mut Effort) -> bool {
+        let engine = self.engine;
+        effort.refusals += 1;
+        if effort.refusals > 2 {
+            let held = engine.pins.held();
+            let is_pinned_down = held.bytes + held.entries * LARGEST_SLAB > engine.budget.headroom();
+            if is_pinned_down && effort.refusals > 6 {
+                return false;
+            }
+            // Other writers may be taking the pages as they come free, so ask for more each time.
+            let mut wanted = (len + LARGEST_SLAB / 2) * (effort.refusals as usize - 2).min(4);
+            let mut has_freed = false;
+            while wanted > 0
+                && let Some(freed) = self.free_one(keys, true)
+            {
+                (wanted, has_freed) = (wanted.saturating_sub(freed), true);
+                self.reclaim_if_due();
+            }
+            if !has_freed {
+                return false;
+            }
+        }
+        if effort.refusals > 1 {
+            self.compact_fully();
+        }
+        engine.heap.purge();
+        true
+    }
+
+    /// Removes dead entries, or else one victim. Returns the bytes that they had.
+    pub(super) fn free_one(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
+        let dead =
+            if is_for_bytes { self.free_dead(DEAD_SEARCH_GROUPS) } else { self.free_expired(DEAD_SEARCH_GROUPS) };
+        dead.or_else(|| self.evict(keys, is_for_bytes))
+    }
+
+    #[inline]
+    fn free_dead(&mut self, groups: usize) -> Option<usize> {
+        self.free_flushed().or_else(|| self.free_expired(groups))
+    }
+
+    /// Evicts the policy's choice, and returns its length.
+    fn evict(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
+        let (terrain, policy) = (self.engine.terrain(), self.engine.tracker.policy());
+        if policy == Policy::NoEviction {
+            return None;
+        }
+        self.state.learner.weighs_size = is_for_bytes;
+        self.state.hand.begin(policy);
+        loop {
+            let state = &mut *self.state;
+            if !state.hand.sample(terrain, &mut state.learner, &state.pulse) {
+                return None;
+            }
+            while let Some(candidate) = self.state.hand.take_best() {
+                if let Some(len) = self.evict_candidate(&candidate, keys, is_for_bytes) {
+                    return Some(len);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn evict_candidate(&mut self, candidate: &Candidate, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
+        let engine = self.engine;
+        let mut chain = engine.index.lock_bucket(candidate.bucket as usize)?;
+        let entry = chain.seek(|entry| entry.address() == candidate.address)?;
+        if let Some(cause) = engine.fate(entry) {
+            return self.remove(&mut chain, cause);
+        }
+        let hash = engine.index.key(entry.key()).hash;
+        let is_spared = !self.state.hand.still_stands(candidate, entry, engine.terrain())
+            || keys.iter().any(|key| key.hash == hash && key.is(entry.key()))
+            // Evicting a held value would lose it and free nothing.
+            || (is_for_bytes && engine.pins.is_pinned(candidate.address));
+        if is_spared {
+            return None;
+        }
+        engine.tracker.note_eviction(hash, entry, &mut self.state.learner);
+        self.remove(&mut chain, Cause::Evicted)
+    }
+
+    /// False when callers hold so much that the search for a victim would be long and in vain.
+    pub(super) fn can_free_bytes(&self) -> bool {
+        self.held_bytes() <= self.engine.budget.block_cap()
+    }
+
+    /// Bytes that no eviction can free until callers let go of them.
+    fn held_bytes(&self) -> usize {
+        self.engine.pins.held_bytes() + self.engine.budget.lent.load(Relaxed) + self.state.guarded_bytes
+    }
+
+    /// Nothing could be evicted. Looks everywhere else, and then waits for other threads or gives up.
+    #[cold]
+    fn last_resort(&mut self, need: Need, effort: &mut Effort) -> Result<()> {
+        let (engine, policy) = (self.engine, self.engine.tracker.policy());
+        if self.free_dead(usize::MAX).is_some() {
+            return Ok(());
+        }
+        let (limit, len) = match need {
+            Need::Key => ("maxkeys", 0),
+            Need::Block(Shortage::Quota(len) | Shortage::Pages(len) | Shortage::System(len)) => ("maxmemory", len),
+        };
+        let has_no_victims =
+            policy == Policy::NoEviction || (policy.is_volatile() && engine.lanes.sum(Count::Expires) == 0);
+        if let Some((since, _)) = &effort.waiting {
+            let held = self.held_bytes() + engine.lanes.guarded_bytes();
+            // Memory that is neither held nor in the index is on its way in or out, in another thread.
+            let in_transit =
+                engine.heap.allocated().saturating_sub(held.max(engine.lanes.sum(Count::BlockBytes) as usize));
+            let is_quota = matches!(need, Need::Block(Shortage::Quota(_)));
+            let is_hopeless = !is_quota || held + len > engine.budget.block_cap() || in_transit < len / 2;
+            match need {
+                Need::Block(Shortage::System(_)) => return Err(Error::AllocationFailed("an entry")),
+                _ if has_no_victims => return Err(Error::Full { limit, policy }),
+                Need::Block(_) if held > 0 && is_hopeless && self.has_only_held_left(held) => {
+                    return Err(Error::MemoryHeld { bytes: held });
+                }
+                _ if since.elapsed() < PATIENCE && (!policy.is_volatile() || in_transit >= len.max(1)) => {}
+                _ if held > 0 => return Err(Error::MemoryHeld { bytes: held }),
+                _ => return Err(Error::Full { limit, policy }),
+            }
+        }
+        effort.waiting.get_or_insert_with(|| (Instant::now(), Backoff::default()));
+        effort.should_wait = true;
+        self.drain();
+        if !has_no_victims {
+            while self.resize_index() {}
+            self.survey(Occasion::Shortage);
+        }
+        Ok(())
+    }
+
+    /// Whether what callers hold is enough to explain a shortage, slabs that it keeps included.
+    fn has_only_held_left(&self, held: usize) -> bool {
+        held + self.engine.pins.held().entries * LARGEST_SLAB >= self.engine.budget.headroom()
+    }
+}

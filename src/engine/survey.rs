@@ -1,0 +1,301 @@
+//! Reading jemalloc's statistics and acting on them: purging, compacting, and renewing the arena.
+//!
+//! Surveys and compaction are paced by the bytes that writers put through
+//! jemalloc, not by a timer, so they keep up at any speed of writing.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
+
+use super::lane::Count;
+use super::{Engine, Writer};
+use crate::compact::{Plan, Walk};
+use crate::entry::Draft;
+use crate::heap::{Account, Freshness, Usage};
+use crate::index::Chain;
+use crate::os::cpu::{self, Padded};
+use crate::os::lock::Lock;
+
+/// Buckets looked through before the entries found in them are moved.
+const WALK_STRIDE: usize = 256;
+/// A write owes at most this many buckets, and one for each 16 of its own bytes.
+const MAX_DEBT: usize = 4096;
+/// One purge holds its caller for about a millisecond for each 10 MiB.
+const MAX_DIRTY: usize = 64 << 20;
+/// Less than this is not worth a pass, or a fresh arena, when nothing is short.
+const TRIFLE: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    /// Enough has been written or freed, or it is time.
+    Routine,
+    /// Nothing has been written for a while, so dirty pages are unlikely to be reused.
+    Idle,
+    /// A write cannot get memory.
+    Shortage,
+}
+
+#[derive(Default)]
+pub(crate) struct Surveyor {
+    state: Lock<State>,
+    is_planning: AtomicBool,
+    walk: Padded<Walk>,
+    bytes_until_survey: Padded<AtomicIsize>,
+    pub(crate) passes: AtomicU64,
+    pub(crate) peak_used: AtomicUsize,
+    pub(crate) peak_resident: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    plan: Option<(Plan, usize)>,
+    /// Whether a pass has ended since the last survey.
+    has_walked: bool,
+    /// Held values can make passes futile; each such pass doubles the surveys until the next.
+    futile_passes: u32,
+    surveys_to_skip: u32,
+}
+
+impl Engine {
+    /// Reads the statistics, and notes the peaks.
+    pub(crate) fn usage(&self, freshness: Freshness) -> Usage {
+        let usage = self.heap.usage(freshness);
+        self.surveyor.peak_used.fetch_max(self.used_memory(&usage), Relaxed);
+        self.surveyor.peak_resident.fetch_max(self.resident(), Relaxed);
+        usage
+    }
+
+    pub(crate) fn used_memory(&self, usage: &Usage) -> usize {
+        let ledger = self.heap.ledger();
+        let side =
+            ledger.side_total().saturating_sub(ledger.balance(Account::Metadata) + self.tracker.untouched_bytes());
+        usage.allocated + side
+    }
+
+    fn resident(&self) -> usize {
+        self.heap.ledger().total().saturating_sub(self.tracker.untouched_bytes())
+    }
+
+    /// Whether surveys have something to come back to.
+    pub(super) fn has_unsettled_heap(&self) -> bool {
+        self.heap.draining_generation().is_some() || self.surveyor.state.try_lock().is_none_or(|state| state.has_walked)
+    }
+}
+
+impl<'e> Writer<'e> {
+    /// Does the surveys and compaction that this lane's use of jemalloc has made due.
+    pub(super) fn pay_for_turnover(&mut self) {
+        let surveyor = &self.engine.surveyor;
+        let (fresh, freed) = self.state.allocator.take_turnover();
+        if fresh + freed == 0 {
+            return;
+        }
+        if surveyor.is_planning.load(Relaxed) || surveyor.walk.is_under_way() {
+            let bytes = if self.engine.budget.is_descending() { fresh + freed } else { fresh };
+            (0..bytes.div_ceil(Self::CHORE_BYTES)).all(|_| self.plan_step());
+            let owed = surveyor.walk.buckets_owed(bytes).min(MAX_DEBT + bytes / 16);
+            (0..owed).step_by(WALK_STRIDE).all(|done| self.walk_step((owed - done).min(WALK_STRIDE)));
+        }
+        let turnover = (fresh + freed) as isize;
+        if surveyor.bytes_until_survey.fetch_sub(turnover, Relaxed) <= turnover {
+            self.survey(Occasion::Routine);
+        }
+    }
+
+    /// One step of the pass that is under way. False if none is.
+    pub(super) fn compact_step(&mut self) -> bool {
+        self.plan_step() || self.walk_step(WALK_STRIDE)
+    }
+
+    /// Frees every slab that can be freed, now. Only a write that the ledger has refused waits for this.
+    pub(super) fn compact_fully(&mut self) {
+        let drain_all = |writer: &mut Self| {
+            writer.drain();
+            writer.engine.idle_writers().for_each(|mut idle| idle.drain());
+        };
+        let was_under_way = std::iter::from_fn(|| self.compact_step().then_some(())).count() > 0;
+        drain_all(self);
+        if !was_under_way && self.survey(Occasion::Shortage) {
+            while self.compact_step() {}
+            drain_all(self);
+        }
+    }
+
+    /// True if it has started a pass.
+    pub(super) fn survey(&mut self, occasion: Occasion) -> bool {
+        let engine @ Engine { heap, budget, surveyor, .. } = self.engine;
+        let state =
+            if occasion == Occasion::Shortage { Some(surveyor.state.lock()) } else { surveyor.state.try_lock() };
+        let Some(mut state) = state else { return false };
+        let is_between_passes = state.plan.is_none() && !surveyor.walk.is_under_way();
+        if is_between_passes {
+            self.conclude_pass(&mut state);
+        }
+
+        let usage = engine.usage(if occasion == Occasion::Routine { Freshness::Shared } else { Freshness::Exact });
+        budget.set_unavoidable_slack(usage.unavoidable_slack());
+        let keeps_dirty = occasion == Occasion::Routine && !budget.is_descending();
+        if usage.dirty > if keeps_dirty { budget.headroom().min(MAX_DIRTY) } else { 0 } {
+            heap.purge();
+        }
+        budget.settle_ledger_cap();
+        let period = (budget.room(usage.active) / 4).clamp(2 * Self::CHORE_BYTES, MAX_DIRTY / 4);
+        surveyor.bytes_until_survey.store(period as isize, Relaxed);
+
+        if !is_between_passes {
+            return false;
+        }
+        if self.wants_fresh_arena(&usage) && heap.renew().is_ok() {
+            state.surveys_to_skip = 0;
+        }
+        let may_start = occasion == Occasion::Shortage || state.surveys_to_skip == 0;
+        state.surveys_to_skip = state.surveys_to_skip.saturating_sub(1);
+        may_start && self.wants_pass(&usage, occasion) && self.start_pass(&mut state, occasion)
+    }
+
+    fn conclude_pass(&mut self, state: &mut State) {
+        let Engine { heap, surveyor, .. } = self.engine;
+        let is_draining = heap.draining_generation().is_some();
+        if state.has_walked || is_draining {
+            // The last blocks of the emptied slabs are still on their way through the lanes.
+            self.drain();
+            self.engine.idle_writers().for_each(|mut idle| idle.drain());
+            heap.set_evacuating(false);
+        }
+        if std::mem::take(&mut state.has_walked) {
+            state.futile_passes = if surveyor.walk.has_moved_any() { 0 } else { (state.futile_passes + 1).min(6) };
+            state.surveys_to_skip = (1 << state.futile_passes) - 1;
+        }
+        if is_draining {
+            heap.destroy_drained();
+        }
+    }
+
+    fn wants_fresh_arena(&self, usage: &Usage) -> bool {
+        let Engine { heap, budget, .. } = self.engine;
+        let is_in_the_way = budget.is_descending() && budget.surplus_metadata() > 0;
+        let is_wasted =
+            usage.metadata > usage.active / 12 + 2 * TRIFLE && 4 * usage.allocated < budget.room(usage.active);
+        // Not in the middle of a flush or a descent: entries that are about to go would be moved first.
+        let has_settled =
+            self.engine.chores.flushed() == 0 && heap.allocated() <= budget.block_cap() + budget.headroom();
+        (is_in_the_way || is_wasted) && has_settled
+    }
+
+    fn wants_pass(&self, usage: &Usage, occasion: Occasion) -> bool {
+        let Engine { heap, budget, chores, .. } = self.engine;
+        let (reclaimable, headroom) = (usage.reclaimable(), budget.headroom());
+        let is_pressing = match occasion {
+            Occasion::Shortage => reclaimable > 0,
+            _ if budget.is_descending() => reclaimable > 0 && heap.allocated() <= budget.block_cap() + headroom / 2,
+            _ => reclaimable > headroom / 3 && budget.room(usage.active) < headroom * 2 / 3,
+        };
+        let share = if occasion == Occasion::Idle { 16 } else { 4 };
+        let is_worthwhile = reclaimable > usage.active / share + TRIFLE && chores.flushed() == 0;
+        is_pressing || is_worthwhile || heap.draining_generation().is_some()
+    }
+
+    fn start_pass(&mut self, state: &mut State, occasion: Occasion) -> bool {
+        let engine @ Engine { heap, budget, surveyor, .. } = self.engine;
+        // Shared figures may be from before the last pass, or from before the arena was renewed.
+        let usage = engine.usage(Freshness::Exact);
+        if !self.wants_pass(&usage, occasion) {
+            return false;
+        }
+        let room = budget.room(usage.active);
+        state.plan = Some((Plan::new(heap, &usage, room), room.min(usage.active) * 3 / 4));
+        heap.set_evacuating(true);
+        surveyor.is_planning.store(true, Relaxed);
+        surveyor.passes.fetch_add(1, Relaxed);
+        true
+    }
+
+    /// False if no plan is being made.
+    fn plan_step(&mut self) -> bool {
+        let Engine { heap, index, surveyor, .. } = self.engine;
+        if !surveyor.is_planning.load(Relaxed) {
+            return false;
+        }
+        let mut state = surveyor.state.lock();
+        if let Some((_, room)) = state.plan.take_if(|(plan, _)| plan.step(heap)) {
+            surveyor.walk.start(index.bucket_count(), room);
+            surveyor.is_planning.store(false, Relaxed);
+            state.has_walked = true;
+        }
+        true
+    }
+
+    /// False if no walk is under way.
+    fn walk_step(&mut self, buckets: usize) -> bool {
+        let surveyor = &self.engine.surveyor;
+        let Some(buckets) = surveyor.walk.claim(buckets) else { return false };
+        if buckets.start == 0 {
+            surveyor.bytes_until_survey.store(0, Relaxed);
+        }
+        self.evacuate(buckets);
+        true
+    }
+
+    /// Moves the entries of `buckets` that are in doomed cells.
+    fn evacuate(&mut self, buckets: Range<usize>) {
+        let Engine { index, heap, surveyor, .. } = self.engine;
+        let mut doomed = [0; WALK_STRIDE];
+        let (mut found, mut moves) = (0, 0);
+        for bucket in buckets.rev() {
+            index.prefetch_overflow(bucket.wrapping_sub(8));
+            let mut has_doomed = false;
+            index.peek_addresses(bucket, |address| {
+                if heap.space().is_doomed(address) {
+                    cpu::prefetch(address);
+                    cpu::prefetch(address + cpu::CACHE_LINE);
+                    has_doomed = true;
+                }
+            });
+            doomed[found] = bucket;
+            found += usize::from(has_doomed);
+        }
+        for &bucket in &doomed[..found] {
+            moves += index.lock_bucket(bucket).map_or(0, |mut chain| self.evacuate_chain(&mut chain));
+            self.reclaim_if_due();
+        }
+        if moves > 0 {
+            surveyor.walk.count_moves(moves);
+        }
+    }
+
+    fn evacuate_chain(&mut self, chain: &mut Chain<'e>) -> usize {
+        let engine @ Engine { heap, pins, .. } = self.engine;
+        let (mut staying, mut moves) = (0, 0);
+        loop {
+            // Entries that stay, or land in a doomed cell again, keep their order, and are skipped by count.
+            let mut skipped = 0..staying;
+            let Some(entry) = chain.seek(|entry| heap.space().is_doomed(entry.address()) && skipped.next().is_none())
+            else {
+                return moves;
+            };
+            if let Some(cause) = engine.fate(entry) {
+                self.remove(chain, cause);
+                moves += 1;
+                continue;
+            }
+            let (len, address) = (entry.len(), entry.address());
+            let block = (!pins.is_pinned(address)).then(|| self.state.allocator.allocate_to_move(heap, len, address));
+            let Some(block) = block.flatten() else {
+                staying += 1;
+                continue;
+            };
+            let mut is_staying = heap.space().is_doomed(block.address());
+            let mut copy = Draft::new(heap, block, entry.key(), &[entry.value()], entry.value().len());
+            copy.stamp(entry.deadline(), entry.access().load(Relaxed));
+            if let Ok(Some(original)) = chain.put(0, copy) {
+                self.retire(original);
+                self.count(Count::Moved);
+                self.lane.add(Count::MovedBytes, len as isize);
+                moves += 1;
+            } else {
+                is_staying = true;
+            }
+            staying += usize::from(is_staying);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The frame of every command that changes something.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::change::Notice;
+use super::lane::{Count, Lane, LaneState};
+use super::room::Effort;
+use super::{Engine, Need, Removal};
+use crate::entry::{self, Draft, Unlinked};
+use crate::error::{Error, Result};
+use crate::index::Key;
+use crate::os::lock::Guard;
+
+/// How deep listeners may nest, each one writing and so causing the next removal.
+const MAX_LISTENER_DEPTH: u8 = 8;
+
+thread_local! {
+    static LISTENER_DEPTH: Cell<u8> = const { Cell::new(0) };
+}
+
+/// Why an attempt at a command stopped, having changed nothing.
+pub(crate) enum Halt {
+    /// Room has to be made, which cannot be done under a bucket's lock. Then it is tried again.
+    Needs(Need),
+    Failed(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// The right to change the cache: a lane, held.
+pub(crate) struct Writer<'e> {
+    pub(super) engine: &'e Engine,
+    pub(super) lane: &'e Lane,
+    pub(super) state: Guard<'e, LaneState>,
+    /// The journal's ticket for the last change, or 0.
+    pub(super) ticket: u64,
+}
+
+impl Engine {
+    #[inline]
+    pub(crate) fn writer(&self) -> Result<Writer<'_>> {
+        self.check_process()?;
+        self.writer_on(self.lanes.try_take().unwrap_or_else(|| self.lanes.wait_for_one()))
+    }
+
+    /// A writer, if one can be had without waiting.
+    pub(crate) fn try_writer(&self) -> Option<Writer<'_>> {
+        self.check_process().ok()?;
+        self.writer_on(self.lanes.try_take()?).ok()
+    }
+
+    #[inline]
+    fn writer_on<'e>(&'e self, (lane, mut state): (&'e Lane, Guard<'e, LaneState>)) -> Result<Writer<'e>> {
+        if !state.is_prepared {
+            self.lanes.prepare(&mut state)?;
+        }
+        Ok(Writer { engine: self, lane, state, ticket: 0 })
+    }
+
+    /// A writer on each lane that nobody is using.
+    pub(super) fn idle_writers(&self) -> impl Iterator<Item = Writer<'_>> {
+        let idle = self.lanes.all().iter().filter_map(|lane| Some((lane, lane.state.try_lock()?)));
+        idle.map(|(lane, state)| Writer { engine: self, lane, state, ticket: 0 })
+    }
+
+    /// Runs `change` between commands, with all credit handed back.
+    pub(crate) fn with_writers_stopped<T>(&self, change: impl FnOnce() -> T) -> T {
+        fn hold<T>(engine: &Engine, lanes: &[Lane], change: impl FnOnce() -> T) -> T {
+            let Some((lane, others)) = lanes.split_first() else { return change() };
+            let mut writer = Writer { engine, lane, state: lane.state.lock(), ticket: 0 };
+            writer.drain();
+            let result = hold(engine, others, change);
+            writer.state.allocator.hoard = (engine.budget.limit() / 1024).clamp(2 << 10, 64 << 10);
+            result
+        }
+        hold(self, self.lanes.all(), change)
+    }
+
+    /// Runs `attempt` until it no longer needs room, which is never made by evicting `keys`.
+    /// `bytes` is roughly what the command would add to a journal.
+    #[inline(always)]
+    pub(crate) fn command<'e, T>(
+        &'e self,
+        keys: &[Key<'_>],
+        bytes: usize,
+        mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
+    ) -> Result<T> {
+        self.admit(bytes)?;
+        let mut writer = self.writer()?;
+        let mut effort = Effort::default();
+        let result = loop {
+            match attempt(&mut writer) {
+                Ok(value) => break Ok(value),
+                Err(Halt::Failed(error)) => break Err(error),
+                Err(Halt::Needs(need)) => match writer.make_room(need, keys, &mut effort) {
+                    Ok(false) => {}
+                    Ok(true) => writer = writer.step_aside(&mut effort)?,
+                    Err(error) => break Err(error),
+                },
+            }
+        };
+        let ticket = writer.finish(keys);
+        self.settle(ticket).and(result)
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, bytes: usize) -> Result<()> {
+        if self.listener.get().is_some() && LISTENER_DEPTH.get() >= MAX_LISTENER_DEPTH {
+            return Err(Error::Reentrant("the removal listener's writes have caused removals 8 levels deep"));
+        }
+        self.journal.get().map_or(Ok(()), |journal| self.check_process().and_then(|()| journal.admit(bytes)))
+    }
+
+    #[inline]
+    pub(super) fn settle(&self, ticket: u64) -> Result<()> {
+        if ticket == 0 { Ok(()) } else { self.journal.get().map_or(Ok(()), |journal| journal.settle(ticket)) }
+    }
+
+    /// Runs the listener, with no lock held, and then lets the entries go.
+    #[cold]
+    fn deliver(&self, mut notices: Vec<Notice>) {
+        if let Some(listener) = self.listener.get() {
+            let depth = LISTENER_DEPTH.replace(LISTENER_DEPTH.get() + 1);
+            for Notice { unlinked, cause } in &notices {
+                let removal = Removal { key: unlinked.entry().key(), value: unlinked.entry().value(), cause: *cause };
+                if catch_unwind(AssertUnwindSafe(|| listener(&removal))).is_err() {
+                    self.log("the removal listener panicked");
+                }
+            }
+            LISTENER_DEPTH.set(depth);
+        }
+        let (lane, state) = self.lanes.wait_for_one();
+        let mut writer = Writer { engine: self, lane, state, ticket: 0 };
+        notices.drain(..).for_each(|notice| writer.retire(notice.unlinked));
+        writer.reclaim_if_due();
+        if writer.state.notices.capacity() == 0 {
+            writer.state.notices = notices;
+        }
+    }
+}
+
+impl<'e> Writer<'e> {
+    #[inline]
+    pub(crate) fn count(&self, count: Count) {
+        self.lane.add(count, 1);
+    }
+
+    /// A new entry, whose value is `value_len` bytes: `parts`, then zeros.
+    #[inline(always)]
+    pub(crate) fn draft(&mut self, key: &[u8], parts: &[&[u8]], value_len: usize) -> Result<Draft<'e>, Halt> {
+        let Engine { heap, budget, .. } = self.engine;
+        match self.state.allocator.allocate(heap, entry::len_for(key.len(), value_len), || budget.block_cap()) {
+            Ok(block) => Ok(Draft::new(heap, block, key, parts, value_len)),
+            Err(shortage) => Err(Halt::Needs(Need::Block(shortage))),
+        }
+    }
+
+    /// Keeps the block of a draft that was not stored.
+    pub(crate) fn discard(&mut self, draft: Draft<'e>) {
+        self.state.allocator.recycle(&self.engine.heap, draft.into_block());
+    }
+
+    #[inline]
+    pub(super) fn retire(&mut self, unlinked: Unlinked) {
+        self.state.retired.push(unlinked);
+    }
+
+    #[inline]
+    pub(crate) fn reclaim_if_due(&mut self) {
+        if self.state.retired.is_due(self.state.allocator.hoard / 2) {
+            self.reclaim();
+        }
+    }
+
+    /// Takes back the blocks of retired entries that no reader has.
+    pub(super) fn reclaim(&mut self) {
+        let (Engine { heap, readers, pins, .. }, state) = (self.engine, &mut *self.state);
+        state.guarded_bytes = state.retired.reclaim(readers, pins, |block| state.allocator.recycle(heap, block));
+    }
+
+    /// Gives back everything that the lane keeps for later.
+    pub(super) fn drain(&mut self) {
+        self.reclaim();
+        self.state.allocator.drain(&self.engine.heap);
+        self.state.key_credit.trim(&self.engine.budget.keys, 0);
+    }
+
+    /// Ends a command: does this writer's share of the chores, and returns the journal's ticket.
+    #[inline(always)]
+    fn finish(mut self, keys: &[Key<'_>]) -> u64 {
+        let engine = self.engine;
+        self.reclaim_if_due();
+        if self.state.until_chores == 0 || self.state.allocator.turnover() >= Self::CHORE_BYTES {
+            self.do_chores(keys);
+        } else {
+            self.state.until_chores -= 1;
+        }
+        let ticket = self.release();
+        engine.wake_if_asleep();
+        ticket
+    }
+
+    /// Frees the lane, then runs the listener for what was removed. Returns the journal's ticket.
+    #[inline(always)]
+    pub(crate) fn release(mut self) -> u64 {
+        let (engine, ticket) = (self.engine, self.ticket);
+        self.return_exact_key_credit();
+        if !self.state.notices.is_empty() {
+            let notices = std::mem::take(&mut self.state.notices);
+            drop(self);
+            engine.deliver(notices);
+        }
+        ticket
+    }
+
+    /// Under `maxkeys` no credit may lie idle, or another thread would evict for room that exists.
+    #[inline]
+    pub(super) fn return_exact_key_credit(&mut self) {
+        if self.engine.budget.limits_keys() {
+            self.state.key_credit.trim(&self.engine.budget.keys, 0);
+        }
+    }
+
+    /// Lets go of the lane in mid-command, for the listener to run or other threads to get on.
+    #[cold]
+    fn step_aside(self, effort: &mut Effort) -> Result<Self> {
+        let engine = self.engine;
+        let ticket = self.release();
+        effort.pause(engine);
+        Ok(Self { ticket, ..engine.writer()? })
+    }
+}

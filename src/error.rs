@@ -1,0 +1,119 @@
+//! Everything that can go wrong. The data paths make their errors without allocating.
+
+use std::fmt;
+
+use crate::Policy;
+
+/// The result of a call to the cache.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The key is then as it was, though others may have been evicted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The key is longer than [`MAX_KEY_LEN`](crate::MAX_KEY_LEN).
+    KeyTooLarge {
+        /// The key's length.
+        len: usize,
+    },
+    /// The value is longer than a third of `maxmemory`, or than [`MAX_VALUE_LEN`](crate::MAX_VALUE_LEN).
+    ValueTooLarge {
+        /// The value's length.
+        len: usize,
+        /// The longest that this cache takes.
+        max: usize,
+    },
+    /// A write's TTL or Unix deadline is zero or less.
+    InvalidTtl {
+        /// The time given, in milliseconds.
+        ms: i64,
+    },
+    /// A time overflows, or is more than about 8,900 years away.
+    TimeOutOfRange,
+    /// The value does not fit the caller's buffer.
+    BufferTooSmall {
+        /// The value's length.
+        needed: usize,
+        /// The buffer's length.
+        given: usize,
+    },
+    /// The cache is at `maxmemory` or `maxkeys`, and its policy has nothing to evict.
+    Full {
+        /// The setting that has been reached.
+        limit: &'static str,
+        /// The policy in force.
+        policy: Policy,
+    },
+    /// Values that callers still hold take the room that the write needs.
+    MemoryHeld {
+        /// What they hold.
+        bytes: usize,
+    },
+    /// The system did not provide memory, or a thread, for the thing named.
+    AllocationFailed(&'static str),
+    /// The addresses that the limit needs cannot be reserved.
+    AddressSpace {
+        /// How many were asked for.
+        bytes: usize,
+    },
+    /// The value is not a 64-bit integer in canonical decimal form.
+    NotAnInteger,
+    /// The sum does not fit 64 bits.
+    IntegerOverflow,
+    /// The policy does not keep the figure asked for.
+    NotTracked {
+        /// What was asked for.
+        figure: &'static str,
+        /// The policy in force.
+        policy: Policy,
+    },
+    /// There is no setting of this name. The text says where it was met, and what is allowed.
+    UnknownSetting(String),
+    /// A setting cannot take this value, or cannot change on an open cache.
+    InvalidSetting(String),
+    /// There is no statistic of this name.
+    UnknownStatistic(String),
+    /// An argument makes no sense, for the reason given.
+    InvalidArgument(&'static str),
+    /// The argument of this name is a null pointer. Only the C API reports this.
+    NullArgument(&'static str),
+    /// A callback called the cache in a way that could never finish.
+    Reentrant(&'static str),
+    /// The cache was opened by the parent of this forked process.
+    Forked,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::KeyTooLarge { len } => write!(f, "the key has {len} bytes; the most is {}", crate::MAX_KEY_LEN),
+            Self::ValueTooLarge { len, max } => {
+                write!(f, "the value has {len} bytes; the most is {max} (a third of maxmemory, and at most 512 MiB)")
+            }
+            Self::InvalidTtl { ms } => write!(f, "a write's TTL or deadline must be above zero, and is {ms} ms"),
+            Self::TimeOutOfRange => f.write_str("the TTL or deadline is out of range"),
+            Self::BufferTooSmall { needed, given } => write!(f, "the buffer has {given} bytes; {needed} are needed"),
+            Self::Full { limit, policy } if policy.is_volatile() => {
+                write!(f, "the cache is at {limit}, and no key has a TTL for {policy} to evict")
+            }
+            Self::Full { limit, policy } => write!(f, "the cache is at {limit}, and {policy} has nothing to evict"),
+            Self::MemoryHeld { bytes } => {
+                write!(f, "no room can be made while callers hold values ({bytes} bytes); release some")
+            }
+            Self::AllocationFailed(what) => write!(f, "the system could not allocate {what}"),
+            Self::AddressSpace { bytes } => {
+                write!(f, "cannot reserve {} MiB of address space for this maxmemory", bytes.div_ceil(1 << 20))
+            }
+            Self::NotAnInteger => f.write_str("the value is not a 64-bit decimal integer"),
+            Self::IntegerOverflow => f.write_str("the increment would overflow a 64-bit integer"),
+            Self::NotTracked { figure, policy } => write!(f, "{figure} is not tracked under {policy}"),
+            Self::UnknownSetting(text) | Self::InvalidSetting(text) => f.write_str(text),
+            Self::UnknownStatistic(name) => write!(f, "unknown statistic {name:?}; the INFO text lists them all"),
+            Self::InvalidArgument(reason) | Self::Reentrant(reason) => f.write_str(reason),
+            Self::NullArgument(name) => write!(f, "`{name}` is NULL"),
+            Self::Forked => f.write_str("the cache was opened before this process forked; open a new one"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,135 @@
+//! The adaptive policy's 24 bits: `mark 5 | class 4 | stamp 15`.
+//!
+//! The stamp is the clock when the entry came in or was last promoted. The mark
+//! is 0, or one more than the [`Age`] at which the entry was first hit since.
+
+use crate::evict::word::Word;
+
+const STAMP: u32 = (1 << CLASS_SHIFT) - 1;
+const CLASS_SHIFT: u32 = 15;
+const MARK_SHIFT: u32 = 19;
+
+/// An entry this old is restamped as half of it, long before its stamp wraps.
+const ANCIENT_TICKS: u32 = 1 << 13;
+
+/// One of the spans of ticks that start at 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
+#[derive(Clone, Copy)]
+pub(super) struct Age(pub(super) usize);
+
+impl Age {
+    pub(super) const COUNT: usize = 24;
+
+    #[inline]
+    fn of(ticks: u32) -> Self {
+        let doubling = (ticks | 2).ilog2();
+        Self(((2 * doubling + (ticks >> (doubling - 1)) - 2) as usize).min(Self::COUNT - 1))
+    }
+
+    pub(super) fn start(self) -> u32 {
+        if self.0 < 2 { self.0 as u32 } else { (2 + self.0 as u32 % 2) << (self.0 / 2 - 1) }
+    }
+}
+
+/// 0 is new. The others are a level from 1 to 5, and how it was reached: by a quick hit,
+/// by a slow one, or by coming back after eviction.
+#[derive(Clone, Copy)]
+pub(super) struct Class(pub(super) usize);
+
+impl Class {
+    pub(super) const COUNT: usize = 16;
+    pub(super) const NEW: Self = Self(0);
+    const TOP_LEVEL: usize = 5;
+    const QUICK_TICKS: u32 = 6;
+
+    #[inline]
+    pub(super) fn level(self) -> usize {
+        self.0.div_ceil(3)
+    }
+
+    #[inline]
+    fn above(level: usize, way: usize) -> Self {
+        Self(1 + level.min(Self::TOP_LEVEL - 1) * 3 + way)
+    }
+
+    #[inline]
+    pub(super) fn after_hit_at(self, age: Age) -> Self {
+        Self::above(self.level(), usize::from(age.0 >= Age::of(Self::QUICK_TICKS).0))
+    }
+
+    #[inline]
+    pub(super) fn returned(level: usize) -> Self {
+        Self::above(level, 2)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Field(pub(super) u32);
+
+impl Field {
+    #[inline]
+    pub(super) fn new(class: Class, clock: u32) -> Self {
+        Self((class.0 as u32) << CLASS_SHIFT | clock & STAMP)
+    }
+
+    #[inline]
+    pub(super) fn class(self) -> Class {
+        Class((self.0 >> CLASS_SHIFT) as usize % Class::COUNT)
+    }
+
+    #[inline]
+    fn ticks(self, clock: u32) -> u32 {
+        clock.wrapping_sub(self.0) & STAMP
+    }
+
+    #[inline]
+    pub(super) fn age(self, clock: u32) -> Age {
+        Age::of(self.ticks(clock))
+    }
+
+    #[inline]
+    pub(super) fn hit_age(self) -> Option<Age> {
+        (self.0 >> MARK_SHIFT).checked_sub(1).map(|age| Age(age as usize))
+    }
+
+    /// A field to store instead, if this one is getting too old for its stamp.
+    #[inline]
+    pub(super) fn kept_from_wrapping(self, clock: u32) -> Option<Self> {
+        (self.ticks(clock) >= ANCIENT_TICKS).then(|| Self::new(self.class(), clock.wrapping_sub(ANCIENT_TICKS / 2)))
+    }
+}
+
+/// Whether a hit changes nothing: the entry is marked already, or came in during this very tick,
+/// when a hit says little about later ones. False for a word of another epoch or scheme.
+#[inline(always)]
+pub(in crate::evict) fn ignores_hit(word: Word, current: Word) -> bool {
+    // `current` has no mark and class 0. One comparison, since either case may be the common one.
+    let difference = word.0 ^ current.0;
+    let difference = std::hint::select_unpredictable(difference == 0, 1 << MARK_SHIFT, difference);
+    (1 << MARK_SHIFT..1 << 24).contains(&difference)
+}
+
+/// The field after a hit. `None` is an entry of another policy.
+#[inline]
+pub(in crate::evict) fn touched(field: Option<u32>, clock: u32) -> u32 {
+    let field = field.map_or(Field::new(Class::NEW, clock), Field);
+    if field.hit_age().is_some() { field.0 } else { field.0 | (field.age(clock).0 as u32 + 1) << MARK_SHIFT }
+}
+
+/// The later of two readings of the clock, as a stamp.
+pub(in crate::evict) fn later(a: u32, b: u32) -> u32 {
+    (if b.wrapping_sub(a) & STAMP < STAMP / 2 { b } else { a }) & STAMP
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_age_starts_where_the_last_one_ends() {
+        let starts: Vec<_> = (0..Age::COUNT).map(|age| Age(age).start()).collect();
+        assert_eq!(starts[..10], [0, 1, 2, 3, 4, 6, 8, 12, 16, 24]);
+        for ticks in 0..=STAMP {
+            assert_eq!(Age::of(ticks).0, starts.iter().rposition(|&start| start <= ticks).unwrap());
+        }
+    }
+}

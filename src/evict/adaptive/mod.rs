@@ -1,0 +1,158 @@
+//! `allkeys-adaptive`: learned hit density in 24 bits.
+//!
+//! Entries fall into classes by how they have been reused so far. For each
+//! class and age the cache learns how many hits a unit of space is still likely
+//! to earn, and evicts the least promising. The idea is LHD's (Beckmann, Chen
+//! and Cidon, NSDI 2018).
+//!
+//! A hit only leaves a mark with the entry's age. The hand does the rest as it
+//! passes: it counts marks as hits and their absence as exposure, and promotes
+//! marked entries. A [`Ghost`] of recently evicted keys recognizes returns.
+
+mod field;
+mod ghost;
+mod model;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use field::{Class, Field};
+pub(super) use field::{ignores_hit, later, touched};
+use ghost::Ghost;
+use model::{Model, Tally};
+
+use super::hand::SPARED;
+use super::word::Word;
+use crate::entry::Entry;
+use crate::error::Result;
+use crate::heap::Ledger;
+use crate::os::cpu::Padded;
+
+/// The most entries inspected for an eviction, and the candidates kept.
+pub(super) const SAMPLES: usize = 14;
+pub(super) const POOL: usize = 4;
+
+/// The clock ticks this often while a cache's worth of new entries comes in.
+const TICKS_PER_TURNOVER: u64 = 64;
+/// Inserted weight is counted in these parts of a tick.
+const TICK: u64 = 1 << 40;
+
+pub(super) fn is_good_enough(_best: u64, _taken: usize, _learner: &Learner) -> bool {
+    false
+}
+
+/// What one writer gathers before it shares it.
+#[derive(Default)]
+pub(crate) struct Learner {
+    weight: u64,
+    tally: Tally,
+    /// Whether it is bytes that are short, so that size matters, and not the number of keys.
+    pub(crate) weighs_size: bool,
+}
+
+impl Learner {
+    /// Allocates the tally, and says how many bytes that took.
+    pub(crate) fn prepare(&mut self) -> Option<usize> {
+        self.tally.prepare()
+    }
+}
+
+pub(super) struct Adaptive {
+    weight_per_byte: AtomicU64,
+    weight_per_key: AtomicU64,
+    ghost: Ghost,
+    keys: Padded<AtomicUsize>,
+    inserted: Padded<AtomicU64>,
+    model: Model,
+}
+
+impl Adaptive {
+    pub(super) fn new(max_keys: usize, ledger: &Arc<Ledger>) -> Result<Self> {
+        let [weight_per_byte, weight_per_key] = Default::default();
+        let (ghost, model) = (Ghost::new(max_keys, ledger)?, Model::new());
+        Ok(Self { weight_per_byte, weight_per_key, ghost, keys: Padded::default(), inserted: Padded::default(), model })
+    }
+
+    pub(super) fn set_capacity(&self, bytes: Option<usize>, keys: Option<usize>) {
+        let share =
+            |capacity: Option<usize>| capacity.map_or(0, |capacity| TICKS_PER_TURNOVER * TICK / capacity as u64);
+        self.weight_per_byte.store(share(bytes), Relaxed);
+        self.weight_per_key.store(share(keys), Relaxed);
+    }
+
+    pub(super) fn fit(&self, keys: usize) -> bool {
+        let can_evict = self.weight_per_byte.load(Relaxed) > 0 || self.weight_per_key.load(Relaxed) > 0;
+        self.keys.store(keys, Relaxed);
+        self.ghost.fit(if can_evict { keys } else { 0 })
+    }
+
+    pub(super) fn untouched_bytes(&self) -> usize {
+        self.ghost.untouched_bytes()
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, hash: u64) {
+        self.ghost.prefetch(hash);
+    }
+
+    /// Returns the clock's new reading if this insert made it tick.
+    #[inline]
+    pub(super) fn count_insert(&self, len: usize, learner: &mut Learner) -> Option<u32> {
+        learner.weight += (len as u64 * self.weight_per_byte.load(Relaxed)).max(self.weight_per_key.load(Relaxed));
+        if learner.weight < TICK / 4 {
+            return None;
+        }
+        let weight = std::mem::take(&mut learner.weight);
+        let before = self.inserted.fetch_add(weight, Relaxed);
+        let tick = before.wrapping_add(weight) / TICK;
+        (tick != before / TICK).then_some(tick as u32)
+    }
+
+    #[inline]
+    pub(super) fn new_field(&self, hash: u64, clock: u32) -> u32 {
+        Field::new(self.ghost.take(hash).map_or(Class::NEW, Class::returned), clock).0
+    }
+
+    #[inline]
+    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>, learner: &mut Learner) {
+        self.ghost.push(hash, field.map_or(0, |field| Field(field).class().level()));
+        self.model.note_eviction(&mut learner.tally, self.keys.load(Relaxed));
+    }
+
+    #[inline]
+    pub(super) fn inspector<'a>(&'a self, current: Word, learner: &'a mut Learner) -> Inspector<'a> {
+        Inspector { model: &self.model, current, learner }
+    }
+}
+
+/// Scores entries for the hand, and learns from them.
+pub(super) struct Inspector<'a> {
+    model: &'a Model,
+    current: Word,
+    learner: &'a mut Learner,
+}
+
+impl Inspector<'_> {
+    #[inline(always)]
+    pub(super) fn inspect(&mut self, entry: Entry<'_>) -> u64 {
+        let (word, clock) = (Word(entry.access().load(Relaxed)), self.current.field());
+        let rewrite = |field: Field| {
+            entry.access().store(word.with_scheme(self.current.scheme()).with_field(field.0).0, Relaxed);
+            field
+        };
+        let field = word.field_like(self.current).map_or_else(|| rewrite(Field::new(Class::NEW, clock)), Field);
+        if let Some(age) = field.hit_age() {
+            self.learner.tally.count_hit(field.class(), age);
+            rewrite(Field::new(field.class().after_hit_at(age), clock));
+            return SPARED;
+        }
+        let age = field.kept_from_wrapping(clock).map_or(field, rewrite).age(clock);
+        self.learner.tally.count_exposure(field.class(), age);
+        let rank = self.model.rank(field.class(), age);
+        // The square root is a compromise between missing few requests and missing few bytes.
+        // Squaring the rank gives the same order, and positive floats sort as their bits do.
+        let size = if self.learner.weighs_size { entry.len() as u32 as f32 } else { 1.0 };
+        (rank * rank / size).to_bits().into()
+    }
+}

@@ -1,0 +1,158 @@
+//! What every entry point does on the way in and out.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::slice;
+
+use super::lifecycle::kvcache_t;
+use super::status::{self, KVCACHE_ERR_INTERNAL, KVCACHE_OK, kvcache_status_t};
+use crate::cache::copy_out;
+use crate::{Cache, Error, Result};
+
+/// Turns errors and panics into statuses.
+#[inline(always)]
+pub(super) fn boundary(call: impl FnOnce() -> Result<kvcache_status_t>) -> kvcache_status_t {
+    catch_unwind(AssertUnwindSafe(|| call().unwrap_or_else(status::report))).unwrap_or_else(|_| {
+        status::remember(&"the library panicked; please report this");
+        KVCACHE_ERR_INTERNAL
+    })
+}
+
+/// # Safety
+///
+/// `cache` is NULL or a handle that stays open for `'a`.
+#[inline(always)]
+pub(super) unsafe fn borrow_cache<'a>(cache: *mut kvcache_t) -> Result<&'a Cache> {
+    // SAFETY: passed on to the caller.
+    match unsafe { cache.as_ref() } {
+        Some(handle) => Ok(&handle.0),
+        None => Err(Error::NullArgument("cache")),
+    }
+}
+
+/// The length to use for an array. A length such as `(size_t)-1` is capped, so that no
+/// slice larger than the address space is made; the cache still refuses it as too large.
+#[inline(always)]
+fn checked_len<T>(items: *const T, len: usize, name: &'static str) -> Result<usize> {
+    const LONGEST: usize = 1 << 48;
+    if items.is_null() && len > 0 { Err(Error::NullArgument(name)) } else { Ok(len.min(LONGEST)) }
+}
+
+/// NULL is accepted only with length zero.
+///
+/// # Safety
+///
+/// `items` is NULL or points to `len` items that do not change during `'a`.
+#[inline(always)]
+pub(super) unsafe fn borrow_array<'a, T>(items: *const T, len: usize, name: &'static str) -> Result<&'a [T]> {
+    let len = checked_len(items, len, name)?;
+    // SAFETY: passed on to the caller.
+    Ok(if items.is_null() { &[] } else { unsafe { slice::from_raw_parts(items, len) } })
+}
+
+/// # Safety
+///
+/// `items` is NULL or points to `len` writable items that nothing else uses during `'a`.
+#[inline(always)]
+pub(super) unsafe fn borrow_array_mut<'a, T>(items: *mut T, len: usize, name: &'static str) -> Result<&'a mut [T]> {
+    let len = checked_len(items, len, name)?;
+    // SAFETY: passed on to the caller.
+    Ok(if items.is_null() { &mut [] } else { unsafe { slice::from_raw_parts_mut(items, len) } })
+}
+
+/// # Safety
+///
+/// As for [`borrow_array`].
+#[inline(always)]
+pub(super) unsafe fn borrow_bytes<'a>(bytes: *const c_void, len: usize, name: &'static str) -> Result<&'a [u8]> {
+    // SAFETY: passed on to the caller.
+    unsafe { borrow_array(bytes.cast(), len, name) }
+}
+
+/// The first three arguments of most calls.
+///
+/// # Safety
+///
+/// As for [`borrow_cache`] and [`borrow_bytes`].
+#[inline(always)]
+pub(super) unsafe fn cache_and_key<'a>(
+    cache: *mut kvcache_t,
+    key: *const c_void,
+    key_len: usize,
+) -> Result<(&'a Cache, &'a [u8])> {
+    // SAFETY: passed on to the caller.
+    unsafe { Ok((borrow_cache(cache)?, borrow_bytes(key, key_len, "key")?)) }
+}
+
+/// # Safety
+///
+/// `text` is NULL or a terminated string that does not change during `'a`.
+pub(super) unsafe fn borrow_text<'a>(text: *const c_char, name: &'static str) -> Result<&'a str> {
+    if text.is_null() {
+        return Err(Error::NullArgument(name));
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| Error::InvalidArgument("the text is not UTF-8"))
+}
+
+/// A pointer that only returns a result, and so may be NULL.
+pub(super) struct Out<T>(*mut T);
+
+impl<T: Copy> Out<T> {
+    /// # Safety
+    ///
+    /// `place` is NULL, or writable for as long as the result lives.
+    #[inline(always)]
+    pub(super) unsafe fn new(place: *mut T) -> Self {
+        Self(place)
+    }
+
+    /// Stores the result of a call that has succeeded.
+    #[inline(always)]
+    pub(super) fn put(&self, value: T) -> kvcache_status_t {
+        if !self.0.is_null() {
+            // SAFETY: `new` was promised this.
+            unsafe { self.0.write(value) };
+        }
+        KVCACHE_OK
+    }
+}
+
+/// A caller's buffer, and the place for the length that it needs.
+pub(super) struct Buffer<'a> {
+    bytes: &'a mut [u8],
+    pub(super) len: Out<usize>,
+}
+
+impl Buffer<'_> {
+    /// # Safety
+    ///
+    /// As for [`borrow_array_mut`] and [`Out::new`].
+    #[inline(always)]
+    pub(super) unsafe fn new(buf: *mut c_void, buf_len: usize, len: *mut usize) -> Result<Self> {
+        // SAFETY: passed on to the caller.
+        unsafe { Ok(Self { bytes: borrow_array_mut(buf.cast(), buf_len, "buf")?, len: Out::new(len) }) }
+    }
+
+    /// Stores the length whether or not the value fits.
+    #[inline(always)]
+    pub(super) fn fill(&mut self, value: &[u8]) -> Result<()> {
+        self.len.put(value.len());
+        copy_out(value, self.bytes).map(drop)
+    }
+
+    /// The length stored counts the terminating NUL.
+    pub(super) fn fill_text(&mut self, mut text: String) -> Result<kvcache_status_t> {
+        text.push('\0');
+        self.fill(text.as_bytes()).map(|()| KVCACHE_OK)
+    }
+
+    /// The status of a read; a miss stores the length 0.
+    #[inline(always)]
+    pub(super) fn status(&self, hit: Option<()>) -> kvcache_status_t {
+        if hit.is_none() {
+            self.len.put(0);
+        }
+        status::found(hit.is_some())
+    }
+}

@@ -1,0 +1,16 @@
+//! The C API. Each function converts its arguments, calls the cache once, and converts back.
+//!
+//! The doc comments here become `include/kvcache.h`. What every function asks of
+//! its pointers is stated once, at the top of that header (`cbindgen.toml`).
+
+#![allow(unsafe_code, non_camel_case_types)]
+// The header's preamble is every function's safety section.
+#![allow(clippy::missing_safety_doc)]
+
+mod boundary;
+mod lifecycle;
+mod read;
+mod stats;
+mod status;
+mod ttl;
+mod write;

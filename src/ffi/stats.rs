@@ -1,0 +1,91 @@
+//! Statistics.
+
+use std::ffi::c_char;
+
+use super::boundary::{Buffer, Out, borrow_array, borrow_array_mut, borrow_cache, borrow_text, boundary};
+use super::lifecycle::kvcache_t;
+use super::status::{KVCACHE_OK, kvcache_status_t};
+use crate::{Figure, SizeClass};
+
+/// The use of one of jemalloc's size classes.
+#[repr(C)]
+pub struct kvcache_size_class_t {
+    /// Bytes in a block.
+    pub size: u64,
+    /// Blocks in use.
+    pub used: u64,
+    /// Blocks that the class's slabs have room for.
+    pub capacity: u64,
+    /// Its slabs.
+    pub slabs: u64,
+}
+
+/// Stores one statistic, such as "keys", "evicted_keys" or "used_memory_rss".
+/// `kvcache_info` lists them all. An unknown name is KVCACHE_ERR_UNKNOWN_STAT.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_stat(cache: *mut kvcache_t, name: *const c_char, value: *mut u64) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (cache, name, value) = unsafe { (borrow_cache(cache)?, borrow_text(name, "name")?, Out::new(value)) };
+        Ok(value.put(cache.stat(name)?))
+    })
+}
+
+/// Stores `count` statistics from one snapshot, in which the "mem_" figures add up to "used_memory_rss".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_stats(
+    cache: *mut kvcache_t,
+    names: *const *const c_char,
+    values: *mut u64,
+    count: usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (cache, names, values) = unsafe {
+            (borrow_cache(cache)?, borrow_array(names, count, "names")?, borrow_array_mut(values, count, "values")?)
+        };
+        let stats = cache.stats()?;
+        for (&name, value) in names.iter().zip(values) {
+            // SAFETY: the caller keeps those rules for each name too.
+            *value = Figure::named(unsafe { borrow_text(name, "names[i]")? })?.value(&stats);
+        }
+        Ok(KVCACHE_OK)
+    })
+}
+
+/// Stores up to `capacity` of the size classes that are in use, from the smallest, and in
+/// `*count` how many there are. There are never more than 64.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_size_classes(
+    cache: *mut kvcache_t,
+    classes: *mut kvcache_size_class_t,
+    capacity: usize,
+    count: *mut usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (cache, classes, count) =
+            unsafe { (borrow_cache(cache)?, borrow_array_mut(classes, capacity, "classes")?, Out::new(count)) };
+        let in_use = cache.stats()?.size_classes;
+        for (class, &SizeClass { size, used, capacity, slabs, .. }) in classes.iter_mut().zip(&in_use) {
+            *class = kvcache_size_class_t { size, used, capacity, slabs };
+        }
+        Ok(count.put(in_use.len()))
+    })
+}
+
+/// INFO: every statistic, as a string in Redis's format. `*needed` gets its size, counting
+/// the NUL; it varies from call to call, and 8 KiB is always enough.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_info(
+    cache: *mut kvcache_t,
+    buf: *mut c_char,
+    buf_len: usize,
+    needed: *mut usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (cache, mut buffer) = unsafe { (borrow_cache(cache)?, Buffer::new(buf.cast(), buf_len, needed)?) };
+        buffer.fill_text(cache.info()?)
+    })
+}

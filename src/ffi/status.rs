@@ -1,0 +1,147 @@
+//! Status codes, and the message behind the last error.
+
+use std::cell::Cell;
+use std::ffi::c_char;
+use std::fmt::Display;
+use std::io::Write;
+
+use crate::Error;
+
+/// What a call came to. Negative values are errors; `kvcache_last_error` then names the cause.
+pub type kvcache_status_t = i32;
+
+/// Success.
+pub const KVCACHE_OK: kvcache_status_t = 0;
+/// There is no such key.
+pub const KVCACHE_NOT_FOUND: kvcache_status_t = 1;
+/// A condition did not hold, so nothing was done.
+pub const KVCACHE_UNCHANGED: kvcache_status_t = 2;
+/// A pointer that is needed is NULL.
+pub const KVCACHE_ERR_NULL: kvcache_status_t = -1;
+/// The key is longer than 65,535 bytes.
+pub const KVCACHE_ERR_KEY_TOO_LARGE: kvcache_status_t = -2;
+/// The value is longer than a third of maxmemory, or than 512 MiB.
+pub const KVCACHE_ERR_VALUE_TOO_LARGE: kvcache_status_t = -3;
+/// A write's TTL or deadline is zero or less.
+pub const KVCACHE_ERR_INVALID_TTL: kvcache_status_t = -4;
+/// The buffer is too short. The length needed has been stored.
+pub const KVCACHE_ERR_BUFFER_TOO_SMALL: kvcache_status_t = -5;
+/// There is no setting of this name.
+pub const KVCACHE_ERR_UNKNOWN_SETTING: kvcache_status_t = -6;
+/// The setting cannot take this value, or cannot change on an open cache.
+pub const KVCACHE_ERR_INVALID_SETTING: kvcache_status_t = -7;
+/// The system did not provide memory or a thread.
+pub const KVCACHE_ERR_NO_MEMORY: kvcache_status_t = -8;
+/// The cache is at maxmemory or maxkeys, and its policy has nothing to evict.
+pub const KVCACHE_ERR_FULL: kvcache_status_t = -9;
+/// Values that callers still hold take the room that the write needs.
+pub const KVCACHE_ERR_MEMORY_HELD: kvcache_status_t = -10;
+/// The addresses that the limit needs cannot be reserved.
+pub const KVCACHE_ERR_ADDRESS_SPACE: kvcache_status_t = -11;
+/// A time overflows, or is more than about 8,900 years away.
+pub const KVCACHE_ERR_TIME_RANGE: kvcache_status_t = -12;
+/// The value is not a 64-bit integer in canonical decimal form.
+pub const KVCACHE_ERR_NOT_INTEGER: kvcache_status_t = -13;
+/// The sum does not fit 64 bits.
+pub const KVCACHE_ERR_OVERFLOW: kvcache_status_t = -14;
+/// The eviction policy does not keep the figure asked for.
+pub const KVCACHE_ERR_NOT_TRACKED: kvcache_status_t = -15;
+/// There is no statistic of this name.
+pub const KVCACHE_ERR_UNKNOWN_STAT: kvcache_status_t = -16;
+/// Flags conflict, or another argument makes no sense.
+pub const KVCACHE_ERR_INVALID_ARGUMENT: kvcache_status_t = -17;
+/// A callback called the cache in a way that could never finish.
+pub const KVCACHE_ERR_REENTRANT: kvcache_status_t = -18;
+/// The cache was opened by the parent of this forked process.
+pub const KVCACHE_ERR_FORKED: kvcache_status_t = -19;
+/// A fault in the library itself.
+pub const KVCACHE_ERR_INTERNAL: kvcache_status_t = -20;
+
+fn status_of(error: &Error) -> kvcache_status_t {
+    match error {
+        Error::NullArgument(_) => KVCACHE_ERR_NULL,
+        Error::KeyTooLarge { .. } => KVCACHE_ERR_KEY_TOO_LARGE,
+        Error::ValueTooLarge { .. } => KVCACHE_ERR_VALUE_TOO_LARGE,
+        Error::InvalidTtl { .. } => KVCACHE_ERR_INVALID_TTL,
+        Error::BufferTooSmall { .. } => KVCACHE_ERR_BUFFER_TOO_SMALL,
+        Error::UnknownSetting(_) => KVCACHE_ERR_UNKNOWN_SETTING,
+        Error::InvalidSetting(_) => KVCACHE_ERR_INVALID_SETTING,
+        Error::AllocationFailed(_) => KVCACHE_ERR_NO_MEMORY,
+        Error::Full { .. } => KVCACHE_ERR_FULL,
+        Error::MemoryHeld { .. } => KVCACHE_ERR_MEMORY_HELD,
+        Error::AddressSpace { .. } => KVCACHE_ERR_ADDRESS_SPACE,
+        Error::TimeOutOfRange => KVCACHE_ERR_TIME_RANGE,
+        Error::NotAnInteger => KVCACHE_ERR_NOT_INTEGER,
+        Error::IntegerOverflow => KVCACHE_ERR_OVERFLOW,
+        Error::NotTracked { .. } => KVCACHE_ERR_NOT_TRACKED,
+        Error::UnknownStatistic(_) => KVCACHE_ERR_UNKNOWN_STAT,
+        Error::InvalidArgument(_) => KVCACHE_ERR_INVALID_ARGUMENT,
+        Error::Reentrant(_) => KVCACHE_ERR_REENTRANT,
+        Error::Forked => KVCACHE_ERR_FORKED,
+    }
+}
+
+/// A few words for any status. The text is static.
+#[unsafe(no_mangle)]
+pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
+    let text = match status {
+        KVCACHE_OK => c"success",
+        KVCACHE_NOT_FOUND => c"no such key",
+        KVCACHE_UNCHANGED => c"the condition did not hold",
+        KVCACHE_ERR_NULL => c"a pointer is NULL",
+        KVCACHE_ERR_KEY_TOO_LARGE => c"the key is too large",
+        KVCACHE_ERR_VALUE_TOO_LARGE => c"the value is too large",
+        KVCACHE_ERR_INVALID_TTL => c"the TTL is zero or less",
+        KVCACHE_ERR_BUFFER_TOO_SMALL => c"the buffer is too small",
+        KVCACHE_ERR_UNKNOWN_SETTING => c"unknown setting",
+        KVCACHE_ERR_INVALID_SETTING => c"invalid value for a setting",
+        KVCACHE_ERR_NO_MEMORY => c"the system is out of memory",
+        KVCACHE_ERR_FULL => c"the cache is full and nothing may be evicted",
+        KVCACHE_ERR_MEMORY_HELD => c"callers hold the memory",
+        KVCACHE_ERR_ADDRESS_SPACE => c"not enough address space",
+        KVCACHE_ERR_TIME_RANGE => c"the time is out of range",
+        KVCACHE_ERR_NOT_INTEGER => c"the value is not an integer",
+        KVCACHE_ERR_OVERFLOW => c"the increment would overflow",
+        KVCACHE_ERR_NOT_TRACKED => c"not tracked under this policy",
+        KVCACHE_ERR_UNKNOWN_STAT => c"unknown statistic",
+        KVCACHE_ERR_INVALID_ARGUMENT => c"invalid argument",
+        KVCACHE_ERR_REENTRANT => c"a callback's call could never finish",
+        KVCACHE_ERR_FORKED => c"the cache belongs to the parent process",
+        KVCACHE_ERR_INTERNAL => c"internal error",
+        _ => c"unknown status",
+    };
+    text.as_ptr()
+}
+
+/// A fixed buffer, so that reporting a failed allocation needs none.
+const MESSAGE_BYTES: usize = 1024;
+
+thread_local! {
+    static LAST_ERROR: Cell<[u8; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
+}
+
+/// The cause of this thread's last error, or "" if it has had none. The text
+/// is the library's, and stands until the thread's next error or its exit.
+#[unsafe(no_mangle)]
+pub extern "C" fn kvcache_last_error() -> *const c_char {
+    LAST_ERROR.with(Cell::as_ptr).cast()
+}
+
+pub(super) fn remember(message: &dyn Display) {
+    let mut text = [0; MESSAGE_BYTES];
+    // A message that is too long is cut short.
+    let _ = write!(&mut text[..MESSAGE_BYTES - 1], "{message}");
+    LAST_ERROR.set(text);
+}
+
+/// Keeps the error's message for `kvcache_last_error`, and returns its code.
+#[cold]
+pub(super) fn report(error: Error) -> kvcache_status_t {
+    remember(&error);
+    status_of(&error)
+}
+
+#[inline]
+pub(super) fn found(is_found: bool) -> kvcache_status_t {
+    if is_found { KVCACHE_OK } else { KVCACHE_NOT_FOUND }
+}

@@ -1,0 +1,102 @@
+//! One jemalloc arena, from creation to destruction.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tikv_jemalloc_sys::{MALLOCX_ARENA, MALLOCX_TCACHE_NONE, mallocx, sdallocx};
+
+use super::block::QUANTUM;
+use super::hooks::{self, Hooks};
+use super::{Block, Ledger, Shortage, Space, class, ctl};
+use crate::error::{Error, Result};
+
+/// jemalloc's thread caches would hand one arena's blocks to another, and pin its slabs.
+const NO_THREAD_CACHE: c_int = MALLOCX_TCACHE_NONE;
+
+/// # Invariants
+///
+/// `index` names a live arena that only `self` destroys, and that calls `hooks`.
+pub(super) struct Arena {
+    index: u32,
+    hooks: Arc<Hooks>,
+    /// The first refresh of jemalloc's statistics that is sure to describe this arena.
+    born: u64,
+}
+
+impl Arena {
+    pub(super) fn create(generation: u32, space: &Arc<Space>, ledger: &Arc<Ledger>) -> Result<Self> {
+        let hooks = Hooks::new(generation, space, ledger);
+        // SAFETY: `Hooks` begins with the table, and `drop` keeps it alive as long as the arena.
+        let index = unsafe { ctl::create_arena(Arc::as_ptr(&hooks).cast_mut().cast()) };
+        let index = index.ok_or(Error::AllocationFailed("a jemalloc arena (a process can have about 4,000)"))?;
+        Ok(Self { index, hooks, born: ctl::next_refresh() })
+    }
+
+    pub(super) fn index(&self) -> u32 {
+        self.index
+    }
+
+    pub(super) fn born(&self) -> u64 {
+        self.born
+    }
+
+    pub(super) fn generation(&self) -> u32 {
+        self.hooks.generation
+    }
+
+    pub(super) fn allocate(&self, len: usize) -> Result<Block, Shortage> {
+        let len = len.max(QUANTUM);
+        // SAFETY: the size is not zero, and by the invariant the arena is live.
+        let start = unsafe { mallocx(len, MALLOCX_ARENA(self.index as usize) | NO_THREAD_CACHE) };
+        let Some(start) = NonNull::new(start) else {
+            return Err(if hooks::take_refusal() { Shortage::Pages(len) } else { Shortage::System(len) });
+        };
+        let class = class::of(len);
+        let class = if class < ctl::slab_classes().len() { class } else { class::MAX_CLASSES };
+        self.hooks.space.note_allocated(start.addr().get(), class);
+        // SAFETY: fresh from `mallocx`, for `len` bytes.
+        Ok(unsafe { Block::from_raw(start.cast(), len) })
+    }
+
+    pub(super) fn purge(&self) {
+        ctl::purge_arena(self.index);
+    }
+
+    /// Whether no block is left. Dirty pages count as blocks, so purge first.
+    pub(super) fn is_empty(&self) -> bool {
+        // Pages that the host has locked are never decommitted; then only the statistics can tell.
+        self.hooks.committed.bytes() == 0 || {
+            ctl::refresh();
+            ctl::arena_figure(self.index, "pactive") == Some(0)
+        }
+    }
+}
+
+/// Frees a block of any arena in `space`.
+pub(super) fn free(space: &Space, block: Block) {
+    space.note_freed(block.address());
+    // SAFETY: we own the block, and its length is of the size that it was allocated with.
+    unsafe { sdallocx(block.start().as_ptr().cast(), block.len(), NO_THREAD_CACHE) };
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        self.purge();
+        let destroyed = self.is_empty() && {
+            self.hooks.destroying.store(true, Relaxed);
+            // SAFETY: the arena is ours and has no block, and `&mut self` excludes allocation.
+            unsafe { ctl::destroy_arena(self.index) }
+        };
+        if destroyed {
+            // SAFETY: just destroyed, and empty.
+            unsafe { self.hooks.space.release(self.generation()) };
+        } else {
+            // A leaked block may still be read, so its arena, hooks and addresses leak with it.
+            std::mem::forget(self.hooks.clone());
+        }
+    }
+}

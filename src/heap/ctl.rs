@@ -1,0 +1,168 @@
+//! jemalloc's control interface, with the right type for each name.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_uint};
+use std::io::Write;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tikv_jemalloc_ctl::{epoch, raw, stats_print};
+use tikv_jemalloc_sys::{extent_hooks_t, mallctl, nallocx};
+
+use super::class;
+
+/// A control name, formatted on the stack.
+struct Name([u8; 64]);
+
+macro_rules! name {
+    ($($format:tt)*) => {{
+        let mut name = Name([0; 64]);
+        let _ = write!(&mut name.0[..63], $($format)*);
+        name
+    }};
+}
+
+impl Name {
+    fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+
+    fn as_bytes(&self) -> &[u8] {
+        self.as_c_str().to_bytes_with_nul()
+    }
+
+    fn read<T: Integer>(&self) -> Option<T> {
+        // SAFETY: any bits are an integer, and jemalloc refuses one of the wrong size.
+        unsafe { raw::read(self.as_bytes()) }.ok()
+    }
+
+    /// Runs a command that takes no value and returns none.
+    ///
+    /// # Safety
+    ///
+    /// The command frees nothing that is in use.
+    unsafe fn run(&self) -> bool {
+        // SAFETY: the name is terminated, and the caller vouches for the effect.
+        unsafe { mallctl(self.as_c_str().as_ptr(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), 0) == 0 }
+    }
+}
+
+trait Integer: Copy {}
+impl Integer for u32 {}
+impl Integer for usize {}
+
+/// A size class whose blocks share slabs.
+#[derive(Clone, Copy)]
+pub(super) struct SlabClass {
+    bin: usize,
+    pub(super) blocks_per_slab: usize,
+}
+
+/// Indexed by class.
+pub(super) fn slab_classes() -> &'static [SlabClass] {
+    static CLASSES: OnceLock<Vec<SlabClass>> = OnceLock::new();
+    CLASSES.get_or_init(|| {
+        let bins = name!("arenas.nbins").read::<u32>().unwrap_or(0) as usize;
+        let describe = |bin| {
+            let size = name!("arenas.bin.{bin}.size").read::<usize>()?;
+            let blocks_per_slab = name!("arenas.bin.{bin}.nregs").read::<u32>()? as usize;
+            (class::size(class::of(size)) == size).then_some(SlabClass { bin, blocks_per_slab })
+        };
+        (0..bins).filter_map(describe).take(class::MAX_CLASSES).collect()
+    })
+}
+
+/// The page size that jemalloc was built for, which its statistics count in.
+pub(super) fn page_size() -> usize {
+    name!("arenas.page").read().unwrap_or(0)
+}
+
+/// The size of the block that jemalloc gives for `len` bytes.
+pub(super) fn rounded(len: usize) -> usize {
+    // SAFETY: the size is not zero.
+    unsafe { nallocx(len.max(1), 0) }
+}
+
+/// Creates an arena that purges only when told to.
+///
+/// # Safety
+///
+/// `hooks` stays valid until the arena has been destroyed.
+pub(super) unsafe fn create_arena(mut hooks: *mut extent_hooks_t) -> Option<u32> {
+    let (mut index, mut index_len): (c_uint, _) = (0, size_of::<c_uint>());
+    // SAFETY: `arenas.create` reads a pointer to hooks and writes an unsigned; both are there.
+    let status = unsafe {
+        let (output, input) = ((&raw mut index).cast(), (&raw mut hooks).cast());
+        mallctl(c"arenas.create".as_ptr(), output, &mut index_len, input, size_of_val(&hooks))
+    };
+    if status != 0 {
+        return None;
+    }
+    // SAFETY: the setting is an `ssize_t`, where -1 means never.
+    let _ = unsafe { raw::write(name!("arena.{index}.dirty_decay_ms").as_bytes(), -1_isize) };
+    // SAFETY: the setting is an `ssize_t`, where 0 means that purged pages go straight to the kernel.
+    let _ = unsafe { raw::write(name!("arena.{index}.muzzy_decay_ms").as_bytes(), 0_isize) };
+    Some(index)
+}
+
+pub(super) fn purge_arena(index: u32) {
+    // SAFETY: purging touches only pages that hold no block.
+    unsafe { name!("arena.{index}.purge").run() };
+}
+
+/// # Safety
+///
+/// The caller owns the arena, and nobody uses it or its blocks again.
+pub(super) unsafe fn destroy_arena(index: u32) -> bool {
+    // SAFETY: passed on to the caller.
+    unsafe { name!("arena.{index}.destroy").run() }
+}
+
+static REFRESHES_BEGUN: AtomicU64 = AtomicU64::new(0);
+static LATEST_REFRESH: AtomicU64 = AtomicU64::new(0);
+
+/// Brings the statistics of every arena in the process up to date, locking each in turn.
+pub(super) fn refresh() {
+    let number = REFRESHES_BEGUN.fetch_add(1, SeqCst) + 1;
+    if epoch::advance().is_ok() {
+        LATEST_REFRESH.fetch_max(number, SeqCst);
+    }
+}
+
+/// The number of the latest refresh that has finished.
+pub(super) fn latest_refresh() -> u64 {
+    LATEST_REFRESH.load(SeqCst)
+}
+
+/// The number of the first refresh that has not begun.
+pub(super) fn next_refresh() -> u64 {
+    REFRESHES_BEGUN.load(SeqCst) + 1
+}
+
+/// One of `stats.arenas.<index>.*`, as of the last refresh.
+pub(super) fn arena_figure(index: u32, figure: &str) -> Option<usize> {
+    name!("stats.arenas.{index}.{figure}").read()
+}
+
+/// One of `stats.arenas.<index>.bins.<bin>.*` for each slab class, as of the last refresh.
+pub(super) fn class_figures(index: u32, figure: &str) -> impl Iterator<Item = usize> + use<> {
+    // Looking a name up costs ten times as much as reading it, so do it once and vary the bin.
+    let mut path = [0; 6];
+    let known = raw::name_to_mib(name!("stats.arenas.{index}.bins.0.{figure}").as_bytes(), &mut path).is_ok();
+    slab_classes().iter().take_while(move |_| known).map(move |class| {
+        path[4] = class.bin;
+        // SAFETY: any bits are an integer, and jemalloc refuses one of the wrong size.
+        unsafe { raw::read_mib(&path) }.unwrap_or(0)
+    })
+}
+
+/// jemalloc's own report on all of its arenas in this process, as `malloc_stats_print` writes it.
+pub fn jemalloc_report() -> String {
+    let mut report = Vec::new();
+    // Writing to a `Vec` cannot fail.
+    let _ = stats_print::stats_print(&mut report, stats_print::Options::default());
+    String::from_utf8_lossy(&report).into_owned()
+}

@@ -1,0 +1,217 @@
+//! Hazard slots: how a reader keeps an entry alive without writing a shared line.
+//!
+//! The reader stores the entry's address in a slot of its own, fences, and
+//! checks that the index still refers to the entry. A writer that wants to
+//! reuse the entry unlinks it, fences, and looks through the slots. One of the
+//! two must see the other. A descheduled reader holds back only the entries it
+//! names; with epochs it would hold back everything, which a hard limit cannot afford.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::entry::Entry;
+use crate::error::{Error, Result};
+use crate::heap::{Account, Charge, Ledger};
+use crate::os::atomic::AtomicUsize;
+use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::os::region::{Region, Zeroable};
+use crate::os::thread::{self, MAX_THREADS};
+
+/// How many keys a batched read looks up at once.
+pub(crate) const BATCH: usize = if cfg!(all(test, feature = "loom")) { 2 } else { 16 };
+const GUARDS: usize = if cfg!(all(test, feature = "loom")) { 1 } else { 6 };
+
+const EMPTY: usize = 0;
+
+/// One thread's slots, beside whatever else it keeps for itself.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct Record<T> {
+    /// For a read that ends within the call.
+    call: AtomicUsize,
+    /// Nonzero while `batch` is in use, which spares writers reading it otherwise.
+    batching: AtomicUsize,
+    /// For reads whose end is the caller's to choose.
+    guards: [AtomicUsize; GUARDS],
+    local: T,
+    batch: [AtomicUsize; BATCH],
+}
+
+// SAFETY: atomic integers, and a `T` that is made of them.
+unsafe impl<T: Zeroable> Zeroable for Record<T> {}
+
+/// The records of all threads, by thread number.
+pub(crate) struct Readers<T> {
+    records: Region<Record<T>>,
+    /// Records from here on have never been used.
+    used: AtomicUsize,
+    charge: Charge,
+}
+
+impl<T: Zeroable> Readers<T> {
+    pub(crate) fn new(ledger: &Arc<Ledger>) -> Result<Self> {
+        let bytes = MAX_THREADS * size_of::<Record<T>>();
+        let records = Region::reserve(MAX_THREADS).map_err(|_| Error::AddressSpace { bytes })?;
+        Ok(Self { records, used: AtomicUsize::new(0), charge: Charge::new(ledger, Account::Buffers) })
+    }
+
+    /// The calling thread's record.
+    #[inline]
+    pub(crate) fn current(&self) -> Result<Reader<'_, T>> {
+        let number = thread::number().ok_or(Error::AllocationFailed("a number for this thread"))?;
+        // SAFETY: no other live thread has this number.
+        unsafe { self.numbered(number) }
+    }
+
+    /// # Safety
+    ///
+    /// No other thread uses `number` while this one does.
+    #[inline]
+    pub(super) unsafe fn numbered(&self, number: usize) -> Result<Reader<'_, T>> {
+        if number >= self.used.load(Acquire) {
+            self.admit(number)?;
+        }
+        Ok(Reader { record: &self.records[number], not_send: PhantomData })
+    }
+
+    #[cold]
+    fn admit(&self, number: usize) -> Result<()> {
+        if !self.records.open(number + 1) {
+            return Err(Error::AllocationFailed("this thread's read slots"));
+        }
+        let before = self.used.fetch_max(number + 1, Release);
+        self.charge.add((number + 1).saturating_sub(before) * size_of::<Record<T>>());
+        Ok(())
+    }
+
+    fn in_use(&self) -> &[Record<T>] {
+        let used = self.used.load(Acquire);
+        &self.records[..used]
+    }
+
+    pub(crate) fn locals(&self) -> impl Iterator<Item = &T> {
+        self.in_use().iter().map(|record| &record.local)
+    }
+
+    /// Shows each address that a slot names, and whether a caller's guard is what holds it.
+    pub(super) fn for_each_hazard(&self, mut see: impl FnMut(usize, bool)) {
+        for record in self.in_use() {
+            let mut look = |slot: &AtomicUsize, is_guard| match slot.load(Acquire) {
+                EMPTY => {}
+                address => see(address, is_guard),
+            };
+            look(&record.call, false);
+            record.guards.iter().for_each(|slot| look(slot, true));
+            if record.batching.load(Acquire) != 0 {
+                record.batch.iter().for_each(|slot| look(slot, false));
+            }
+        }
+    }
+}
+
+/// A thread's access to its own record.
+pub(crate) struct Reader<'r, T> {
+    record: &'r Record<T>,
+    not_send: PhantomData<*const ()>,
+}
+
+impl<'r, T> Reader<'r, T> {
+    #[inline]
+    pub(crate) fn local(&self) -> &'r T {
+        &self.record.local
+    }
+
+    /// The slot for a read during which no caller's code runs. Such reads do not nest.
+    #[inline]
+    pub(crate) fn call_slot(&self) -> Slot<'r> {
+        assert!(self.record.call.load(Relaxed) == EMPTY);
+        Slot::new(&self.record.call)
+    }
+
+    /// A slot for a guard, unless this thread holds many already. It must be used before another is asked for.
+    #[inline]
+    pub(crate) fn guard_slot(&self) -> Option<Slot<'r>> {
+        self.record.guards.iter().find(|slot| slot.load(Acquire) == EMPTY).map(Slot::new)
+    }
+
+    /// The slots for a batch, unless this thread is within one already.
+    #[inline]
+    pub(crate) fn batch_slots(&self) -> Option<BatchSlots<'r>> {
+        let Record { batching, batch, .. } = self.record;
+        (batching.load(Relaxed) == 0).then(|| {
+            batching.store(1, Relaxed);
+            BatchSlots { batching, slots: batch, not_send: PhantomData }
+        })
+    }
+}
+
+/// One of this thread's hazard slots. Dropping it withdraws what it names.
+pub(crate) struct Slot<'r> {
+    address: &'r AtomicUsize,
+    not_send: PhantomData<*const ()>,
+}
+
+impl<'r> Slot<'r> {
+    #[inline]
+    fn new(address: &'r AtomicUsize) -> Self {
+        Self { address, not_send: PhantomData }
+    }
+
+    /// Release, because this also ends the reading of whatever the slot named before.
+    #[inline]
+    pub(super) fn announce(&self, address: usize) {
+        self.address.store(address, Release);
+    }
+}
+
+impl Drop for Slot<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.announce(EMPTY);
+    }
+}
+
+pub(crate) struct BatchSlots<'r> {
+    batching: &'r AtomicUsize,
+    slots: &'r [AtomicUsize; BATCH],
+    not_send: PhantomData<*const ()>,
+}
+
+impl BatchSlots<'_> {
+    #[inline]
+    pub(super) fn announce(&self, slot: usize, address: usize) {
+        self.slots[slot].store(address, Release);
+    }
+}
+
+impl Drop for BatchSlots<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        (0..BATCH).for_each(|slot| self.announce(slot, EMPTY));
+        self.batching.store(0, Release);
+    }
+}
+
+/// An entry, kept alive by the slot that names it.
+pub(crate) struct Guard<'r> {
+    entry: Entry<'r>,
+    _slot: Slot<'r>,
+}
+
+impl<'r> Guard<'r> {
+    /// # Safety
+    ///
+    /// `slot` named the entry before a fence, after which the index still referred to it.
+    #[inline]
+    pub(super) unsafe fn new(start: std::ptr::NonNull<u8>, slot: Slot<'r>) -> Self {
+        // SAFETY: no writer reuses the entry while the slot names it, and `entry` shortens the lifetime.
+        Self { entry: unsafe { Entry::from_raw(start) }, _slot: slot }
+    }
+
+    #[inline]
+    pub(crate) fn entry(&self) -> Entry<'_> {
+        self.entry
+    }
+}

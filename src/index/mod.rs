@@ -1,0 +1,187 @@
+//! The hash index: from a key to its entry in two cache misses.
+//!
+//! It is a linear hash table of cache-line buckets. It grows by splitting one
+//! bucket and shrinks by merging two, in place, so no call ever rehashes more
+//! than a handful of entries. A full bucket links to overflow lines.
+//!
+//! Writers lock a bucket, and get a [`Chain`]. Readers lock nothing: they
+//! announce the entry they are about to read in a hazard slot, and a removed
+//! entry is reused only when no slot names it. Three rules let a reader trust a miss:
+//!
+//! 1. A replacement takes the slot of the entry it replaces.
+//! 2. Within a chain an entry moves only from an overflow line to the head, and
+//!    is in its new slot before it leaves the old one. So a reader that has
+//!    walked overflow lines looks at the head once more.
+//! 3. Any other move changes the [`Shape`] while the entry is in both places.
+//!    So a reader that finds the shape changed starts again.
+
+mod chain;
+mod hazard;
+mod key;
+mod line;
+mod lookup;
+mod overflow;
+mod pins;
+mod reclaim;
+mod resize;
+mod shape;
+mod tags;
+#[cfg(all(test, feature = "loom"))]
+mod tests;
+
+use std::sync::Arc;
+
+pub(crate) use chain::Chain;
+pub(crate) use hazard::{BATCH, Guard, Readers};
+pub(crate) use key::{Hasher, Key};
+use line::{Line, References};
+use overflow::Overflow;
+pub(crate) use pins::{Pin, Pins};
+pub(crate) use reclaim::Retired;
+use shape::Shape;
+pub(crate) use shape::Span;
+
+use crate::error::{Error, Result};
+use crate::heap::{Account, Heap, Table};
+use crate::os::atomic::AtomicU64;
+use crate::os::atomic::Ordering::Acquire;
+use crate::os::cpu::{self, Padded};
+use crate::os::lock::{Backoff, Lock};
+
+pub(crate) struct Index {
+    shape: AtomicU64,
+    references: References,
+    buckets: Table<Line>,
+    hasher: Hasher,
+    overflow: Overflow,
+    resizing: Padded<Lock<()>>,
+}
+
+impl Index {
+    /// The most buckets that an index can have.
+    pub(crate) const MAX_BUCKETS: usize = 1 << 31;
+
+    pub(crate) fn new(heap: &Heap, max_buckets: usize, hasher: Hasher) -> Result<Self> {
+        let buckets = Table::reserve(max_buckets, heap.ledger(), Account::Index)?;
+        if !buckets.grow(1) {
+            return Err(Error::AllocationFailed("the index"));
+        }
+        Ok(Self {
+            shape: AtomicU64::new(Shape::SMALLEST.bits()),
+            references: References::new(Arc::clone(heap.space())),
+            buckets,
+            hasher,
+            overflow: Overflow::reserve(max_buckets, heap.ledger())?,
+            resizing: Padded::default(),
+        })
+    }
+
+    /// Keeps only the bits of `hash_mask` in each hash, and makes entries more than
+    /// `reach` bytes into the heap need a wide reference, as those beyond 64 GiB do.
+    #[cfg(test)]
+    pub(crate) fn rig(&mut self, hash_mask: u64, reach: usize) {
+        self.hasher.mask = hash_mask;
+        self.references.reach = self.references.reach.min(reach);
+    }
+
+    #[inline]
+    pub(crate) fn key<'k>(&self, bytes: &'k [u8]) -> Key<'k> {
+        self.hasher.key(bytes)
+    }
+
+    #[inline]
+    fn shape(&self) -> Shape {
+        Shape::from_bits(self.shape.load(Acquire))
+    }
+
+    #[inline]
+    pub(crate) fn bucket_count(&self) -> usize {
+        self.shape().buckets()
+    }
+
+    /// Where `hash` belongs at the moment.
+    #[inline]
+    pub(crate) fn bucket_of(&self, hash: u64) -> usize {
+        self.shape().bucket_of(hash)
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_bucket(&self, bucket: usize) {
+        cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket).addr());
+    }
+
+    /// Starts loading the bucket's first overflow line, if it has one.
+    #[inline]
+    pub(crate) fn prefetch_overflow(&self, bucket: usize) {
+        self.buckets.get(bucket).and_then(|head| self.overflow.after(head)).map(cpu::prefetch_item);
+    }
+
+    /// Starts loading the headers of the bucket's entries.
+    #[inline]
+    pub(crate) fn prefetch_entries(&self, bucket: usize) {
+        self.peek_addresses(bucket, cpu::prefetch);
+    }
+
+    /// Shows where the bucket's entries are, without locking it: a hint, never to be dereferenced.
+    #[inline]
+    pub(crate) fn peek_addresses(&self, bucket: usize, mut see: impl FnMut(usize)) {
+        let mut next = self.buckets.get(bucket);
+        while let Some(line) = next {
+            for slot in line.occupied() {
+                self.references.decode(line.word(slot), slot).inspect(|start| see(start.addr().get()));
+            }
+            next = self.overflow.after(line);
+        }
+    }
+
+    /// Locks the bucket that `hash` belongs to.
+    #[inline]
+    pub(crate) fn lock(&self, hash: u64) -> Chain<'_> {
+        self.try_lock(hash).unwrap_or_else(|| wait_for(|| self.try_lock(hash)))
+    }
+
+    #[inline]
+    pub(crate) fn try_lock(&self, hash: u64) -> Option<Chain<'_>> {
+        let bucket = self.bucket_of(hash);
+        // A split or merge holds the lock, so if the answer stands now it stands until we unlock.
+        Chain::try_lock(self, bucket).filter(|_| self.bucket_of(hash) == bucket)
+    }
+
+    /// Locks a bucket by its number, unless it has been merged away.
+    #[inline]
+    pub(crate) fn lock_bucket(&self, bucket: usize) -> Option<Chain<'_>> {
+        let attempt = || match bucket < self.bucket_count() {
+            true => Chain::try_lock(self, bucket).filter(|_| bucket < self.bucket_count()).map(Some),
+            false => Some(None),
+        };
+        attempt().unwrap_or_else(|| wait_for(attempt))
+    }
+
+    /// Locks the bucket at a position in the order of [`Span`].
+    pub(crate) fn lock_at(&self, position: u64) -> (Chain<'_>, Span) {
+        let chain = self.lock(position.reverse_bits());
+        let span = Span::around(position, chain.depth());
+        (chain, span)
+    }
+
+    /// Locks the buckets of two hashes; the second is `None` if they share one.
+    pub(crate) fn lock_both(&self, first: u64, second: u64) -> (Chain<'_>, Option<Chain<'_>>) {
+        // Never waiting with one of them held rules out deadlock.
+        wait_for(|| {
+            let chain = self.try_lock(first)?;
+            let other = if self.bucket_of(second) == chain.bucket() { None } else { Some(self.try_lock(second)?) };
+            Some((chain, other))
+        })
+    }
+}
+
+#[cold]
+fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        backoff.wait();
+    }
+}

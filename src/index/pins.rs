@@ -1,0 +1,202 @@
+//! Pin counts, for values that callers keep for long or pass between threads.
+//!
+//! The header has no room for a count and few entries ever need one, so counts
+//! live in a table on the side. A pinned entry that leaves the index becomes
+//! the table's, and its last pin frees it.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::entry::{Entry, Unlinked};
+use crate::error::{Error, Result};
+use crate::heap::{Account, Block, Charge, Ledger};
+use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::os::atomic::{AtomicBool, AtomicUsize};
+use crate::os::cpu::Padded;
+use crate::os::lock::Lock;
+
+const STRIPES: usize = if cfg!(all(test, feature = "loom")) { 2 } else { 64 };
+/// An empty map keeps this much capacity, so that taking and dropping one value allocates nothing.
+const IDLE_CAPACITY: usize = 7;
+
+pub(crate) struct Pins {
+    /// Lets a cache whose values are never pinned skip the stripes.
+    ever_used: AtomicBool,
+    stripes: [Padded<Stripe>; STRIPES],
+    charge: Charge,
+}
+
+#[derive(Default)]
+struct Stripe {
+    counts: Lock<Counts>,
+    /// `counts.map.len()`, for looking without the lock.
+    entries: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Counts {
+    map: HashMap<usize, Count, BuildHasherDefault<AddressHasher>>,
+    charged: usize,
+    held: Held,
+}
+
+struct Count {
+    pins: usize,
+    orphan: Option<Unlinked>,
+}
+
+/// What callers hold, in jemalloc's sizes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Held {
+    pub(crate) entries: usize,
+    pub(crate) bytes: usize,
+    /// The part of `bytes` that is no longer in the index.
+    pub(crate) orphan_bytes: usize,
+}
+
+#[derive(Default)]
+struct AddressHasher(u64);
+
+impl Hasher for AddressHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_usize(self.0 as usize ^ usize::from(byte)));
+    }
+
+    fn write_usize(&mut self, address: usize) {
+        self.0 = mix(address).rotate_left(32);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+fn mix(address: usize) -> u64 {
+    (address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// One count on an entry. Dropping it, instead of passing it to [`Pins::unpin`], leaks the entry.
+///
+/// # Invariants
+///
+/// The table counts this pin, so the entry is not freed.
+#[must_use]
+pub(crate) struct Pin(Entry<'static>);
+
+impl Pin {
+    #[inline]
+    pub(crate) fn entry(&self) -> Entry<'_> {
+        self.0
+    }
+}
+
+impl Pins {
+    pub(crate) fn new(ledger: &Arc<Ledger>) -> Self {
+        let stripes = std::array::from_fn(|_| Padded::default());
+        Self { ever_used: AtomicBool::new(false), stripes, charge: Charge::new(ledger, Account::Buffers) }
+    }
+
+    fn stripe(&self, address: usize) -> &Stripe {
+        &self.stripes[(mix(address) >> 58) as usize % STRIPES]
+    }
+
+    /// `entry` is kept alive by its bucket's lock, a hazard slot or another pin, as it is whenever
+    /// it comes from the index. So whoever unlinks and reclaims it will see this pin.
+    pub(crate) fn pin(&self, entry: Entry<'_>) -> Result<Pin> {
+        if !self.ever_used.load(Relaxed) {
+            self.ever_used.store(true, Relaxed);
+        }
+        let stripe = self.stripe(entry.address());
+        let mut counts = stripe.counts.lock();
+        if let Some(count) = counts.map.get_mut(&entry.address()) {
+            count.pins += 1;
+        } else {
+            counts.map.try_reserve(1).map_err(|_| Error::AllocationFailed("the table of held values"))?;
+            counts.map.insert(entry.address(), Count { pins: 1, orphan: None });
+            counts.held.bytes += Block::size_for(entry.len());
+            self.publish(stripe, &mut counts);
+        }
+        let start: NonNull<u8> = entry.start();
+        // SAFETY: counted just now, and `Pin::entry` shortens the lifetime.
+        Ok(Pin(unsafe { Entry::from_raw(start) }))
+    }
+
+    /// Returns the entry's block if this was the last thing to keep it.
+    pub(crate) fn unpin(&self, Pin(entry): Pin) -> Option<Block> {
+        let stripe = self.stripe(entry.address());
+        let mut counts = stripe.counts.lock();
+        let count = counts.map.get_mut(&entry.address())?;
+        count.pins -= 1;
+        if count.pins > 0 {
+            return None;
+        }
+        let size = Block::size_for(entry.len());
+        let orphan = counts.map.remove(&entry.address())?.orphan;
+        counts.held.bytes -= size;
+        counts.held.orphan_bytes -= orphan.as_ref().map_or(0, |_| size);
+        if counts.map.is_empty() && counts.map.capacity() > IDLE_CAPACITY {
+            counts.map = HashMap::default();
+        }
+        self.publish(stripe, &mut counts);
+        // SAFETY: `adopt` was told that no hazard slot named the entry, and its last pin is gone.
+        orphan.map(|orphan| unsafe { orphan.into_block() })
+    }
+
+    fn publish(&self, stripe: &Stripe, counts: &mut Counts) {
+        counts.held.entries = counts.map.len();
+        stripe.entries.store(counts.map.len(), Release);
+        let bytes = counts.map.capacity() * (size_of::<(usize, Count)>() + 1) * 8 / 7;
+        if bytes != counts.charged {
+            self.charge.add(bytes);
+            self.charge.subtract(std::mem::replace(&mut counts.charged, bytes));
+        }
+    }
+
+    #[inline]
+    fn stripe_in_use(&self, address: usize) -> Option<&Stripe> {
+        self.ever_used.load(Relaxed).then(|| self.stripe(address)).filter(|stripe| stripe.entries.load(Acquire) > 0)
+    }
+
+    #[inline]
+    pub(crate) fn is_pinned(&self, address: usize) -> bool {
+        self.stripe_in_use(address).is_some_and(|stripe| stripe.counts.lock().map.contains_key(&address))
+    }
+
+    /// Takes over an entry if it is pinned, and otherwise returns its block.
+    ///
+    /// # Safety
+    ///
+    /// No hazard slot names the entry, as seen after a fence that followed its unlinking.
+    #[inline]
+    pub(super) unsafe fn adopt(&self, unlinked: Unlinked) -> Option<Block> {
+        let (address, len) = (unlinked.entry().address(), unlinked.entry().len());
+        if let Some(stripe) = self.stripe_in_use(address) {
+            let counts = &mut *stripe.counts.lock();
+            if let Some(count) = counts.map.get_mut(&address) {
+                count.orphan = Some(unlinked);
+                counts.held.orphan_bytes += Block::size_for(len);
+                return None;
+            }
+        }
+        // SAFETY: neither a hazard slot nor a pin has the entry, and no new reader can find it.
+        Some(unsafe { unlinked.into_block() })
+    }
+
+    #[inline]
+    pub(crate) fn held_bytes(&self) -> usize {
+        if self.ever_used.load(Relaxed) { self.held().bytes } else { 0 }
+    }
+
+    pub(crate) fn held(&self) -> Held {
+        let in_use = self.stripes.iter().filter(|stripe| stripe.entries.load(Relaxed) > 0);
+        in_use.map(|stripe| stripe.counts.lock().held).fold(Held::default(), |sum, held| Held {
+            entries: sum.entries + held.entries,
+            bytes: sum.bytes + held.bytes,
+            orphan_bytes: sum.orphan_bytes + held.orphan_bytes,
+        })
+    }
+}

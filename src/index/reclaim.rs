@@ -1,0 +1,78 @@
+//! Entries that have left the index, waiting in batches until no reader has them.
+
+#![allow(unsafe_code)]
+
+use super::{Pins, Readers};
+use crate::entry::Unlinked;
+use crate::heap::Block;
+use crate::os::atomic::Ordering::SeqCst;
+use crate::os::atomic::fence;
+use crate::os::region::Zeroable;
+
+/// Looking through the hazard slots costs a cache miss for each reading thread; this many entries share it.
+const BATCH: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Retired {
+    entries: Vec<Unlinked>,
+    /// How many of `entries` a reader had at the last look.
+    kept: usize,
+    /// Bytes of the others.
+    new_bytes: usize,
+}
+
+impl Retired {
+    /// Allocates room for a batch, and says how many bytes that took.
+    pub(crate) fn prepare(&mut self) -> Option<usize> {
+        self.entries.try_reserve(2 * BATCH).ok().map(|()| self.entries.capacity() * size_of::<Unlinked>())
+    }
+
+    /// If readers hold a whole batch and the host's allocator fails too, the entry leaks, still charged.
+    #[inline]
+    pub(crate) fn push(&mut self, unlinked: Unlinked) {
+        if self.entries.try_reserve(1).is_ok() {
+            self.new_bytes += unlinked.entry().len();
+            self.entries.push(unlinked);
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn is_due(&self, max_bytes: usize) -> bool {
+        self.entries.len() >= self.kept + BATCH || self.new_bytes > max_bytes
+    }
+
+    /// Passes on the block of each entry that no reader has.
+    /// Returns the bytes that stay because of callers' guards.
+    pub(crate) fn reclaim<T: Zeroable>(
+        &mut self,
+        readers: &Readers<T>,
+        pins: &Pins,
+        mut reuse: impl FnMut(Block),
+    ) -> usize {
+        if self.entries.is_empty() {
+            return 0;
+        }
+        fence(SeqCst);
+        let (mut kept, mut guarded_bytes) = (0, 0);
+        readers.for_each_hazard(|address, is_guard| {
+            if let Some(found) = self.entries[kept..].iter().position(|unlinked| unlinked.entry().address() == address)
+            {
+                self.entries.swap(kept, kept + found);
+                guarded_bytes += if is_guard { self.entries[kept].entry().len() } else { 0 };
+                kept += 1;
+            }
+        });
+        (self.kept, self.new_bytes) = (kept, 0);
+        for unlinked in self.entries.drain(kept..) {
+            // SAFETY: unlinked before the fence, and named by no slot after it.
+            if let Some(block) = unsafe { pins.adopt(unlinked) } {
+                reuse(block);
+            }
+        }
+        guarded_bytes
+    }
+}

@@ -1,0 +1,108 @@
+//! Comparing a line's twelve tags at once.
+
+#![allow(unsafe_code)]
+
+pub(super) const SLOTS: usize = 12;
+
+/// The tag of a free slot.
+pub(super) const FREE: u8 = 0;
+/// The tag of a slot whose partner's wide reference takes the whole word.
+pub(super) const FILLER: u8 = 1;
+
+#[inline]
+pub(super) fn tag_of(hash: u64) -> u8 {
+    ((hash >> 56) as u8).max(FILLER + 1)
+}
+
+/// A set of slots, which iterates from the lowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Slots(u32);
+
+impl Slots {
+    const ALL: u32 = (1 << SLOTS) - 1;
+
+    #[inline]
+    pub(super) fn neither(a: Self, b: Self) -> Self {
+        Self(!(a.0 | b.0) & Self::ALL)
+    }
+
+    /// The even slots whose partner is in the set too.
+    pub(super) fn whole_pairs(self) -> Self {
+        Self(self.0 & self.0 >> 1 & 0x555)
+    }
+}
+
+impl Iterator for Slots {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let lowest = std::num::NonZero::new(self.0)?.trailing_zeros();
+        self.0 &= self.0 - 1;
+        Some(lowest as usize)
+    }
+}
+
+/// A copy of a line's tags: slots 0 to 7, and 8 to 11, from the low byte up.
+#[derive(Clone, Copy)]
+pub(super) struct Tags(pub(super) u64, pub(super) u32);
+
+impl Tags {
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    pub(super) fn matching(self, tag: u8) -> Slots {
+        use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set_epi64x, _mm_set1_epi8};
+        // SAFETY: SSE2 is part of x86-64.
+        let equal = unsafe {
+            let tags = _mm_set_epi64x(self.1.into(), self.0 as i64);
+            _mm_movemask_epi8(_mm_cmpeq_epi8(tags, _mm_set1_epi8(tag as i8)))
+        };
+        Slots(equal as u32 & Slots::ALL)
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    #[inline]
+    pub(super) fn matching(self, tag: u8) -> Slots {
+        self.matching_portably(tag)
+    }
+
+    #[cfg(any(test, not(target_arch = "x86_64")))]
+    #[inline]
+    fn matching_portably(self, tag: u8) -> Slots {
+        const ONES: u64 = u64::MAX / 255;
+        let equal_bytes = |tags: u64| {
+            let difference = tags ^ (ONES * u64::from(tag));
+            let low_bits = ONES * 0x7f;
+            let top_bit_if_zero = !(((difference & low_bits) + low_bits) | difference | low_bits);
+            // The product gathers the eight top bits in its top byte.
+            ((top_bit_if_zero >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u32
+        };
+        Slots((equal_bytes(self.0) | equal_bytes(self.1.into()) << 8) & Slots::ALL)
+    }
+
+    #[inline]
+    pub(super) fn get(self, slot: usize) -> u8 {
+        if slot < 8 { (self.0 >> (slot * 8)) as u8 } else { (self.1 >> (slot % 8 * 8)) as u8 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_and_portable_compares_agree_with_a_plain_loop() {
+        // Neighbouring values are where carries between bytes would show.
+        const VALUES: [u8; 8] = [0, 1, 2, 0x7e, 0x7f, 0x80, 0x81, 0xff];
+        for seed in 0..20_000_u64 {
+            let bits = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let bytes: [u8; SLOTS] = std::array::from_fn(|slot| VALUES[(bits >> (20 + slot * 3)) as usize % 8]);
+            let (low, high) = bytes.split_at(8);
+            let tags = Tags(u64::from_le_bytes(low.try_into().unwrap()), u32::from_le_bytes(high.try_into().unwrap()));
+            for tag in VALUES {
+                assert!(tags.matching(tag).eq((0..SLOTS).filter(|&slot| bytes[slot] == tag)));
+                assert_eq!(tags.matching(tag), tags.matching_portably(tag));
+            }
+        }
+    }
+}

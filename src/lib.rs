@@ -1,0 +1,59 @@
+//! Redis's expiry and eviction as a library, with `maxmemory` as a hard bound on resident memory.
+//!
+//! ```
+//! use std::time::Duration;
+//! use kvcache::Cache;
+//!
+//! let cache = Cache::builder().maxmemory(256 << 20).build()?;
+//! cache.set("user:1", "Ada", Duration::from_secs(3600))?;
+//! if let Some(name) = cache.get("user:1")? {
+//!     assert_eq!(&*name, b"Ada");
+//! }
+//! # Ok::<(), kvcache::Error>(())
+//! ```
+//!
+//! Start at [`Cache`]. The library installs no global allocator or signal
+//! handler, never prints, and reports a failed allocation as an [`Error`].
+
+// The modules that need `unsafe` allow it for themselves.
+#![deny(unsafe_code)]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("kvcache runs on 64-bit Linux");
+
+// The layers, from the bottom. Each uses only those above it in this list.
+mod error;
+
+mod clock;
+mod os;
+
+mod heap;
+
+mod entry;
+mod index;
+
+mod compact;
+mod evict;
+mod expire;
+
+mod config;
+mod engine;
+
+mod cache;
+mod stats;
+
+#[cfg(feature = "capi")]
+mod ffi;
+
+pub use cache::{Builder, Cache, Condition, ExpireIf, Expiry, Outcome, ScanPage, Ttl, Value, ValueRef, WeakCache};
+pub use clock::{Clock, ManualClock};
+pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
+pub use engine::{Cause, Removal};
+pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
+pub use error::{Error, Result};
+pub use evict::Policy;
+pub use heap::jemalloc_report;
+pub use stats::{Breakdown, FIGURES, Figure, JemallocStats, Kind, Section, SizeClass, Stats, Unit};
+/// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
+#[cfg(feature = "jemallocator")]
+pub use tikv_jemallocator::Jemalloc;

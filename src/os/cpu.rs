@@ -1,0 +1,45 @@
+//! Cache lines: fetching them early, and keeping hot ones apart.
+
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// Starts loading the line at `address`. Any address will do: a prefetch never faults.
+#[inline(always)]
+pub(crate) fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch accesses nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch accesses nothing.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}
+
+/// Starts loading the line that `item` begins in.
+#[inline(always)]
+pub(crate) fn prefetch_item<T>(item: &T) {
+    prefetch(std::ptr::from_ref(item).addr());
+}
+
+/// Gives a value cache lines of its own, so that writes to it slow no reader of its neighbours.
+/// Two lines, because processors fetch them in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Padded<T>(pub(crate) T);
+
+impl<T> Deref for Padded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

@@ -1,0 +1,17 @@
+//! What the cache asks of Linux and the processor, behind safe types.
+
+pub(crate) mod cgroup;
+pub(crate) mod cpu;
+pub(crate) mod fork;
+pub(crate) mod lock;
+pub(crate) mod mapping;
+pub(crate) mod region;
+pub(crate) mod system;
+pub(crate) mod thread;
+pub(crate) mod time;
+
+// The atomics of everything that loom's models check.
+#[cfg(all(test, feature = "loom"))]
+pub(crate) use loom::sync::atomic;
+#[cfg(not(all(test, feature = "loom")))]
+pub(crate) use std::sync::atomic;

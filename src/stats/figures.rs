@@ -1,0 +1,142 @@
+//! Each figure's name and meaning, defined once for every output.
+
+use super::Stats;
+use crate::error::{Error, Result};
+
+/// The description of one statistic.
+#[non_exhaustive]
+pub struct Figure {
+    /// Redis's name for it, where INFO has one.
+    pub name: &'static str,
+    /// What it is about.
+    pub section: Section,
+    /// Whether it only ever rises.
+    pub kind: Kind,
+    /// What it is measured in.
+    pub unit: Unit,
+    /// What it means.
+    pub help: &'static str,
+    read: fn(&Stats) -> u64,
+}
+
+impl Figure {
+    pub(crate) fn named(name: &str) -> Result<&'static Self> {
+        let figure = FIGURES.iter().find(|figure| figure.name.eq_ignore_ascii_case(name));
+        figure.ok_or_else(|| Error::UnknownStatistic(name.to_owned()))
+    }
+
+    /// This figure in a snapshot.
+    pub fn value(&self, stats: &Stats) -> u64 {
+        (self.read)(stats)
+    }
+}
+
+/// What a [`Figure`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Section {
+    /// Totals of memory.
+    Memory,
+    /// The parts of `used_memory_rss`.
+    Breakdown,
+    /// jemalloc's own figures for the cache's arena.
+    Jemalloc,
+    /// Calls and background work.
+    Stats,
+    /// The keys.
+    Keyspace,
+}
+
+/// How a [`Figure`] moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It counts up from when the cache opened.
+    Counter,
+    /// It rises and falls.
+    Gauge,
+}
+
+/// What a [`Figure`] is measured in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unit {
+    /// Keys, calls or events.
+    Count,
+    /// Bytes.
+    Bytes,
+    /// Milliseconds.
+    Milliseconds,
+}
+
+macro_rules! figures {
+    ($stats:ident: $($section:ident { $($name:literal $kind:ident $unit:ident = $value:expr, $help:literal;)* })*) => {
+        /// Every statistic.
+        pub static FIGURES: &[Figure] = &[$($(Figure {
+            name: $name,
+            section: Section::$section,
+            kind: Kind::$kind,
+            unit: Unit::$unit,
+            help: $help,
+            read: |$stats| $value,
+        },)*)*];
+    };
+}
+
+figures! {
+    s:
+    Memory {
+        "used_memory" Gauge Bytes = s.used_memory, "Bytes allocated: entries, index, policy state and buffers.";
+        "used_memory_peak" Gauge Bytes = s.used_memory_peak, "The most that used_memory has been seen to be.";
+        "used_memory_rss" Gauge Bytes = s.used_memory_rss, "Bytes that the cache has made resident: what maxmemory bounds.";
+        "used_memory_rss_peak" Gauge Bytes = s.used_memory_rss_peak, "The most that used_memory_rss has been seen to be.";
+        "used_memory_dataset" Gauge Bytes = s.breakdown.payload, "Bytes of keys and values.";
+        "used_memory_overhead" Gauge Bytes = s.used_memory.saturating_sub(s.breakdown.payload), "The rest of used_memory.";
+        "maxmemory" Gauge Bytes = s.maxmemory, "The bound on resident memory, or 0 for none.";
+        "held_values" Gauge Count = s.held_values, "Entries that callers hold as owned values.";
+    }
+    Breakdown {
+        "mem_payload" Gauge Bytes = s.breakdown.payload, "Keys and values.";
+        "mem_headers" Gauge Bytes = s.breakdown.headers, "The 16-byte header of each entry.";
+        "mem_rounding" Gauge Bytes = s.breakdown.rounding, "Entries rounded up to jemalloc's size classes.";
+        "mem_index" Gauge Bytes = s.breakdown.index, "The hash index and its expiry timers.";
+        "mem_policy" Gauge Bytes = s.breakdown.policy, "The adaptive policy's memory of evicted keys.";
+        "mem_slab_slack" Gauge Bytes = s.breakdown.slab_slack, "Free blocks in slabs that are partly in use.";
+        "mem_dirty" Gauge Bytes = s.breakdown.dirty, "Free pages kept for reuse.";
+        "mem_metadata" Gauge Bytes = s.breakdown.metadata, "The allocator's metadata and address maps.";
+        "mem_held" Gauge Bytes = s.breakdown.held, "Removed entries that callers still hold.";
+        "mem_buffers" Gauge Bytes = s.breakdown.buffers, "Per-thread state, blocks waiting for reuse, and log buffers.";
+    }
+    Jemalloc {
+        "allocator_allocated" Gauge Bytes = s.jemalloc.allocated, "Bytes in blocks.";
+        "allocator_active" Gauge Bytes = s.jemalloc.active, "Bytes in pages that hold a block.";
+        "allocator_dirty" Gauge Bytes = s.jemalloc.dirty, "Bytes in free pages that are still resident.";
+        "allocator_resident" Gauge Bytes = s.jemalloc.resident, "Active, dirty and metadata pages together.";
+        "allocator_metadata" Gauge Bytes = s.jemalloc.metadata, "Bytes of the arena's metadata.";
+        "allocator_mapped" Gauge Bytes = s.jemalloc.mapped, "Bytes of address space in use.";
+        "allocator_retained" Gauge Bytes = s.jemalloc.retained, "Address space kept for later. It takes no memory.";
+    }
+    Stats {
+        "keyspace_hits" Counter Count = s.keyspace_hits, "Lookups that found their key.";
+        "keyspace_misses" Counter Count = s.keyspace_misses, "Lookups that did not.";
+        "writes" Counter Count = s.writes, "Values stored.";
+        "deletes" Counter Count = s.deletes, "Keys deleted or renamed.";
+        "rejected_writes" Counter Count = s.rejected_writes, "Writes refused for lack of room.";
+        "evicted_keys" Counter Count = s.evicted_keys, "Live keys removed to make room.";
+        "expired_keys" Counter Count = s.expired_keys, "Keys removed after their deadline.";
+        "expired_keys_active" Counter Count = s.expired_keys_active, "Those of them that maintenance found.";
+        "expire_lag_ms" Gauge Milliseconds = s.expire_lag_ms, "How overdue the latest key was in the last round of active expiry.";
+        "expired_time_cap_reached_count" Counter Count = s.expired_time_cap_reached_count, "Expiry cycles that ran out of time.";
+        "expire_cycle_cpu_milliseconds" Counter Milliseconds = s.expire_cycle_cpu_milliseconds, "Time spent on active expiry.";
+        "total_eviction_exceeded_time" Counter Milliseconds = s.total_eviction_exceeded_time, "Time spent above a lowered maxmemory.";
+        "current_eviction_exceeded_time" Gauge Milliseconds = s.current_eviction_exceeded_time, "How long memory has now been above a lowered maxmemory.";
+        "compaction_passes" Counter Count = s.compaction_passes, "Passes of compaction begun.";
+        "compacted_keys" Counter Count = s.compacted_keys, "Entries moved to free their slabs.";
+        "compacted_bytes" Counter Bytes = s.compacted_bytes, "The bytes of those entries.";
+    }
+    Keyspace {
+        "keys" Gauge Count = s.keys, "Keys, counting expired ones that have not been removed yet.";
+        "expires" Gauge Count = s.expires, "Keys with a TTL.";
+        "maxkeys" Gauge Count = s.maxkeys, "The bound on keys, or 0 for none.";
+        "avg_ttl" Gauge Milliseconds = s.avg_ttl, "The mean time left among a sample of keys with a TTL.";
+    }
+}

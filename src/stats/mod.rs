@@ -1,0 +1,39 @@
+//! Statistics: a snapshot, and the one table that names its figures for every output.
+
+mod figures;
+mod info;
+mod snapshot;
+
+pub use figures::{FIGURES, Figure, Kind, Section, Unit};
+pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
+
+use crate::Cache;
+use crate::error::Result;
+
+impl Cache {
+    /// Every figure, as of now. It takes some tens of microseconds, and stops no writer.
+    pub fn stats(&self) -> Result<Stats> {
+        let mut stats = Stats::of_counters(&self.engine)?;
+        stats.add_memory(&self.engine);
+        stats.add_average_ttl(&self.engine);
+        Ok(stats)
+    }
+
+    /// One of the [`FIGURES`] by name. Counters are much cheaper to read this way than through [`stats`](Self::stats).
+    pub fn stat(&self, name: &str) -> Result<u64> {
+        let figure = Figure::named(name)?;
+        let mut stats = Stats::of_counters(&self.engine)?;
+        match figure.section {
+            Section::Stats => {}
+            Section::Keyspace if figure.unit == Unit::Count => {}
+            Section::Keyspace => stats.add_average_ttl(&self.engine),
+            Section::Memory | Section::Breakdown | Section::Jemalloc => stats.add_memory(&self.engine),
+        }
+        Ok(figure.value(&stats))
+    }
+
+    /// INFO: the statistics as Redis's text, with its names where it has them.
+    pub fn info(&self) -> Result<String> {
+        Ok(info::Info(&self.stats()?).to_string())
+    }
+}
