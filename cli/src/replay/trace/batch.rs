@@ -1,0 +1,159 @@
+//! Requests in the form that every trace is reduced to, gathered into batches
+//! so that handing them to other threads costs little.
+
+use std::mem;
+
+use anyhow::{Result, ensure};
+use kvcache::MAX_KEY_LEN;
+
+use super::Summary;
+use super::recall::Recall;
+
+const BATCH_REQUESTS: usize = 16 << 10;
+const BATCH_KEY_BYTES: usize = 1 << 20;
+/// A thousand years. A time plus a TTL then fits in the cache's deadlines.
+const MAX_SPAN_MS: u64 = 1000 * 365 * 86_400_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Op {
+    /// The size and TTL are those of the value that a miss stores.
+    Read,
+    Write {
+        when: WriteIf,
+        keep_ttl: bool,
+    },
+    /// Replaces the TTL, or removes it.
+    Expire(ExpireIf),
+    Delete,
+    Flush,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum WriteIf {
+    Always,
+    Absent,
+    Present,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum ExpireIf {
+    Always,
+    NoTtl,
+    HasTtl,
+    Later,
+    Sooner,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub op: Op,
+    /// Bytes in the value.
+    pub size: u64,
+    /// Zero for a deadline that has already passed.
+    pub ttl_ms: Option<u64>,
+    /// Since the first request. Never falls.
+    pub time_ms: u64,
+    key_len: u16,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// The requests' keys, end to end.
+    keys: Vec<u8>,
+    requests: Vec<Request>,
+}
+
+impl Batch {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Request)> {
+        self.requests
+            .iter()
+            .scan(&self.keys[..], |keys, request| Some((keys.split_off(..usize::from(request.key_len))?, request)))
+    }
+}
+
+/// Completes requests as the parsers find them, counts them and passes them on.
+pub struct Batcher<'a> {
+    batch: Batch,
+    deliver: &'a mut dyn FnMut(Batch) -> Result<()>,
+    recall: Recall,
+    start_ms: Option<i64>,
+    time_ms: u64,
+    late_rows: u64,
+    totals: Summary,
+}
+
+impl<'a> Batcher<'a> {
+    pub fn new(default_size: u64, deliver: &'a mut dyn FnMut(Batch) -> Result<()>) -> Self {
+        Self {
+            batch: Batch::default(),
+            deliver,
+            recall: Recall::new(default_size),
+            start_ms: None,
+            time_ms: 0,
+            late_rows: 0,
+            totals: Summary::default(),
+        }
+    }
+
+    /// Sets the time, in the trace's own reckoning, of the requests that follow.
+    pub fn set_time(&mut self, time_ms: i64) -> Result<()> {
+        let since_start = time_ms.saturating_sub(*self.start_ms.get_or_insert(time_ms));
+        ensure!(
+            since_start.unsigned_abs() <= MAX_SPAN_MS,
+            "the time is more than 1,000 years from the first; check it, and --time-unit"
+        );
+        match u64::try_from(since_start) {
+            Ok(time_ms) if time_ms >= self.time_ms => self.time_ms = time_ms,
+            _ => self.late_rows += 1,
+        }
+        Ok(())
+    }
+
+    /// The size of the value last written to `key`, or 0 if that is not known.
+    pub fn last_size(&self, key: &[u8]) -> u64 {
+        self.recall.written(key).map_or(0, |value| value.size)
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: &[u8], op: Op, size: Option<u64>, ttl_ms: Option<u64>) -> Result<()> {
+        ensure!(key.len() <= MAX_KEY_LEN, "the key has {} bytes; the limit is {MAX_KEY_LEN}", key.len());
+        self.totals.sized |= size.is_some();
+        let value = self.recall.complete(key, op, size, ttl_ms.map(|ttl| ttl.min(MAX_SPAN_MS)));
+        self.totals.requests += 1;
+        if op == Op::Read {
+            self.totals.reads += 1;
+            self.totals.read_bytes = self.totals.read_bytes.saturating_add(value.size);
+        }
+        self.batch.keys.extend_from_slice(key);
+        self.batch.requests.push(Request {
+            op,
+            size: value.size,
+            ttl_ms: value.ttl_ms,
+            time_ms: self.time_ms,
+            key_len: key.len() as u16,
+        });
+        if self.batch.requests.len() == BATCH_REQUESTS || self.batch.keys.len() >= BATCH_KEY_BYTES {
+            let next = Batch {
+                keys: Vec::with_capacity(self.batch.keys.capacity()),
+                requests: Vec::with_capacity(BATCH_REQUESTS),
+            };
+            (self.deliver)(mem::replace(&mut self.batch, next))?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, summary: &mut Summary) -> Result<()> {
+        summary.requests = self.totals.requests;
+        summary.reads = self.totals.reads;
+        summary.read_bytes = self.totals.read_bytes;
+        summary.sized = self.totals.sized;
+        summary.duration_ms = self.start_ms.map(|_| self.time_ms);
+        if self.late_rows > 0 {
+            summary.notes.push(format!(
+                "rows with a time before an earlier row's, replayed without turning the clock back: {}",
+                self.late_rows
+            ));
+        }
+        (self.deliver)(self.batch)
+    }
+}

@@ -1,0 +1,145 @@
+//! Turns the text of a trace into batches of requests.
+//!
+//! The head of the input decides the layout. The rest streams past, so memory
+//! depends on the longest line and not on the number of lines.
+
+mod batch;
+mod columns;
+mod fields;
+mod layout;
+mod lines;
+mod monitor;
+mod recall;
+mod split;
+mod table;
+
+use std::io::Read;
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Serialize;
+
+use batch::Batcher;
+pub use batch::{Batch, ExpireIf, Op, Request, WriteIf};
+use columns::Columns;
+use fields::TimeUnit;
+use layout::Format;
+use monitor::Monitor;
+use split::Delimiter;
+use table::Table;
+
+/// How much of the input is examined to find its layout.
+const HEAD_BYTES: u64 = 256 << 10;
+
+/// What the user says about a trace; the rest is worked out from its head.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the trace")]
+pub struct Options {
+    /// What the columns hold, in order: key, size, op, ttl, time, or _ to ignore one
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    columns: Option<Columns>,
+
+    /// What separates the columns; with none, each whole line is a key
+    #[arg(long, ignore_case = true)]
+    delimiter: Option<Delimiter>,
+
+    /// Drop exactly this many lines at the top, instead of looking for a title
+    #[arg(long, value_name = "LINES")]
+    skip: Option<u64>,
+
+    /// Take the first row as a request even if it looks like a header
+    #[arg(long)]
+    no_header: bool,
+
+    /// Unit of the time column [default: from the header or the size of a Unix time, else s]
+    #[arg(long, value_name = "UNIT")]
+    time_unit: Option<TimeUnit>,
+
+    /// Unit of the TTL column [default: from the header, else s]
+    #[arg(long, value_name = "UNIT")]
+    ttl_unit: Option<TimeUnit>,
+
+    /// Size of a value when the trace does not give it
+    #[arg(long, value_name = "SIZE", default_value = "100", value_parser = crate::units::parse_size)]
+    value_size: u64,
+}
+
+/// What a whole trace held, and how it was understood.
+#[derive(Default, Serialize)]
+pub struct Summary {
+    /// The layout in words, so that a wrong reading shows.
+    pub layout: String,
+    pub requests: u64,
+    pub reads: u64,
+    /// Total size of the values that the reads asked for.
+    pub read_bytes: u64,
+    /// Whether the trace gives the sizes of values.
+    pub sized: bool,
+    /// From the first time to the latest, if the trace has times.
+    pub duration_ms: Option<u64>,
+    /// Whatever was left out or adjusted.
+    pub notes: Vec<String>,
+}
+
+/// Reads a whole trace, handing its requests to `deliver` in order.
+pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) -> Result<()>) -> Result<Summary> {
+    let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let mut head = Vec::new();
+    input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    ensure!(
+        !head.contains(&0),
+        "this is not a text file (it holds a NUL byte); if it is compressed, unpack it into a pipe: xz -dc TRACE | kvcache replay"
+    );
+
+    let layout = layout::detect(&head, head.len() as u64 == HEAD_BYTES, options)?;
+    let mut summary = Summary { layout: layout.format.to_string(), notes: layout.notes, ..Summary::default() };
+    let mut batcher = Batcher::new(options.value_size, deliver);
+    let input = head.chain(input);
+    match layout.format {
+        Format::Table(delimiter, columns) => {
+            let mut table = Table::new(delimiter, &columns, options);
+            each_row(input, layout.first_row, &mut summary, |row| table.parse(row, &mut batcher))?;
+            summary.notes.extend(table.notes());
+        }
+        Format::Monitor => {
+            let mut monitor = Monitor::default();
+            each_row(input, layout.first_row, &mut summary, |row| monitor.parse(row, &mut batcher))?;
+            summary.notes.extend(monitor.notes());
+        }
+    }
+    batcher.finish(&mut summary)?;
+    ensure!(summary.requests > 0, "the trace holds no requests");
+    ensure!(summary.reads > 0, "the trace holds no reads, so it has no miss ratio");
+    Ok(summary)
+}
+
+/// Parses each line from `first_row` on that is neither blank nor a comment.
+fn each_row(
+    input: impl Read,
+    first_row: u64,
+    summary: &mut Summary,
+    mut parse: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut comments = 0_u64;
+    lines::each(input, |number, line| {
+        if number < first_row || lines::is_blank(line) {
+            return Ok(());
+        }
+        if lines::is_comment(line) {
+            comments += 1;
+            return Ok(());
+        }
+        parse(line).with_context(|| format!("line {number}"))
+    })?;
+    if comments > 0 {
+        summary.notes.push(format!("comment lines skipped: {comments}"));
+    }
+    Ok(())
+}
+
+/// The start of `text`, quoted and safe to print in a message.
+fn excerpt(text: &[u8]) -> String {
+    const MAX_BYTES: usize = 60;
+    let shown = String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]);
+    format!("{shown:?}{}", if text.len() > MAX_BYTES { "..." } else { "" })
+}

@@ -1,0 +1,101 @@
+//! Splits one line into fields.
+//!
+//! Stricter than a CSV library, on purpose. Those accept a stray quote by
+//! joining the lines up to the next one into a single key, which would change
+//! the miss ratio without a word; here it is an error on its own line.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Delimiter {
+    #[value(alias = ",")]
+    Comma,
+    #[value(alias = ";")]
+    Semicolon,
+    #[value(aliases = ["\t", "\\t"])]
+    Tab,
+    #[value(alias = "|")]
+    Pipe,
+    #[value(alias = " ")]
+    Space,
+    None,
+}
+
+impl Delimiter {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Comma => "comma",
+            Self::Semicolon => "semicolon",
+            Self::Tab => "tab",
+            Self::Pipe => "pipe",
+            Self::Space => "space",
+            Self::None => "none",
+        }
+    }
+
+    fn byte(self) -> u8 {
+        match self {
+            Self::Comma => b',',
+            Self::Semicolon => b';',
+            Self::Tab => b'\t',
+            Self::Pipe => b'|',
+            Self::Space => b' ',
+            // No line holds one.
+            Self::None => b'\n',
+        }
+    }
+
+    /// The fields of `line`, without their quotes or the spaces around them.
+    pub fn split(self, line: &[u8]) -> Fields<'_> {
+        Fields { rest: Some(line), delimiter: self.byte() }
+    }
+}
+
+pub struct Fields<'a> {
+    rest: Option<&'a [u8]>,
+    delimiter: u8,
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<Cow<'a, [u8]>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut text = self.rest.take()?;
+        while let [b' ', rest @ ..] = text {
+            text = rest;
+        }
+        Some(match text {
+            [b'"', rest @ ..] => self.quoted(rest),
+            _ => Ok(Cow::Borrowed(self.up_to_delimiter(text))),
+        })
+    }
+}
+
+impl<'a> Fields<'a> {
+    #[inline]
+    fn up_to_delimiter(&mut self, text: &'a [u8]) -> &'a [u8] {
+        let end = memchr::memchr(self.delimiter, text).unwrap_or(text.len());
+        self.rest = text.get(end + 1..);
+        text[..end].trim_ascii()
+    }
+
+    /// Reads a field whose opening quote came just before `text`.
+    fn quoted(&mut self, text: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let closing = |text| memchr::memchr(b'"', text).context("a quote is not closed");
+        let mut end = closing(text)?;
+        let mut field = Cow::Borrowed(&text[..end]);
+        while text.get(end + 1) == Some(&b'"') {
+            let next = end + 2 + closing(&text[end + 2..])?;
+            field.to_mut().extend_from_slice(&text[end + 1..next]);
+            end = next;
+        }
+        ensure!(
+            self.up_to_delimiter(&text[end + 1..]).is_empty(),
+            "text follows a closing quote; write a quote inside quotes twice"
+        );
+        Ok(field)
+    }
+}
