@@ -83,6 +83,54 @@ typedef struct kvcache_t kvcache_t;
 typedef int32_t kvcache_status_t;
 
 /**
+ * How `kvcache_load` reads a file. Start from `{0}`: zeros are the defaults.
+ */
+typedef struct kvcache_load_options_t {
+    /**
+     * Which of the file's numbered databases to load.
+     */
+    uint64_t database;
+    /**
+     * Zeros. Later versions may give them meanings.
+     */
+    uint64_t reserved[7];
+} kvcache_load_options_t;
+
+/**
+ * What became of the keys in a snapshot.
+ */
+typedef struct kvcache_load_report_t {
+    /**
+     * Stored, in place of any value that the key had.
+     */
+    uint64_t loaded;
+    /**
+     * Past their deadline.
+     */
+    uint64_t dead;
+    /**
+     * Hashes, lists and everything else that is not a string.
+     */
+    uint64_t other_type;
+    /**
+     * In a database that was not asked for.
+     */
+    uint64_t other_database;
+    /**
+     * With a longer key, value or TTL than this cache takes.
+     */
+    uint64_t too_large;
+    /**
+     * Entries that were evicted meanwhile, whether they came from the file or were there before.
+     */
+    uint64_t evicted;
+    /**
+     * Zeros. Later versions may give them meanings.
+     */
+    uint64_t reserved[10];
+} kvcache_load_report_t;
+
+/**
  * One key of `kvcache_get_many`.
  */
 typedef struct kvcache_lookup_t {
@@ -104,6 +152,18 @@ typedef struct kvcache_lookup_t {
  * Receives one key of a scan, which is valid until it returns. It may call the cache.
  */
 typedef void (*kvcache_scan_fn)(void *context, const void *key, size_t key_len);
+
+/**
+ * Like write(2): takes up to `len` bytes, waiting if need be, and returns how many, or -1 with
+ * errno set. It runs on the thread that called `kvcache_feed`, with no lock held.
+ */
+typedef int64_t (*kvcache_send_fn)(void *context, const void *bytes, size_t len);
+
+/**
+ * Like read(2): waits for up to `len` bytes, and returns how many, 0 at the end of the stream, or
+ * -1 with errno set. It runs on the thread that called `kvcache_follow`, with no lock held.
+ */
+typedef int64_t (*kvcache_receive_fn)(void *context, void *buf, size_t len);
 
 /**
  * The use of one of jemalloc's size classes.
@@ -257,6 +317,46 @@ typedef struct kvcache_write_t {
  */
 #define KVCACHE_ERR_INTERNAL -20
 
+/**
+ * A file or a stream could not be opened, read or written.
+ */
+#define KVCACHE_ERR_IO -30
+
+/**
+ * A snapshot, log or feed is cut short or damaged. The message gives the offset.
+ */
+#define KVCACHE_ERR_DAMAGED -31
+
+/**
+ * A file is not a snapshot or a log, or is of a later version.
+ */
+#define KVCACHE_ERR_UNSUPPORTED_FORMAT -32
+
+/**
+ * A cache has its log open at this path.
+ */
+#define KVCACHE_ERR_LOG_IN_USE -33
+
+/**
+ * The write was refused, because the log's disk is full, failing or stalled.
+ */
+#define KVCACHE_ERR_LOG_UNAVAILABLE -34
+
+/**
+ * Unlike with other errors, the change may have been made: a disk or a server failed after it.
+ */
+#define KVCACHE_ERR_OUTCOME_UNKNOWN -35
+
+/**
+ * The cache is a replica, and takes no writes of its own.
+ */
+#define KVCACHE_ERR_READ_ONLY -36
+
+/**
+ * The feed is over, and the replica has to start again.
+ */
+#define KVCACHE_ERR_FEED_ENDED -37
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -301,6 +401,43 @@ kvcache_status_t kvcache_tick(struct kvcache_t *cache, uint64_t budget_us, uint6
  * FLUSHALL. Every key is gone at once; the memory comes back in small steps.
  */
 kvcache_status_t kvcache_flush(struct kvcache_t *cache);
+
+/**
+ * SAVE: writes the live keys to an RDB file that Redis 7 and later, and Valkey, load.
+ *
+ * Other threads carry on meanwhile: each key appears at most once, with a value that it had
+ * during the call. The file appears whole or not at all, is on the disk when this returns, and
+ * is readable by its owner only. After KVCACHE_ERR_IO, what was at `path` is still there.
+ */
+kvcache_status_t kvcache_save(struct kvcache_t *cache, const char *path);
+
+/**
+ * Adds the live strings of an RDB file to the cache. NULL `options` mean database 0.
+ *
+ * The whole file is checked first: KVCACHE_ERR_DAMAGED and KVCACHE_ERR_UNSUPPORTED_FORMAT leave
+ * the cache as it was. After KVCACHE_ERR_FULL the keys loaded until then stay, and `*report`
+ * counts them.
+ */
+kvcache_status_t kvcache_load(struct kvcache_t *cache,
+                              const char *path,
+                              const struct kvcache_load_options_t *options,
+                              struct kvcache_load_report_t *report);
+
+/**
+ * Waits until every change made so far is in the log on the disk, whatever appendfsync says.
+ * Call it before `kvcache_close` to learn of a failure, which closing cannot return.
+ */
+kvcache_status_t kvcache_sync_log(struct kvcache_t *cache);
+
+/**
+ * BGREWRITEAOF: has the log rewritten in the background, as a snapshot of the present keys.
+ */
+kvcache_status_t kvcache_start_log_rewrite(struct kvcache_t *cache);
+
+/**
+ * Has the log rewritten, and waits for that. Other threads carry on. If it fails, the old log stays.
+ */
+kvcache_status_t kvcache_rewrite_log(struct kvcache_t *cache);
 
 /**
  * GET: copies the value to `buf`, and its length to `*value_len`.
@@ -367,6 +504,32 @@ kvcache_status_t kvcache_scan(struct kvcache_t *cache,
                               size_t count,
                               kvcache_scan_fn visit,
                               void *context);
+
+/**
+ * Feeds one replica through `send`: a snapshot, and then every change as it happens.
+ *
+ * It runs until `send` fails, with KVCACHE_ERR_IO, or until the replica has fallen further behind
+ * than repl-backlog-size, with KVCACHE_ERR_FEED_ENDED. So give it a thread, and before closing the
+ * cache stop it by making `send` fail: an idle feed calls that once a second. A slow stream never
+ * slows the cache.
+ */
+kvcache_status_t kvcache_feed(struct kvcache_t *cache, kvcache_send_fn send, void *context);
+
+/**
+ * Makes this replica a copy of the primary whose feed `receive` delivers, and keeps it so.
+ *
+ * The cache has to have the setting "replica yes". It is emptied once the feed has begun, and
+ * serves reads throughout. KVCACHE_ERR_FEED_ENDED says that the stream has ended or the primary
+ * has asked for a new start: connect again, and call this again. KVCACHE_OK says that the cache
+ * has been promoted, or that a later call has taken over.
+ */
+kvcache_status_t kvcache_follow(struct kvcache_t *cache, kvcache_receive_fn receive, void *context);
+
+/**
+ * Makes a replica a primary: it takes writes, and expires keys by itself. Once this returns,
+ * nothing more that its old primary sent is applied.
+ */
+kvcache_status_t kvcache_promote(struct kvcache_t *cache);
 
 /**
  * Stores one statistic, such as "keys", "evicted_keys" or "used_memory_rss".

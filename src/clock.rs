@@ -103,6 +103,12 @@ impl Deadline {
     pub(crate) fn is_set(self) -> bool {
         self != Self::NEVER
     }
+
+    /// In Unix milliseconds, given [`Timebase::unix_offset`].
+    #[inline]
+    pub(crate) fn to_unix(self, unix_offset: i64) -> Option<i64> {
+        self.is_set().then(|| unix_offset.saturating_add_unsigned(self.0))
+    }
 }
 
 /// A reading that is known to be under a second old is trusted this far ahead.
@@ -121,12 +127,14 @@ pub(crate) struct Timebase {
     second: AtomicU64,
     jiffy: AtomicU64,
     unix_offset: AtomicI64,
+    /// The reading at which `recent_unix_offset` last measured it.
+    offset_reading: AtomicU64,
 }
 
 impl Timebase {
     pub(crate) fn new(injected: Option<Box<dyn Clock>>) -> Self {
-        let [reading, second, jiffy] = Default::default();
-        Self { injected, reading, second, jiffy, unix_offset: AtomicI64::new(i64::MIN) }
+        let [reading, second, jiffy, offset_reading] = Default::default();
+        Self { injected, reading, second, jiffy, unix_offset: AtomicI64::new(i64::MIN), offset_reading }
     }
 
     pub(crate) fn is_injected(&self) -> bool {
@@ -134,7 +142,8 @@ impl Timebase {
     }
 
     pub(crate) fn now(&self) -> u64 {
-        self.injected.as_ref().map_or_else(time::boot_ms, |clock| clock.monotonic_ms())
+        // From 1, so that a deadline of 0 is past on any clock.
+        self.injected.as_ref().map_or_else(time::boot_ms, |clock| clock.monotonic_ms() + 1)
     }
 
     /// The time, at most a kernel tick ago.
@@ -157,8 +166,8 @@ impl Timebase {
 
     #[cold]
     fn read_afresh(&self) -> u64 {
-        if let Some(clock) = &self.injected {
-            return clock.monotonic_ms();
+        if self.injected.is_some() {
+            return self.now();
         }
         let (second, jiffy) = (time::second(), time::jiffy());
         let now = time::boot_ms();
@@ -183,6 +192,18 @@ impl Timebase {
     fn has_just_passed(&self, Deadline(deadline): Deadline) -> bool {
         let recent = self.recent();
         deadline < recent || (deadline < recent + JIFFY_MARGIN_MS && deadline < self.now())
+    }
+
+    /// [`unix_offset`](Self::unix_offset), at most a second ago.
+    #[inline]
+    pub(crate) fn recent_unix_offset(&self) -> i64 {
+        let reading = self.rough();
+        if self.injected.is_none() && self.offset_reading.load(Acquire) == reading {
+            return self.unix_offset.load(Relaxed);
+        }
+        let offset = self.unix_offset();
+        self.offset_reading.store(reading, Release);
+        offset
     }
 
     /// Unix time minus monotonic time. It changes only when the wall clock

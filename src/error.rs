@@ -1,6 +1,7 @@
 //! Everything that can go wrong. The data paths make their errors without allocating.
 
-use std::fmt;
+use std::path::PathBuf;
+use std::{fmt, io};
 
 use crate::Policy;
 
@@ -81,6 +82,37 @@ pub enum Error {
     Reentrant(&'static str),
     /// The cache was opened by the parent of this forked process.
     Forked,
+    /// A file or a stream could not be opened, read or written.
+    Io {
+        /// The system's reason.
+        kind: io::ErrorKind,
+        /// What failed, and why.
+        message: String,
+    },
+    /// A snapshot, log or feed is cut short or damaged.
+    Damaged {
+        /// The byte at which that showed.
+        offset: u64,
+        /// The file, the offset and the reason.
+        message: String,
+    },
+    /// A file is not a snapshot or a log, or is of a later version.
+    UnsupportedFormat {
+        /// The byte at which that showed.
+        offset: u64,
+        /// The file, the offset and the reason.
+        message: String,
+    },
+    /// A cache has its log open at this path.
+    LogInUse(PathBuf),
+    /// The write was refused, because the log's disk is full, failing or stalled.
+    LogUnavailable(String),
+    /// Unlike with other errors, the change may have been made: a disk or a server failed after it.
+    OutcomeUnknown(String),
+    /// The cache is a replica, and takes no writes of its own.
+    ReadOnly,
+    /// The feed is over, for the reason given, and the replica has to start again.
+    FeedEnded(&'static str),
 }
 
 impl fmt::Display for Error {
@@ -111,6 +143,13 @@ impl fmt::Display for Error {
             Self::UnknownStatistic(name) => write!(f, "unknown statistic {name:?}; the INFO text lists them all"),
             Self::InvalidArgument(reason) | Self::Reentrant(reason) => f.write_str(reason),
             Self::NullArgument(name) => write!(f, "`{name}` is NULL"),
+            Self::Io { message, .. } | Self::Damaged { message, .. } | Self::UnsupportedFormat { message, .. } => {
+                f.write_str(message)
+            }
+            Self::LogInUse(path) => write!(f, "{} is the log of a cache that is open", path.display()),
+            Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => f.write_str(text),
+            Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
+            Self::FeedEnded(reason) => f.write_str(reason),
             Self::Forked => f.write_str("the cache was opened before this process forked; open a new one"),
         }
     }

@@ -42,17 +42,21 @@ mod engine;
 mod cache;
 mod stats;
 
+mod persist;
+mod replica;
+
 #[cfg(feature = "capi")]
 mod ffi;
 
 pub use cache::{Builder, Cache, Condition, ExpireIf, Expiry, Outcome, ScanPage, Ttl, Value, ValueRef, WeakCache};
 pub use clock::{Clock, ManualClock};
-pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
-pub use engine::{Cause, Removal};
+pub use config::{ActiveExpire, AppendFsync, Maintenance, SETTINGS, Setting, parse_size};
+pub use engine::{Cause, JournalStats, Removal};
 pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
 pub use error::{Error, Result};
 pub use evict::Policy;
 pub use heap::jemalloc_report;
+pub use persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
 pub use stats::{Breakdown, FIGURES, Figure, JemallocStats, Kind, Section, SizeClass, Stats, Unit};
 /// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
 #[cfg(feature = "jemallocator")]

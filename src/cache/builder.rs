@@ -9,6 +9,7 @@ use crate::config::{ActiveExpire, Config, Maintenance, Setting};
 use crate::engine::{Engine, Log, Maintainer};
 use crate::error::Result;
 use crate::evict::Policy;
+use crate::persist::Files;
 
 /// Settings for a new [`Cache`]. The first bad one is reported by [`build`](Self::build).
 ///
@@ -91,7 +92,8 @@ impl Cache {
     pub(super) fn around(engine: Engine) -> Result<Self> {
         let has_thread = engine.config.lock().maintenance == Maintenance::Thread;
         let engine = Arc::new(engine);
+        let files = Some(Files::open(&engine)?);
         let maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;
-        Ok(Self { owner: Arc::new(Owner { engine: engine.clone(), maintainer }), engine })
+        Ok(Self { owner: Arc::new(Owner { engine: engine.clone(), maintainer, files }), engine })
     }
 }

@@ -30,6 +30,7 @@ use crate::engine::{Engine, Maintainer, Removal};
 use crate::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::index::Key;
+use crate::persist::Files;
 
 /// A cache of byte strings whose resident memory stays within `maxmemory`.
 ///
@@ -56,6 +57,7 @@ pub struct Cache {
 struct Owner {
     engine: Arc<Engine>,
     maintainer: Option<Maintainer>,
+    files: Option<Files>,
 }
 
 impl Drop for Owner {
@@ -67,6 +69,7 @@ impl Drop for Owner {
         if let Some(maintainer) = self.maintainer.take() {
             maintainer.stop(&self.engine);
         }
+        drop(self.files.take());
         self.engine.close();
     }
 }

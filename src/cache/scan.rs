@@ -107,12 +107,16 @@ impl Cache {
         engine.index.prefetch_bucket(ahead(LOOKAHEAD));
         engine.index.prefetch_entries(ahead(1));
         let mut fate = None;
-        while chain.seek(|entry| engine.fate(entry).map(|cause| fate = Some(cause)).is_some()).is_some() {
+        // A replica only hides the dead ones.
+        let is_replica = engine.role.is_replica();
+        while !is_replica && chain.seek(|entry| engine.fate(entry).map(|cause| fate = Some(cause)).is_some()).is_some()
+        {
             fate.and_then(|cause| writer.remove(&mut chain, cause));
         }
         let mut result = Ok(span.next);
         chain.for_each(|entry| {
-            if result.is_ok() && span.contains(|| engine.index.key(entry.key()).hash) {
+            let is_hidden = is_replica && engine.fate(entry).is_some();
+            if result.is_ok() && !is_hidden && span.contains(|| engine.index.key(entry.key()).hash) {
                 result = visit(entry).map(|()| span.next);
             }
         });

@@ -217,12 +217,9 @@ impl Cache {
     /// Checks a write's sizes, and starts loading what it will touch.
     #[inline(always)]
     pub(super) fn key_to_write<'k>(&self, bytes: &'k [u8], value_len: usize) -> Result<Key<'k>> {
-        let (key, engine) = (self.key(bytes)?, &*self.engine);
+        let key = self.key(bytes)?;
         self.check_value_len(value_len)?;
-        let bucket = engine.index.bucket_of(key.hash);
-        engine.index.prefetch_bucket(bucket);
-        engine.timers.prefetch(bucket);
-        engine.tracker.prefetch(key.hash);
+        self.engine.prefetch_for_write(key);
         Ok(key)
     }
 

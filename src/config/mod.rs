@@ -38,6 +38,36 @@ named_choices! {
     }
 }
 
+named_choices! {
+    /// When the log is synced to the disk.
+    #[derive(Default)]
+    pub enum AppendFsync for "appendfsync" {
+        /// Before a write returns. Writes that wait at the same time share a sync.
+        Always = "always",
+        /// Every second.
+        #[default]
+        EverySec = "everysec",
+        /// When the kernel sees fit, and on closing.
+        No = "no",
+    }
+}
+
+/// A setting that is `yes` or `no`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Switch(bool);
+
+impl Switch {
+    pub(crate) fn is_yes(self) -> bool {
+        self.0
+    }
+}
+
+impl std::fmt::Display for Switch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(if self.0 { "yes" } else { "no" })
+    }
+}
+
 /// The value of every setting.
 #[derive(Clone, Default)]
 pub(crate) struct Config {
@@ -57,6 +87,16 @@ pub(crate) struct Config {
     pub(crate) hz: u32,
     pub(crate) maintenance: Maintenance,
     pub(crate) hash_seed: u64,
+    pub(crate) dir: String,
+    pub(crate) dbfilename: String,
+    pub(crate) appendonly: Switch,
+    pub(crate) appendfilename: String,
+    pub(crate) appendfsync: AppendFsync,
+    pub(crate) appendtimeout_ms: u32,
+    pub(crate) rewrite_percentage: u32,
+    pub(crate) rewrite_min_size: usize,
+    pub(crate) replica: Switch,
+    pub(crate) backlog_size: usize,
 }
 
 impl Config {

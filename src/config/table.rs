@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::Config;
 use super::size::read_size;
+use super::{Config, Switch};
 use crate::error::{Error, Result};
 use crate::evict::POOL_SIZE;
 use crate::os::system;
@@ -79,6 +79,26 @@ settings! {
         "What statistics call this cache, in up to 64 bytes.";
     "hash-seed" = "0", AT_OPEN, hash_seed by number(0..=u64::MAX),
         "A fixed seed makes a single-threaded run repeatable. `0` draws a secret one, which untrusted keys need.";
+    "dir" = ".", AT_OPEN, dir by path,
+        "The directory of `dbfilename` and `appendfilename`.";
+    "dbfilename" = "\"\"", AT_OPEN, dbfilename by optional_path,
+        "A snapshot to load at open, if it exists, and to save at close. Empty for none.";
+    "appendonly" = "no", AT_OPEN, appendonly by switch,
+        "`yes` restores the cache from an append-only log, and records every change there.";
+    "appendfilename" = "appendonly.aof", AT_OPEN, appendfilename by path,
+        "The log's one file.";
+    "appendfsync" = "everysec", LIVE, appendfsync by choice,
+        "When the log is synced: `always` before a write returns, `everysec`, or `no`.";
+    "appendtimeout" = "5000", LIVE, appendtimeout_ms by number(1..=3_600_000),
+        "Milliseconds that a write waits for the log's disk before it fails.";
+    "auto-aof-rewrite-percentage" = "100", LIVE, rewrite_percentage by number(0..=i32::MAX as u32),
+        "The growth since its last rewrite at which the log is rewritten, or `0` for never.";
+    "auto-aof-rewrite-min-size" = "64mb", LIVE, rewrite_min_size by size,
+        "A log below this size is not rewritten for growth.";
+    "replica" = "no", LIVE, replica by switch,
+        "`yes` refuses the cache's own writes, and lets it follow a primary.";
+    "repl-backlog-size" = "0", LIVE, backlog_size by size,
+        "How far a replica may fall behind, from `64kb` to a quarter of `maxmemory`. `0` is a sixteenth of it, up to `64mb`.";
 }
 
 fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, Refusal> {
@@ -101,10 +121,27 @@ fn label(text: &str) -> Result<String, Refusal> {
     is_allowed.then(|| text.to_owned()).ok_or_else(|| Refusal::Allowed("1 to 64 bytes of printable text".into()))
 }
 
+fn switch(text: &str) -> Result<Switch, Refusal> {
+    let chosen = [true, false].map(Switch).into_iter().find(|switch| switch.to_string().eq_ignore_ascii_case(text));
+    chosen.ok_or_else(|| Refusal::Allowed("yes or no".into()))
+}
+
+fn optional_path(text: &str) -> Result<String, Refusal> {
+    Ok(if text == "\"\"" { String::new() } else { text.to_owned() })
+}
+
+fn path(text: &str) -> Result<String, Refusal> {
+    Some(optional_path(text)?).filter(|path| !path.is_empty()).ok_or_else(|| Refusal::Allowed("a path".into()))
+}
+
+fn size(text: &str) -> Result<usize, Refusal> {
+    read_size(text).map_err(|allowed| Refusal::Allowed(allowed.into()))
+}
+
 fn memory_limit(text: &str) -> Result<usize, Refusal> {
     // The arena's metadata and a few slabs have to fit beside the largest value.
     let smallest = 256 * system::page_size();
-    match read_size(text).map_err(|allowed| Refusal::Allowed(allowed.into()))? {
+    match size(text)? {
         bytes if bytes == 0 || bytes >= smallest => Ok(bytes),
         _ => Err(Refusal::Allowed(format!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),
     }

@@ -45,6 +45,8 @@ pub(crate) struct Budget {
     max_keys: AtomicUsize,
     max_value: AtomicUsize,
     unavoidable_slack: AtomicUsize,
+    /// Loads under way. See [`lend_headroom`](Self::lend_headroom).
+    borrowers: AtomicUsize,
     /// Since when resident memory has been above a lowered limit, and for how long before that.
     descents: Lock<(Option<Instant>, Duration)>,
     /// Live keys, and the writers' credit for more.
@@ -55,9 +57,9 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
-        let [limit, max_keys, max_value, unavoidable_slack] = Default::default();
+        let [limit, max_keys, max_value, unavoidable_slack, borrowers] = Default::default();
         let (descents, keys, lent) = Default::default();
-        Self { ledger: ledger.clone(), limit, max_keys, max_value, unavoidable_slack, descents, keys, lent }
+        Self { ledger: ledger.clone(), limit, max_keys, max_value, unavoidable_slack, borrowers, descents, keys, lent }
     }
 
     pub(super) fn set_limits(&self, bytes: Option<usize>, keys: Option<usize>) {
@@ -69,7 +71,7 @@ impl Budget {
     }
 
     #[inline]
-    pub(super) fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }
 
@@ -133,7 +135,23 @@ impl Budget {
     pub(super) fn block_cap(&self) -> usize {
         let leaving = if self.is_descending() { self.surplus_metadata() } else { 0 };
         let others = self.ledger.side_total() + self.unavoidable_slack.load(Relaxed) + self.headroom();
+        let others = others - if self.borrowers.load(Relaxed) > 0 { self.headroom() / 2 } else { 0 };
         (self.page_cap() + leaving).saturating_sub(others)
+    }
+
+    /// Lets blocks take half of the headroom, until the result is dropped. A cache that was full to
+    /// the brim then fits its limit again, beside the buffers that load it and with another hash seed.
+    pub(crate) fn lend_headroom(&self) -> impl Drop {
+        struct Loan<'a>(&'a AtomicUsize);
+
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+
+        self.borrowers.fetch_add(1, Relaxed);
+        Loan(&self.borrowers)
     }
 
     /// What can still be made resident, once dirty pages are purged.

@@ -213,7 +213,7 @@ impl<'e> Writer<'e> {
     #[inline(always)]
     fn record<'c>(&mut self, change: impl FnOnce() -> Change<'c>) {
         if let Some(journal) = self.engine.journal.get() {
-            self.ticket = journal.record(change());
+            journal.record(change(), &self.engine.time);
         }
     }
 
@@ -239,6 +239,7 @@ impl Engine {
     #[cold]
     pub(crate) fn remove_if_idle(&self, key: Key<'_>) {
         if self.journal.get().is_none()
+            && !self.role.is_replica()
             && let Some(mut writer) =
                 self.try_writer().filter(|writer| writer.state.notices.len() < MAX_NOTICES_FROM_READS)
         {
@@ -254,8 +255,17 @@ impl Engine {
     /// Makes every key absent at one stroke. The entries are then removed like dead ones.
     pub(crate) fn flush(&self) -> Result<()> {
         self.admit(0)?;
+        self.flush_if(|| true)?;
+        self.settle()
+    }
+
+    /// A flush without its admission and settling. `is_wanted` is asked with every writer stopped.
+    pub(crate) fn flush_if(&self, is_wanted: impl Fn() -> bool) -> Result<()> {
         self.check_process()?;
         let flush = || {
+            if !is_wanted() {
+                return Some(());
+            }
             self.chores.may_flush().then(|| {
                 let keys = self.budget.keys.taken();
                 self.tracker.flush();
@@ -265,16 +275,13 @@ impl Engine {
                     lane.reset(Count::Keys);
                     lane.reset(Count::Expires);
                 }
-                self.journal.get().map_or(0, |journal| journal.record(Change::Flushed))
+                self.journal.get().inspect(|journal| journal.record(Change::Flushed, &self.time));
             })
         };
-        let ticket = loop {
-            match self.with_writers_stopped(flush) {
-                Some(ticket) => break ticket,
-                None => self.step(Writer::sweep_flushed).map(drop)?,
-            }
-        };
+        while self.with_writers_stopped(flush).is_none() {
+            self.step(Writer::sweep_flushed)?;
+        }
         self.get_started();
-        self.settle(ticket)
+        Ok(())
     }
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::lane::Count;
-use super::{Cause, Writer};
+use super::{Cause, Engine, Writer};
 use crate::clock::Deadline;
 use crate::config::{ActiveExpire, Config};
+use crate::error::Result;
 use crate::expire::{Cycle, CycleSettings};
 use crate::os::lock::Lock;
 
@@ -37,7 +38,8 @@ impl ExpirySettings {
             keys: config.active_expire_keys,
             threshold_percent: config.active_expire_threshold,
         };
-        Self { mode: config.active_expire, cycle }
+        // A replica's keys expire when its primary says so.
+        Self { mode: if config.replica.is_yes() { ActiveExpire::Off } else { config.active_expire }, cycle }
     }
 }
 
@@ -49,6 +51,14 @@ struct Harvest {
     expired: usize,
     bytes: usize,
     lag_ms: u64,
+}
+
+impl Engine {
+    /// Removes every key that is past its deadline.
+    pub(crate) fn expire_all(&self) -> Result<()> {
+        while self.step(|writer| writer.free_expired(usize::MAX).is_some())? {}
+        Ok(())
+    }
 }
 
 impl Writer<'_> {

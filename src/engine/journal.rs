@@ -1,11 +1,13 @@
 //! The stream of changes, for whatever keeps a copy of the keyspace.
 
+use std::any::Any;
+
 use super::Cause;
-use crate::clock::Deadline;
+use crate::clock::{Deadline, Timebase};
+use crate::config::Config;
 use crate::error::Result;
 
 /// One change of the keyspace. Applying it twice is the same as applying it once.
-#[allow(dead_code)]
 pub(crate) enum Change<'a> {
     Stored {
         key: &'a [u8],
@@ -24,14 +26,42 @@ pub(crate) enum Change<'a> {
     Flushed,
 }
 
-pub(crate) trait Journal: Send + Sync {
+pub(crate) trait Journal: Any + Send + Sync {
     /// Before a command that may record about `bytes`, with no lock held. May wait, or refuse it.
     fn admit(&self, bytes: usize) -> Result<()>;
 
     /// Under the key's lock, so the changes of each key come in order; for a flush, with every
-    /// writer stopped. Must not wait for long. Returns a ticket, higher than all before it.
-    fn record(&self, change: Change<'_>) -> u64;
+    /// writer stopped. Must not wait for long.
+    fn record(&self, change: Change<'_>, time: &Timebase);
 
-    /// After a command, with no lock held and with its last ticket. May wait.
-    fn settle(&self, ticket: u64) -> Result<()>;
+    /// After a command, whether or not it changed anything, with no lock held. May wait.
+    fn settle(&self) -> Result<()>;
+
+    /// When settings have changed, with every writer stopped.
+    fn adopt(&self, config: &Config);
+
+    fn stats(&self) -> JournalStats;
+}
+
+/// The state of the log and of replication. [`FIGURES`](crate::FIGURES) says what each number means.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct JournalStats {
+    pub aof_enabled: bool,
+    pub aof_refusing_writes: bool,
+    pub aof_current_size: u64,
+    pub aof_base_size: u64,
+    pub aof_buffer_length: u64,
+    pub aof_dropped_tail: u64,
+    pub aof_rewrite_in_progress: bool,
+    pub aof_rewrites: u64,
+    pub aof_failed_rewrites: u64,
+
+    pub connected_replicas: u64,
+    pub primary_offset: u64,
+    pub backlog_size: u64,
+    pub backlog_overruns: u64,
+    pub link_is_up: bool,
+    pub replica_offset: u64,
 }

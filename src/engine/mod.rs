@@ -11,6 +11,7 @@ mod expiry;
 mod journal;
 mod lane;
 mod maintenance;
+mod role;
 mod room;
 mod survey;
 mod writer;
@@ -24,11 +25,14 @@ pub(crate) use change::Lifetime;
 pub use change::{Cause, Removal};
 use chores::Chores;
 use expiry::Expirer;
-pub(crate) use journal::Journal;
+pub use journal::JournalStats;
+pub(crate) use journal::{Change, Journal};
 pub(crate) use lane::Count;
 use lane::Lanes;
 pub(crate) use maintenance::Maintainer;
 use maintenance::Sleep;
+use role::Role;
+pub(crate) use role::Tenure;
 use room::Need;
 use survey::Surveyor;
 pub(crate) use writer::{Halt, Writer};
@@ -40,7 +44,7 @@ use crate::error::{Error, Result};
 use crate::evict::{Pulse, Terrain, Tracker, Tuning};
 use crate::expire::Timers;
 use crate::heap::{Freshness, Heap, Ledger};
-use crate::index::{Hasher, Index, Pin, Pins, Readers};
+use crate::index::{Hasher, Index, Key, Pin, Pins, Readers};
 use crate::os::cpu::Padded;
 use crate::os::fork::Process;
 use crate::os::lock::Lock;
@@ -72,6 +76,7 @@ pub(crate) struct Engine {
     pub(crate) config: Padded<Lock<Config>>,
     pub(crate) listener: OnceLock<Listener>,
     pub(crate) journal: OnceLock<Arc<dyn Journal>>,
+    pub(crate) role: Role,
     pub(crate) expirer: Expirer,
     pub(crate) surveyor: Surveyor,
     pub(crate) chores: Chores,
@@ -109,6 +114,7 @@ impl Engine {
             config: Padded(Lock::new(config.clone())),
             listener: OnceLock::new(),
             journal: OnceLock::new(),
+            role: Role::default(),
             expirer: Expirer::default(),
             surveyor: Surveyor::default(),
             chores: Chores::default(),
@@ -151,6 +157,8 @@ impl Engine {
             self.budget.set_limits(tuning.max_bytes, tuning.max_keys);
             self.lanes.fit(&self.budget);
             self.tracker.tune(&tuning, &self.time);
+            self.role.set(config.replica.is_yes());
+            self.journal.get().inspect(|journal| journal.adopt(config));
         });
         self.chores.ask_for_refit();
     }
@@ -168,6 +176,15 @@ impl Engine {
         } else {
             self.time.has_passed(entry.deadline()).then_some(Cause::Expired)
         }
+    }
+
+    /// Starts loading what a write to `key` will touch.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_write(&self, key: Key<'_>) {
+        let bucket = self.index.bucket_of(key.hash);
+        self.index.prefetch_bucket(bucket);
+        self.timers.prefetch(bucket);
+        self.tracker.prefetch(key.hash);
     }
 
     pub(crate) fn pin(&self, entry: Entry<'_>) -> Result<Pin> {

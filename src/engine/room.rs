@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::lane::Count;
 use super::survey::Occasion;
-use super::{Cause, Engine, Writer};
+use super::{Cause, Engine, Halt, Writer};
 use crate::Policy;
 use crate::error::{Error, Result};
 use crate::evict::Candidate;
-use crate::heap::{Block, Shortage};
+use crate::heap::{Block, Charge, Shortage};
 use crate::index::Key;
 use crate::os::lock::Backoff;
 
@@ -52,6 +52,14 @@ impl Effort {
                 backoff.wait();
             }
         }
+    }
+}
+
+impl Engine {
+    /// Charges for a buffer of `bytes`, after making room for it as for a write.
+    pub(crate) fn charge_with_room(&self, charge: &Charge, bytes: usize) -> Result<()> {
+        let shortage = || Halt::Needs(Need::Block(Shortage::Pages(bytes)));
+        self.run(&[], |_| charge.try_add(bytes).then_some(()).ok_or_else(shortage))
     }
 }
 

@@ -37,8 +37,6 @@ pub(crate) struct Writer<'e> {
     pub(super) engine: &'e Engine,
     pub(super) lane: &'e Lane,
     pub(super) state: Guard<'e, LaneState>,
-    /// The journal's ticket for the last change, or 0.
-    pub(super) ticket: u64,
 }
 
 impl Engine {
@@ -59,20 +57,20 @@ impl Engine {
         if !state.is_prepared {
             self.lanes.prepare(&mut state)?;
         }
-        Ok(Writer { engine: self, lane, state, ticket: 0 })
+        Ok(Writer { engine: self, lane, state })
     }
 
     /// A writer on each lane that nobody is using.
     pub(super) fn idle_writers(&self) -> impl Iterator<Item = Writer<'_>> {
         let idle = self.lanes.all().iter().filter_map(|lane| Some((lane, lane.state.try_lock()?)));
-        idle.map(|(lane, state)| Writer { engine: self, lane, state, ticket: 0 })
+        idle.map(|(lane, state)| Writer { engine: self, lane, state })
     }
 
     /// Runs `change` between commands, with all credit handed back.
     pub(crate) fn with_writers_stopped<T>(&self, change: impl FnOnce() -> T) -> T {
         fn hold<T>(engine: &Engine, lanes: &[Lane], change: impl FnOnce() -> T) -> T {
             let Some((lane, others)) = lanes.split_first() else { return change() };
-            let mut writer = Writer { engine, lane, state: lane.state.lock(), ticket: 0 };
+            let mut writer = Writer { engine, lane, state: lane.state.lock() };
             writer.drain();
             let result = hold(engine, others, change);
             writer.state.allocator.hoard = (engine.budget.limit() / 1024).clamp(2 << 10, 64 << 10);
@@ -88,9 +86,20 @@ impl Engine {
         &'e self,
         keys: &[Key<'_>],
         bytes: usize,
-        mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
+        attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
     ) -> Result<T> {
         self.admit(bytes)?;
+        let value = self.run(keys, attempt)?;
+        self.settle().map(|()| value)
+    }
+
+    /// A command without its admission and settling, for callers that do those once for many.
+    #[inline(always)]
+    pub(crate) fn run<'e, T>(
+        &'e self,
+        keys: &[Key<'_>],
+        mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
+    ) -> Result<T> {
         let mut writer = self.writer()?;
         let mut effort = Effort::default();
         let result = loop {
@@ -104,21 +113,27 @@ impl Engine {
                 },
             }
         };
-        let ticket = writer.finish(keys);
-        self.settle(ticket).and(result)
+        writer.finish(keys);
+        result
     }
 
     #[inline]
-    pub(super) fn admit(&self, bytes: usize) -> Result<()> {
+    pub(crate) fn admit(&self, bytes: usize) -> Result<()> {
         if self.listener.get().is_some() && LISTENER_DEPTH.get() >= MAX_LISTENER_DEPTH {
             return Err(Error::Reentrant("the removal listener's writes have caused removals 8 levels deep"));
         }
+        self.admit_to_journal(bytes)?;
+        if self.role.is_replica() { Err(Error::ReadOnly) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn admit_to_journal(&self, bytes: usize) -> Result<()> {
         self.journal.get().map_or(Ok(()), |journal| self.check_process().and_then(|()| journal.admit(bytes)))
     }
 
     #[inline]
-    pub(super) fn settle(&self, ticket: u64) -> Result<()> {
-        if ticket == 0 { Ok(()) } else { self.journal.get().map_or(Ok(()), |journal| journal.settle(ticket)) }
+    pub(crate) fn settle(&self) -> Result<()> {
+        self.journal.get().map_or(Ok(()), |journal| journal.settle())
     }
 
     /// Runs the listener, with no lock held, and then lets the entries go.
@@ -135,7 +150,7 @@ impl Engine {
             LISTENER_DEPTH.set(depth);
         }
         let (lane, state) = self.lanes.wait_for_one();
-        let mut writer = Writer { engine: self, lane, state, ticket: 0 };
+        let mut writer = Writer { engine: self, lane, state };
         notices.drain(..).for_each(|notice| writer.retire(notice.unlinked));
         writer.reclaim_if_due();
         if writer.state.notices.capacity() == 0 {
@@ -190,9 +205,9 @@ impl<'e> Writer<'e> {
         self.state.key_credit.trim(&self.engine.budget.keys, 0);
     }
 
-    /// Ends a command: does this writer's share of the chores, and returns the journal's ticket.
+    /// Ends a command: does this writer's share of the chores.
     #[inline(always)]
-    fn finish(mut self, keys: &[Key<'_>]) -> u64 {
+    fn finish(mut self, keys: &[Key<'_>]) {
         let engine = self.engine;
         self.reclaim_if_due();
         if self.state.until_chores == 0 || self.state.allocator.turnover() >= Self::CHORE_BYTES {
@@ -200,22 +215,20 @@ impl<'e> Writer<'e> {
         } else {
             self.state.until_chores -= 1;
         }
-        let ticket = self.release();
+        self.release();
         engine.wake_if_asleep();
-        ticket
     }
 
-    /// Frees the lane, then runs the listener for what was removed. Returns the journal's ticket.
+    /// Frees the lane, then runs the listener for what was removed.
     #[inline(always)]
-    pub(crate) fn release(mut self) -> u64 {
-        let (engine, ticket) = (self.engine, self.ticket);
+    pub(crate) fn release(mut self) {
+        let engine = self.engine;
         self.return_exact_key_credit();
         if !self.state.notices.is_empty() {
             let notices = std::mem::take(&mut self.state.notices);
             drop(self);
             engine.deliver(notices);
         }
-        ticket
     }
 
     /// Under `maxkeys` no credit may lie idle, or another thread would evict for room that exists.
@@ -230,8 +243,8 @@ impl<'e> Writer<'e> {
     #[cold]
     fn step_aside(self, effort: &mut Effort) -> Result<Self> {
         let engine = self.engine;
-        let ticket = self.release();
+        self.release();
         effort.pause(engine);
-        Ok(Self { ticket, ..engine.writer()? })
+        engine.writer()
     }
 }

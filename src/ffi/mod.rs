@@ -9,7 +9,9 @@
 
 mod boundary;
 mod lifecycle;
+mod persist;
 mod read;
+mod replica;
 mod stats;
 mod status;
 mod ttl;

@@ -56,6 +56,22 @@ pub const KVCACHE_ERR_REENTRANT: kvcache_status_t = -18;
 pub const KVCACHE_ERR_FORKED: kvcache_status_t = -19;
 /// A fault in the library itself.
 pub const KVCACHE_ERR_INTERNAL: kvcache_status_t = -20;
+/// A file or a stream could not be opened, read or written.
+pub const KVCACHE_ERR_IO: kvcache_status_t = -30;
+/// A snapshot, log or feed is cut short or damaged. The message gives the offset.
+pub const KVCACHE_ERR_DAMAGED: kvcache_status_t = -31;
+/// A file is not a snapshot or a log, or is of a later version.
+pub const KVCACHE_ERR_UNSUPPORTED_FORMAT: kvcache_status_t = -32;
+/// A cache has its log open at this path.
+pub const KVCACHE_ERR_LOG_IN_USE: kvcache_status_t = -33;
+/// The write was refused, because the log's disk is full, failing or stalled.
+pub const KVCACHE_ERR_LOG_UNAVAILABLE: kvcache_status_t = -34;
+/// Unlike with other errors, the change may have been made: a disk or a server failed after it.
+pub const KVCACHE_ERR_OUTCOME_UNKNOWN: kvcache_status_t = -35;
+/// The cache is a replica, and takes no writes of its own.
+pub const KVCACHE_ERR_READ_ONLY: kvcache_status_t = -36;
+/// The feed is over, and the replica has to start again.
+pub const KVCACHE_ERR_FEED_ENDED: kvcache_status_t = -37;
 
 fn status_of(error: &Error) -> kvcache_status_t {
     match error {
@@ -78,6 +94,14 @@ fn status_of(error: &Error) -> kvcache_status_t {
         Error::InvalidArgument(_) => KVCACHE_ERR_INVALID_ARGUMENT,
         Error::Reentrant(_) => KVCACHE_ERR_REENTRANT,
         Error::Forked => KVCACHE_ERR_FORKED,
+        Error::Io { .. } => KVCACHE_ERR_IO,
+        Error::Damaged { .. } => KVCACHE_ERR_DAMAGED,
+        Error::UnsupportedFormat { .. } => KVCACHE_ERR_UNSUPPORTED_FORMAT,
+        Error::LogInUse(_) => KVCACHE_ERR_LOG_IN_USE,
+        Error::LogUnavailable(_) => KVCACHE_ERR_LOG_UNAVAILABLE,
+        Error::OutcomeUnknown(_) => KVCACHE_ERR_OUTCOME_UNKNOWN,
+        Error::ReadOnly => KVCACHE_ERR_READ_ONLY,
+        Error::FeedEnded(_) => KVCACHE_ERR_FEED_ENDED,
     }
 }
 
@@ -108,6 +132,14 @@ pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
         KVCACHE_ERR_REENTRANT => c"a callback's call could never finish",
         KVCACHE_ERR_FORKED => c"the cache belongs to the parent process",
         KVCACHE_ERR_INTERNAL => c"internal error",
+        KVCACHE_ERR_IO => c"input or output failed",
+        KVCACHE_ERR_DAMAGED => c"the file or feed is damaged",
+        KVCACHE_ERR_UNSUPPORTED_FORMAT => c"the file's format is foreign or too new",
+        KVCACHE_ERR_LOG_IN_USE => c"another cache has this log open",
+        KVCACHE_ERR_LOG_UNAVAILABLE => c"the log cannot be written",
+        KVCACHE_ERR_OUTCOME_UNKNOWN => c"the change may or may not last",
+        KVCACHE_ERR_READ_ONLY => c"the cache is a replica",
+        KVCACHE_ERR_FEED_ENDED => c"the replica has to start again",
         _ => c"unknown status",
     };
     text.as_ptr()

@@ -1,7 +1,9 @@
 //! What the cache asks of Linux and the processor, behind safe types.
 
+pub(crate) mod bytes;
 pub(crate) mod cgroup;
 pub(crate) mod cpu;
+pub(crate) mod file;
 pub(crate) mod fork;
 pub(crate) mod lock;
 pub(crate) mod mapping;

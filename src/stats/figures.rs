@@ -43,6 +43,10 @@ pub enum Section {
     Jemalloc,
     /// Calls and background work.
     Stats,
+    /// The append-only log.
+    Persistence,
+    /// Feeding replicas, and following a primary.
+    Replication,
     /// The keys.
     Keyspace,
 }
@@ -132,6 +136,26 @@ figures! {
         "compaction_passes" Counter Count = s.compaction_passes, "Passes of compaction begun.";
         "compacted_keys" Counter Count = s.compacted_keys, "Entries moved to free their slabs.";
         "compacted_bytes" Counter Bytes = s.compacted_bytes, "The bytes of those entries.";
+    }
+    Persistence {
+        "aof_enabled" Gauge Count = s.journal.aof_enabled.into(), "1 if the cache has a log.";
+        "aof_refusing_writes" Gauge Count = s.journal.aof_refusing_writes.into(), "1 while the log's disk is full, failing or stalled.";
+        "aof_current_size" Gauge Bytes = s.journal.aof_current_size, "The size of the log.";
+        "aof_base_size" Gauge Bytes = s.journal.aof_base_size, "The size that the log's growth is measured from.";
+        "aof_buffer_length" Gauge Bytes = s.journal.aof_buffer_length, "Bytes of records that have yet to be written.";
+        "aof_dropped_tail" Gauge Bytes = s.journal.aof_dropped_tail, "Bytes of a torn tail that opening the log dropped.";
+        "aof_rewrite_in_progress" Gauge Count = s.journal.aof_rewrite_in_progress.into(), "1 while the log is being rewritten.";
+        "aof_rewrites" Counter Count = s.journal.aof_rewrites, "Rewrites of the log that succeeded.";
+        "aof_failed_rewrites" Counter Count = s.journal.aof_failed_rewrites, "Rewrites of the log that failed.";
+    }
+    Replication {
+        "is_replica" Gauge Count = s.is_replica.into(), "1 if the cache is a replica.";
+        "connected_slaves" Gauge Count = s.journal.connected_replicas, "Feeds that the cache is giving.";
+        "master_repl_offset" Counter Bytes = s.journal.primary_offset, "Bytes of changes that the cache has had for its feeds.";
+        "repl_backlog_size" Gauge Bytes = s.journal.backlog_size, "The size of the backlog, which exists only while there is a feed.";
+        "repl_backlog_overruns" Counter Count = s.journal.backlog_overruns, "Feeds that ended because their replica fell behind.";
+        "master_link_up" Gauge Count = s.journal.link_is_up.into(), "1 while this replica has all of its primary's snapshot, and follows its changes.";
+        "slave_repl_offset" Gauge Bytes = s.journal.replica_offset, "The primary's master_repl_offset that this replica has reached.";
     }
     Keyspace {
         "keys" Gauge Count = s.keys, "Keys, counting expired ones that have not been removed yet.";

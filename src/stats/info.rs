@@ -23,6 +23,12 @@ impl Display for Info<'_> {
         write!(f, "maxmemory_policy:{}\r\n", stats.policy)?;
         write!(f, "mem_fragmentation_ratio:{:.2}\r\n", stats.used_memory_rss as f64 / stats.used_memory.max(1) as f64)?;
 
+        write!(f, "\r\n# Persistence\r\n")?;
+        figures(f, &[Section::Persistence])?;
+
+        write!(f, "\r\n# Replication\r\nrole:{}\r\n", if stats.is_replica { "slave" } else { "master" })?;
+        figures(f, &[Section::Replication])?;
+
         write!(f, "\r\n# Stats\r\n")?;
         figures(f, &[Section::Stats])?;
         write!(f, "expired_stale_perc:{:.2}\r\n", stats.expired_stale_perc)?;

@@ -24,7 +24,7 @@ impl Cache {
         let figure = Figure::named(name)?;
         let mut stats = Stats::of_counters(&self.engine)?;
         match figure.section {
-            Section::Stats => {}
+            Section::Stats | Section::Persistence | Section::Replication => {}
             Section::Keyspace if figure.unit == Unit::Count => {}
             Section::Keyspace => stats.add_average_ttl(&self.engine),
             Section::Memory | Section::Breakdown | Section::Jemalloc => stats.add_memory(&self.engine),

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Policy;
-use crate::engine::{Count, Engine};
+use crate::engine::{Count, Engine, JournalStats};
 use crate::entry::HEADER_LEN;
 use crate::error::Result;
 use crate::heap::{Account, Freshness};
@@ -50,6 +50,8 @@ pub struct Stats {
     pub used_memory_rss: u64,
     pub used_memory_rss_peak: u64,
     pub held_values: u64,
+    pub is_replica: bool,
+    pub journal: JournalStats,
     pub breakdown: Breakdown,
     pub jemalloc: JemallocStats,
     /// The classes that have a slab, from the smallest.
@@ -141,6 +143,8 @@ impl Stats {
             compaction_passes: engine.surveyor.passes.load(Relaxed),
             compacted_keys: sum(Count::Moved),
             compacted_bytes: sum(Count::MovedBytes),
+            is_replica: engine.role.is_replica(),
+            journal: engine.journal.get().map(|journal| journal.stats()).unwrap_or_default(),
             ..Self::default()
         })
     }

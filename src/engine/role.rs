@@ -1,0 +1,42 @@
+//! Whether the cache is a replica, which takes changes from its primary alone.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::Engine;
+
+/// One follower's right to change a replica. It ends with a promotion, or when the next begins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Tenure(u64);
+
+/// Changes only with every writer stopped.
+#[derive(Default)]
+pub(crate) struct Role {
+    is_replica: AtomicBool,
+    tenure: AtomicU64,
+}
+
+impl Role {
+    #[inline]
+    pub(crate) fn is_replica(&self) -> bool {
+        self.is_replica.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn tenure(&self) -> Tenure {
+        Tenure(self.tenure.load(Relaxed))
+    }
+
+    pub(super) fn set(&self, is_replica: bool) {
+        if self.is_replica.swap(is_replica, Relaxed) != is_replica {
+            self.tenure.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Engine {
+    /// `None` unless the cache is a replica.
+    pub(crate) fn begin_tenure(&self) -> Option<Tenure> {
+        self.with_writers_stopped(|| self.role.is_replica().then(|| Tenure(self.role.tenure.fetch_add(1, Relaxed) + 1)))
+    }
+}

@@ -1,0 +1,121 @@
+//! Reading a snapshot or a log from a file, and saying what is wrong with it.
+
+use std::fmt::Display;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::buffer::Buffer;
+use super::disk::Handle;
+use super::format::rdb::{self, Item};
+use super::format::record::{self, Line};
+use super::format::{Command, Fault, Problem, Scratch, Source};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+
+/// Receives what a file holds.
+pub(super) trait Consumer {
+    /// Where the strings of the next item or command go.
+    fn scratch(&mut self) -> &mut Scratch;
+
+    fn item(&mut self, database: u64, item: Item) -> Result<()>;
+
+    fn command(&mut self, command: Command) -> Result<()>;
+}
+
+pub(super) struct Input<'a> {
+    handle: &'a Handle,
+    engine: Option<&'a Arc<Engine>>,
+    pub(super) len: u64,
+}
+
+impl<'a> Input<'a> {
+    pub(super) fn new(handle: &'a Handle, engine: Option<&'a Arc<Engine>>) -> Result<Self> {
+        Ok(Self { handle, engine, len: handle.len().map_err(failed("read", handle.path()))? })
+    }
+
+    fn source(&self, offset: u64, end: u64) -> Result<Source<impl Read>> {
+        Ok(Source::new(self.handle.reader(offset, end), Buffer::for_transit(self.engine, 0)?, offset))
+    }
+
+    pub(super) fn explain(&self, fault: &Fault) -> Error {
+        explain(self.handle.path().display(), fault)
+    }
+
+    /// Reads the snapshot that the file begins with. Returns its header and its length.
+    pub(super) fn read_snapshot(&self, consumer: &mut impl Consumer) -> Result<(String, u64)> {
+        let mut source = self.source(0, self.len)?;
+        let mut reader = rdb::Reader::start(&mut source).map_err(|fault| self.explain(&fault))?;
+        while let Some(item) = reader.next(&mut source, consumer.scratch()).map_err(|fault| self.explain(&fault))? {
+            consumer.item(reader.database(), item)?;
+        }
+        Ok((reader.header(), source.offset()))
+    }
+
+    /// Reads the records from `start` on, and returns where the last whole one ends.
+    ///
+    /// A crash can leave a record unfinished, and a power cut can leave zeros where bytes never
+    /// reached the disk. No record ends in a zero, so without its zeros the second looks like the
+    /// first. Anything else is damage.
+    pub(super) fn read_records(&self, start: u64, consumer: &mut impl Consumer) -> Result<u64> {
+        let mut source = self.source(start, self.end_without_zeros(start)?)?;
+        loop {
+            let whole = source.offset();
+            let fault = match record::read(&mut source, consumer.scratch()) {
+                Ok(Some(Line::Command(command))) => {
+                    consumer.command(command)?;
+                    continue;
+                }
+                Ok(Some(Line::Notice(_))) => Fault::damaged(whole, "a line that only a replica's feed has"),
+                Ok(None) => return Ok(whole),
+                Err(fault) => fault,
+            };
+            return match fault.problem {
+                Problem::Cut => Ok(whole),
+                Problem::Damaged(reason) => {
+                    let reason = format!("{reason}; to go on with what comes before, cut the file to {whole} bytes");
+                    Err(self.explain(&Fault::damaged(fault.offset, reason)))
+                }
+                _ => Err(self.explain(&fault)),
+            };
+        }
+    }
+
+    fn end_without_zeros(&self, start: u64) -> Result<u64> {
+        let mut buffer = Buffer::for_transit(self.engine, 0)?.filled();
+        let mut end = self.len;
+        while end > start {
+            let from = end.saturating_sub(buffer.len() as u64).max(start);
+            let block = &mut buffer[..(end - from) as usize];
+            self.handle.reader(from, end).read_exact(block).map_err(failed("read", self.handle.path()))?;
+            if let Some(last) = block.iter().rposition(|&byte| byte != 0) {
+                return Ok(from + last as u64 + 1);
+            }
+            end = from;
+        }
+        Ok(start)
+    }
+}
+
+/// The error for a fault in `subject`: a file's name, or the feed.
+pub(crate) fn explain(subject: impl Display, Fault { offset, problem }: &Fault) -> Error {
+    let offset = *offset;
+    match problem {
+        Problem::Cut => Error::Damaged { offset, message: format!("{subject} is cut short at byte {offset}") },
+        Problem::Damaged(reason) => {
+            Error::Damaged { offset, message: format!("{subject} is damaged at byte {offset}: {reason}") }
+        }
+        Problem::Unsupported(reason) => Error::UnsupportedFormat {
+            offset,
+            message: format!("{subject} cannot be used, at byte {offset}: {reason}"),
+        },
+        Problem::Io(error) => {
+            Error::Io { kind: error.kind(), message: format!("cannot read {subject} at byte {offset}: {error}") }
+        }
+    }
+}
+
+/// Explains a failure to `action` the file at `path`.
+pub(super) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + Copy + 'a {
+    move |error| Error::Io { kind: error.kind(), message: format!("cannot {action} {}: {error}", path.display()) }
+}

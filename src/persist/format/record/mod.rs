@@ -1,0 +1,27 @@
+//! One change, as a Redis command under a line that vouches for it.
+//!
+//! ```text
+//! #0000001b 5c2f0e9a\r\n                  the command's length and CRC-32C, in hexadecimal
+//! *2\r\n$3\r\nDEL\r\n$8\r\nuser:123\r\n
+//! ```
+//!
+//! Redis skips lines that begin with `#`. Each record has a checksum of its own, and has it in
+//! front, so that a log cut anywhere yields every whole record, and none unchecked. The length
+//! repeats what the command says of itself: a damaged length therefore contradicts its twin, and
+//! cannot pass for a record that the end of the file cut short.
+//!
+//! The commands state results, not operations, so applying one twice does no harm. That is what
+//! lets them follow a snapshot that was taken while they happened.
+
+mod read;
+mod write;
+
+pub(crate) use read::{Line, read};
+pub(crate) use write::{Notice, encode};
+
+const HEADER_LEN: usize = 20;
+
+/// The length of the record that `bytes` begin with, if they include its header.
+pub(crate) fn len_of(bytes: &[u8]) -> Option<usize> {
+    read::header(bytes.first_chunk()?).map(|(len, _)| HEADER_LEN + len as usize)
+}

@@ -1,0 +1,152 @@
+//! Decodes records, and accepts nothing but what the encoder writes.
+
+use std::io::Read;
+
+use crc_fast::CrcAlgorithm;
+
+use super::{HEADER_LEN, Notice};
+use crate::persist::format::command::{Command, Scratch, Span};
+use crate::persist::format::source::{Fault, Parsed, Source};
+
+/// Longer than any line of a record but its key and its value.
+const MAX_LINE: usize = 32;
+
+pub(crate) enum Line {
+    Command(Command),
+    Notice(Notice),
+}
+
+/// The next record or notice, or `None` if the input ends cleanly here.
+pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Parsed<Option<Line>> {
+    let start = source.offset();
+    match source.peek()? {
+        None => return Ok(None),
+        Some(b'#') => {}
+        Some(b'*') => {
+            let reason = "a command has no checksum line, so kvcache did not write it";
+            return Err(Fault::unsupported(start, reason));
+        }
+        Some(_) => return Err(Fault::damaged(start, "no record begins here")),
+    }
+    let mut record = Record { source, start, end: u64::MAX, line: [0; MAX_LINE] };
+    let line = record.line()?;
+    let Some((len, checksum)) = line.try_into().ok().and_then(header) else {
+        let notice = notice(line).ok_or_else(|| record.malformed())?;
+        return Ok(Some(Line::Notice(notice)));
+    };
+    record.end = record.source.offset() + u64::from(len);
+    record.source.start_checksum(CrcAlgorithm::Crc32Iscsi);
+    let command = record.command(scratch)?;
+    if record.source.offset() != record.end {
+        return Err(record.malformed());
+    }
+    if source.checksum() != u64::from(checksum) {
+        return Err(Fault::damaged(start, "a record's checksum does not match"));
+    }
+    Ok(Some(Line::Command(command)))
+}
+
+/// The length and the checksum.
+pub(super) fn header(line: &[u8; HEADER_LEN]) -> Option<(u32, u32)> {
+    let hex = |digits: &[u8]| {
+        digits.iter().try_fold(0, |number, digit| match digit {
+            b'0'..=b'9' => Some(number << 4 | u32::from(digit - b'0')),
+            b'a'..=b'f' => Some(number << 4 | u32::from(digit - b'a' + 10)),
+            _ => None,
+        })
+    };
+    if line[0] != b'#' || line[9] != b' ' || &line[18..] != b"\r\n" {
+        return None;
+    }
+    hex(&line[1..9]).zip(hex(&line[10..18]))
+}
+
+fn notice(line: &[u8]) -> Option<Notice> {
+    match line {
+        b"#restart\r\n" => Some(Notice::Restart),
+        _ => number(line.strip_prefix(b"#offset ")?).map(Notice::Offset),
+    }
+}
+
+/// Decimal digits, and the end of the line.
+#[inline]
+fn number(line: &[u8]) -> Option<u64> {
+    let digits = line.strip_suffix(b"\r\n").filter(|digits| !digits.is_empty())?;
+    digits
+        .iter()
+        .try_fold(0_u64, |number, &digit| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into()))
+}
+
+struct Record<'a, R> {
+    source: &'a mut Source<R>,
+    start: u64,
+    /// Where the header says that the record ends.
+    end: u64,
+    line: [u8; MAX_LINE],
+}
+
+impl<R: Read> Record<'_, R> {
+    fn command(&mut self, scratch: &mut Scratch) -> Parsed<Command> {
+        let (max_key, max_value) = (scratch.max_key_len(), scratch.max_value_len());
+        let count = self.count(b"*")?;
+        Ok(match (self.word()?, count) {
+            (b"SET\r\n", 3 | 5) => {
+                let (key, value) = (self.string(scratch, max_key)?, self.string(scratch, max_value)?);
+                if count == 5 && self.word()? != b"PXAT\r\n" {
+                    return Err(self.malformed());
+                }
+                Command::Set { key, value, deadline: (count == 5).then(|| self.time()).transpose()? }
+            }
+            (b"PEXPIREAT\r\n", 3) => {
+                Command::SetDeadline { key: self.string(scratch, max_key)?, deadline: Some(self.time()?) }
+            }
+            (b"PERSIST\r\n", 2) => Command::SetDeadline { key: self.string(scratch, max_key)?, deadline: None },
+            (b"DEL\r\n", 2) => Command::Delete { key: self.string(scratch, max_key)? },
+            (b"FLUSHALL\r\n", 1) => Command::Flush,
+            _ => return Err(self.malformed()),
+        })
+    }
+
+    fn string(&mut self, scratch: &mut Scratch, keep: usize) -> Parsed<Span> {
+        let len = self.count(b"$")?;
+        if len > self.end.saturating_sub(self.source.offset()) {
+            return Err(self.malformed());
+        }
+        let span = scratch.copy(self.source, len, keep)?;
+        if self.source.byte()? != b'\r' || self.source.byte()? != b'\n' {
+            return Err(self.malformed());
+        }
+        Ok(span)
+    }
+
+    fn time(&mut self) -> Parsed<i64> {
+        number(self.word()?).and_then(|time| time.try_into().ok()).ok_or_else(|| self.malformed())
+    }
+
+    /// A short argument, with the end of its line. The checksum vouches for its length.
+    fn word(&mut self) -> Parsed<&[u8]> {
+        self.count(b"$")?;
+        self.line()
+    }
+
+    fn count(&mut self, sigil: &[u8; 1]) -> Parsed<u64> {
+        self.line()?.strip_prefix(sigil).and_then(number).ok_or_else(|| self.malformed())
+    }
+
+    /// A whole line. One that the input cuts short is a cut only while the record has bytes to come.
+    #[inline]
+    fn line(&mut self) -> Parsed<&[u8]> {
+        let allowed = self.end.saturating_sub(self.source.offset()).min(MAX_LINE as u64) as usize;
+        for len in 0..allowed {
+            self.line[len] = self.source.byte()?;
+            if self.line[len] == b'\n' {
+                return Ok(&self.line[..=len]);
+            }
+        }
+        Err(self.malformed())
+    }
+
+    fn malformed(&self) -> Box<Fault> {
+        Fault::damaged(self.start, "a record is malformed")
+    }
+}

@@ -1,0 +1,156 @@
+//! Buffered input that knows its offset and can checksum what passes through.
+//!
+//! Bytes are handed out only as they arrive, so a false length in a file costs no memory.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+use crc_fast::{CrcAlgorithm, Digest};
+
+use crate::persist::buffer::Buffer;
+
+/// Why a snapshot, log or feed could not be read, and where.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub(crate) offset: u64,
+    pub(crate) problem: Problem,
+}
+
+#[derive(Debug)]
+pub(crate) enum Problem {
+    /// The input ends in the middle of something.
+    Cut,
+    /// The bytes break the format.
+    Damaged(Cow<'static, str>),
+    /// The bytes belong to another format, or to a later version of this one.
+    Unsupported(Cow<'static, str>),
+    Io(io::Error),
+}
+
+impl Fault {
+    #[cold]
+    pub(crate) fn damaged(offset: u64, reason: impl Into<Cow<'static, str>>) -> Box<Self> {
+        Box::new(Self { offset, problem: Problem::Damaged(reason.into()) })
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(offset: u64, reason: impl Into<Cow<'static, str>>) -> Box<Self> {
+        Box::new(Self { offset, problem: Problem::Unsupported(reason.into()) })
+    }
+}
+
+/// Boxed, so that the results of the byte-sized reads below fit in registers.
+pub(crate) type Parsed<T> = Result<T, Box<Fault>>;
+
+pub(crate) struct Source<R> {
+    input: R,
+    buffer: Buffer,
+    /// `buffer[next..end]` is unread.
+    next: usize,
+    end: usize,
+    /// The offset of `buffer[0]` in the input.
+    base: u64,
+    /// Covers everything from `start_checksum` up to `buffer[summed]`.
+    digest: Digest,
+    summed: usize,
+}
+
+impl<R: Read> Source<R> {
+    /// Reads `input`, whose first byte is at `offset`, through `buffer`.
+    pub(crate) fn new(input: R, buffer: Buffer, offset: u64) -> Self {
+        let digest = Digest::new(CrcAlgorithm::Crc64Redis);
+        Self { input, buffer: buffer.filled(), next: 0, end: 0, base: offset, digest, summed: 0 }
+    }
+
+    pub(crate) fn offset(&self) -> u64 {
+        self.base + self.next as u64
+    }
+
+    /// Whether the next read has to go to the input, and so may block.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.next == self.end
+    }
+
+    pub(super) fn start_checksum(&mut self, algorithm: CrcAlgorithm) {
+        self.digest = Digest::new(algorithm);
+        self.summed = self.next;
+    }
+
+    pub(super) fn checksum(&mut self) -> u64 {
+        self.digest.update(&self.buffer[self.summed..self.next]);
+        self.summed = self.next;
+        self.digest.finalize()
+    }
+
+    /// The next byte, left unread; `None` at the end of the input.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Parsed<Option<u8>> {
+        if self.is_drained() && !self.refill()? {
+            return Ok(None);
+        }
+        Ok(Some(self.buffer[self.next]))
+    }
+
+    #[inline]
+    pub(super) fn byte(&mut self) -> Parsed<u8> {
+        let byte = self.peek()?.ok_or_else(|| self.fault(Problem::Cut))?;
+        self.next += 1;
+        Ok(byte)
+    }
+
+    #[inline]
+    pub(super) fn array<const N: usize>(&mut self) -> Parsed<[u8; N]> {
+        if let Some(&bytes) = self.buffer[self.next..self.end].first_chunk() {
+            self.next += N;
+            return Ok(bytes);
+        }
+        let mut bytes = [0; N];
+        for byte in &mut bytes {
+            *byte = self.byte()?;
+        }
+        Ok(bytes)
+    }
+
+    /// Passes the next `len` bytes to `take`, in pieces.
+    #[inline]
+    pub(super) fn pieces(&mut self, mut len: u64, mut take: impl FnMut(&[u8])) -> Parsed<()> {
+        loop {
+            let step = len.min((self.end - self.next) as u64) as usize;
+            take(&self.buffer[self.next..self.next + step]);
+            self.next += step;
+            len -= step as u64;
+            if len == 0 {
+                return Ok(());
+            }
+            if !self.refill()? {
+                return Err(self.fault(Problem::Cut));
+            }
+        }
+    }
+
+    pub(super) fn skip(&mut self, len: u64) -> Parsed<()> {
+        self.pieces(len, |_| {})
+    }
+
+    #[cold]
+    fn refill(&mut self) -> Parsed<bool> {
+        self.digest.update(&self.buffer[self.summed..self.end]);
+        self.base += self.end as u64;
+        (self.next, self.end, self.summed) = (0, 0, 0);
+        loop {
+            match self.input.read(&mut self.buffer) {
+                Ok(len) => {
+                    self.end = len;
+                    return Ok(len > 0);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.fault(Problem::Io(error))),
+            }
+        }
+    }
+
+    #[cold]
+    fn fault(&self, problem: Problem) -> Box<Fault> {
+        Box::new(Fault { offset: self.offset(), problem })
+    }
+}

@@ -1,0 +1,198 @@
+//! Applies decoded commands to the cache, in batches whose cache misses overlap.
+
+use std::sync::Arc;
+
+use super::format::{Command, Scratch, Span};
+use crate::clock::Deadline;
+use crate::engine::{Cause, Count, Engine, Halt, Lifetime, Tenure, Writer};
+use crate::error::{Error, Result};
+use crate::index::{BATCH, Chain, Key};
+
+/// What became of the keys in a snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadReport {
+    /// Stored, in place of any value that the key had.
+    pub loaded: u64,
+    /// Past their deadline.
+    pub dead: u64,
+    /// Hashes, lists and everything else that is not a string.
+    pub other_type: u64,
+    /// In a database that was not asked for.
+    pub other_database: u64,
+    /// With a longer key, value or TTL than this cache takes.
+    pub too_large: u64,
+    /// Entries that were evicted meanwhile, whether they came from the file or were there before.
+    pub evicted: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// A snapshot's keys are added. What cannot be stored leaves the cache as it is.
+    Merge,
+    /// A log is replayed. Nothing expires, because a later record may extend a deadline. What cannot
+    /// be stored is deleted, because the key's old value is no longer true.
+    Replay,
+    /// As `Replay`, for as long as the tenure lasts; and a full cache is no reason to stop.
+    Follow(Tenure),
+}
+
+pub(crate) struct Importer<'e> {
+    engine: &'e Arc<Engine>,
+    mode: Mode,
+    pub(crate) scratch: Scratch,
+    batch: [Command; BATCH],
+    batched: usize,
+    pub(super) report: LoadReport,
+    evicted_before: u64,
+}
+
+/// The clocks, read once for a batch.
+#[derive(Clone, Copy)]
+struct Moment {
+    now: u64,
+    unix_offset: i64,
+}
+
+impl Moment {
+    /// `None` if the deadline is beyond an entry's range. One from before the monotonic clock
+    /// began becomes that clock's zero.
+    fn lifetime(self, unix_ms: Option<i64>) -> Option<Lifetime> {
+        let Some(unix_ms) = unix_ms else { return Some(Lifetime::FOREVER) };
+        let deadline = Deadline(unix_ms.saturating_sub(self.unix_offset).max(0).cast_unsigned());
+        (deadline < Deadline::NEVER).then_some(Lifetime { deadline, now: self.now })
+    }
+}
+
+impl<'e> Importer<'e> {
+    pub(crate) fn new(engine: &'e Arc<Engine>, mode: Mode) -> Result<Self> {
+        Ok(Self {
+            engine,
+            mode,
+            scratch: Scratch::for_cache(engine)?,
+            batch: [Command::Flush; BATCH],
+            batched: 0,
+            report: LoadReport::default(),
+            evicted_before: engine.lanes.sum(Count::Evicted),
+        })
+    }
+
+    /// Takes a command whose strings are in `scratch`.
+    #[inline]
+    pub(crate) fn push(&mut self, command: Command) -> Result<()> {
+        self.batch[self.batched] = command;
+        self.batched += 1;
+        if self.batched == BATCH || self.scratch.is_filling_up() { self.apply() } else { Ok(()) }
+    }
+
+    /// Applies the commands taken so far.
+    pub(crate) fn apply(&mut self) -> Result<()> {
+        let engine = &**self.engine;
+        let (batch, scratch) = (&self.batch[..std::mem::take(&mut self.batched)], &self.scratch);
+        let mut keys = [None; BATCH];
+        for (key, command) in keys.iter_mut().zip(batch) {
+            *key = command.key().and_then(|span| scratch.get(span)).map(|bytes| engine.index.key(bytes));
+            key.inspect(|&key| engine.prefetch_for_write(key));
+        }
+        engine.admit_to_journal(0)?;
+        let moment = Moment { now: engine.time.now(), unix_offset: engine.time.unix_offset() };
+        let mut applier = Applier { engine, mode: self.mode, scratch, moment, report: &mut self.report };
+        batch.iter().zip(keys).try_for_each(|(&command, key)| applier.apply(command, key))?;
+        self.scratch.clear();
+        Ok(())
+    }
+
+    pub(crate) fn report(&self) -> LoadReport {
+        LoadReport { evicted: self.engine.lanes.sum(Count::Evicted) - self.evicted_before, ..self.report }
+    }
+}
+
+struct Applier<'a> {
+    engine: &'a Engine,
+    mode: Mode,
+    scratch: &'a Scratch,
+    moment: Moment,
+    report: &'a mut LoadReport,
+}
+
+impl<'a> Applier<'a> {
+    #[inline]
+    fn apply(&mut self, command: Command, key: Option<Key<'_>>) -> Result<()> {
+        match (command, key) {
+            (Command::Flush, _) => self.engine.flush_if(|| self.is_current()),
+            (Command::Set { value, deadline, .. }, _) => self.set(key, value, deadline),
+            (Command::SetDeadline { deadline, .. }, Some(key)) => match self.moment.lifetime(deadline) {
+                Some(lifetime) => self.change(key, |writer, chain| writer.set_deadline(chain, lifetime)),
+                None => self.drop_too_large(Some(key)),
+            },
+            (Command::Delete { .. }, Some(key)) => self.delete(key),
+            // A key that is too long for the cache is not in it.
+            (_, None) => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn set(&mut self, key: Option<Key<'_>>, value: Span, deadline: Option<i64>) -> Result<()> {
+        let lifetime = self.moment.lifetime(deadline);
+        if self.mode == Mode::Merge && lifetime.is_some_and(|lifetime| lifetime.deadline.0 < lifetime.now) {
+            self.report.dead += 1;
+            return Ok(());
+        }
+        let value = self.scratch.get(value).filter(|value| value.len() <= self.engine.budget.max_value());
+        let (Some(key), Some(value), Some(lifetime)) = (key, value, lifetime) else { return self.drop_too_large(key) };
+        let mut draft = None;
+        let stored = self.run(key, |writer| {
+            if draft.is_none() {
+                draft = Some(writer.draft(key.bytes, &[value], value.len())?);
+            }
+            let mut chain = self.open(writer, key);
+            writer.store(&mut chain, key, &mut draft, lifetime)
+        });
+        match (stored, self.mode) {
+            (Err(_), Mode::Follow(_)) => self.delete(key),
+            (stored, _) => stored.map(|()| self.report.loaded += 1),
+        }
+    }
+
+    #[cold]
+    fn drop_too_large(&mut self, key: Option<Key<'_>>) -> Result<()> {
+        self.report.too_large += 1;
+        key.filter(|_| self.mode != Mode::Merge).map_or(Ok(()), |key| self.delete(key))
+    }
+
+    fn delete(&self, key: Key<'_>) -> Result<()> {
+        self.change(key, |writer, chain| {
+            writer.remove(chain, Cause::Deleted);
+        })
+    }
+
+    fn change(&self, key: Key<'_>, change: impl Fn(&mut Writer<'a>, &mut Chain<'a>)) -> Result<()> {
+        self.run(key, |writer| {
+            let mut chain = self.open(writer, key);
+            change(writer, &mut chain);
+            Ok(())
+        })
+    }
+
+    /// A tenure ends with every writer stopped, so under a lane the answer cannot change.
+    #[inline(always)]
+    fn run(&self, key: Key<'_>, mut attempt: impl FnMut(&mut Writer<'a>) -> Result<(), Halt>) -> Result<(), Error> {
+        self.engine.run(&[key], |writer| if self.is_current() { attempt(writer) } else { Ok(()) })
+    }
+
+    #[inline]
+    fn is_current(&self) -> bool {
+        !matches!(self.mode, Mode::Follow(tenure) if tenure != self.engine.role.tenure())
+    }
+
+    /// Like [`Writer::open`], but except in a merge, a key that is past its deadline is still there.
+    #[inline(always)]
+    fn open(&self, writer: &mut Writer<'a>, key: Key<'_>) -> Chain<'a> {
+        let mut chain = self.engine.index.lock(key.hash);
+        let fate = chain.seek_key(key).and_then(|entry| self.engine.fate(entry));
+        if let Some(cause) = fate.filter(|&cause| cause == Cause::Flushed || self.mode == Mode::Merge) {
+            writer.remove(&mut chain, cause);
+        }
+        chain
+    }
+}

@@ -1,0 +1,106 @@
+//! Looking into a snapshot or a log without a cache.
+
+use std::path::Path;
+
+use super::disk::Handle;
+use super::file::{Consumer, Input, failed};
+use super::format::rdb::Item;
+use super::format::{Command, Scratch, Span};
+use crate::entry::{self, MAX_KEY_LEN, MAX_VALUE_LEN};
+use crate::error::Result;
+use crate::heap::Block;
+
+/// Resident bytes for each key in the index and its timers.
+const INDEX_BYTES: u64 = 9;
+
+/// One thing that a snapshot or a log holds. Deadlines are Unix milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Record<'a> {
+    /// A string in the snapshot.
+    Entry { database: u64, key: &'a [u8], value_len: u64, deadline: Option<i64> },
+    /// A key in the snapshot that is not a string.
+    OtherType { database: u64 },
+    /// A string in the snapshot whose key or value is longer than any cache takes.
+    TooLarge { database: u64 },
+    /// SET, in the log after the snapshot.
+    Set { key: &'a [u8], value_len: u64, deadline: Option<i64> },
+    /// PEXPIREAT or, without a deadline, PERSIST.
+    SetDeadline { key: &'a [u8], deadline: Option<i64> },
+    /// DEL.
+    Delete { key: &'a [u8] },
+    /// FLUSHALL.
+    Flush,
+}
+
+/// How a file that [`inspect`] has checked is laid out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileLayout {
+    /// The snapshot's format and version, such as `REDIS0010`.
+    pub header: String,
+    /// Bytes of the snapshot.
+    pub snapshot_bytes: u64,
+    /// Bytes of whole records after it. A plain snapshot has none.
+    pub record_bytes: u64,
+    /// Bytes of a torn or zero-filled tail, which opening the log would drop.
+    pub torn_bytes: u64,
+}
+
+/// Checks a snapshot or a log, and shows `visit` what it holds, in order.
+///
+/// It changes nothing, keeps no values, and may be used on the log of an open cache. If it fails,
+/// what `visit` has seen cannot be trusted.
+pub fn inspect(path: impl AsRef<Path>, visit: impl FnMut(Record<'_>)) -> Result<FileLayout> {
+    let handle = Handle::open_to_read(path.as_ref()).map_err(failed("open", path.as_ref()))?;
+    let input = Input::new(&handle, None)?;
+    let mut inspector = Inspector { scratch: Scratch::keeping_keys_of(MAX_KEY_LEN)?, visit };
+    let (header, snapshot_bytes) = input.read_snapshot(&mut inspector)?;
+    let end = input.read_records(snapshot_bytes, &mut inspector)?;
+    Ok(FileLayout { header, snapshot_bytes, record_bytes: end - snapshot_bytes, torn_bytes: input.len - end })
+}
+
+/// About how many resident bytes an entry takes in a cache: its block, and its share of the index
+/// and of the allocator's metadata.
+pub fn estimated_footprint(key_len: usize, value_len: usize) -> u64 {
+    let block = Block::size_for(entry::len_for(key_len.min(MAX_KEY_LEN), value_len.min(MAX_VALUE_LEN))) as u64;
+    block + (block / 64).min(256) + INDEX_BYTES
+}
+
+struct Inspector<F> {
+    scratch: Scratch,
+    visit: F,
+}
+
+impl<F: FnMut(Record<'_>)> Consumer for Inspector<F> {
+    fn scratch(&mut self) -> &mut Scratch {
+        self.scratch.clear();
+        &mut self.scratch
+    }
+
+    fn item(&mut self, database: u64, item: Item) -> Result<()> {
+        (self.visit)(match item {
+            Item::OtherType => Record::OtherType { database },
+            Item::String { key, value, deadline } => match self.scratch.get(key) {
+                Some(key) if value.len() <= MAX_VALUE_LEN as u64 => {
+                    Record::Entry { database, key, value_len: value.len(), deadline }
+                }
+                _ => Record::TooLarge { database },
+            },
+        });
+        Ok(())
+    }
+
+    fn command(&mut self, command: Command) -> Result<()> {
+        // A cache logs only keys that it took.
+        let bytes = |key: Span| self.scratch.get(key).unwrap_or_default();
+        (self.visit)(match command {
+            Command::Set { key, value, deadline } => Record::Set { key: bytes(key), value_len: value.len(), deadline },
+            Command::SetDeadline { key, deadline } => Record::SetDeadline { key: bytes(key), deadline },
+            Command::Delete { key } => Record::Delete { key: bytes(key) },
+            Command::Flush => Record::Flush,
+        });
+        Ok(())
+    }
+}

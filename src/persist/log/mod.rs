@@ -1,0 +1,259 @@
+//! The append-only log: one file, of a snapshot and then the record of each change since.
+//!
+//! ```text
+//! callers --append--> queue --kvcache-log--> file --kvcache-sync--> disk
+//!                                             ^ replaced by kvcache-rewrite
+//! ```
+//!
+//! Only these three threads touch the file, so a disk that hangs cannot hang a caller: callers wait
+//! for the threads, and no longer than `appendtimeout`. A *position* counts the bytes ever queued,
+//! so it keeps its meaning across rewrites.
+
+mod queue;
+mod recover;
+mod rewrite;
+mod write;
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub(super) use recover::open;
+
+use super::buffer::Buffer;
+use super::disk::Handle;
+use crate::config::{AppendFsync, Config};
+use crate::engine::JournalStats;
+use crate::error::{Error, Result};
+
+/// How often `everysec` syncs, and how long a sync may run before writes wait for it.
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+
+/// The sizes of the queue. There are two: one is filled while the other is written.
+const SMALLEST_QUEUE: usize = 16 << 10;
+const LARGEST_QUEUE: usize = 4 << 20;
+
+pub(crate) struct Log {
+    path: PathBuf,
+    state: Mutex<State>,
+    /// What [`State`] says of the same names, for callers to check without the lock.
+    is_congested: AtomicBool,
+    syncs_always: AtomicBool,
+    /// Callers and the rewriter wait here, for room or for a position.
+    progress: Condvar,
+    for_writer: Condvar,
+    for_syncer: Condvar,
+    for_rewriter: Condvar,
+}
+
+struct State {
+    settings: Settings,
+    health: Health,
+    queue: Buffer,
+    /// Where a record began that is passing through the queue in pieces. Others wait for its end.
+    streaming_from: Option<u64>,
+    queued: u64,
+    written: u64,
+    synced: u64,
+    /// The position that somebody is waiting to see on the disk.
+    sync_wanted: u64,
+    syncing_since: Option<Instant>,
+    file: Arc<Handle>,
+    /// The offset in `file` of the position `written`.
+    file_len: u64,
+    writer: write::Activity,
+    is_syncer_idle: bool,
+    rewrites: rewrite::Rewrites,
+    /// Threads that wait for `progress`.
+    waiting: u32,
+    running_threads: u32,
+    is_closing: bool,
+    dropped_tail: u64,
+}
+
+/// Unless the log is sound, writes are refused at once.
+#[derive(Clone, PartialEq, Eq)]
+enum Health {
+    Sound,
+    /// Somebody has waited for the disk for as long as they may.
+    Stalled,
+    /// A write failed. Nothing is lost, and it will be tried again.
+    Failing(String),
+    /// The file no longer tells the whole story: a record found no room, or a sync failed, after
+    /// which the kernel may have dropped anything. Only a new file will do.
+    Broken(String),
+    /// That new file is being written.
+    Rebuilding(String),
+}
+
+impl Health {
+    fn has_usable_file(&self) -> bool {
+        !matches!(self, Self::Broken(_) | Self::Rebuilding(_))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Settings {
+    fsync: AppendFsync,
+    timeout: Duration,
+    rewrite_percentage: u64,
+    rewrite_min_size: u64,
+    queue_capacity: usize,
+}
+
+impl Settings {
+    fn of(config: &Config) -> Self {
+        let share = if config.maxmemory == 0 { LARGEST_QUEUE } else { config.maxmemory / 128 };
+        Self {
+            fsync: config.appendfsync,
+            timeout: Duration::from_millis(config.appendtimeout_ms.into()),
+            rewrite_percentage: config.rewrite_percentage.into(),
+            rewrite_min_size: config.rewrite_min_size as u64,
+            queue_capacity: share.clamp(SMALLEST_QUEUE, LARGEST_QUEUE),
+        }
+    }
+}
+
+type Locked<'a> = MutexGuard<'a, State>;
+
+impl State {
+    /// The position after the last whole record.
+    fn boundary(&self) -> u64 {
+        self.streaming_from.unwrap_or(self.queued)
+    }
+
+    /// Whether writes should wait before they begin, so that they need not wait under a key's lock,
+    /// and so that `everysec` never has much more than two seconds at risk.
+    fn is_congested(&self) -> bool {
+        self.queue.spare() < self.queue.capacity() / 4 || self.is_sync_overdue()
+    }
+
+    fn is_sync_overdue(&self) -> bool {
+        self.syncing_since.is_some_and(|since| since.elapsed() >= SYNC_PERIOD.min(self.settings.timeout))
+    }
+}
+
+impl Log {
+    fn lock(&self) -> Locked<'_> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Tells whoever waits, or is about to, that the state has changed.
+    fn announce(&self, state: &State) {
+        self.is_congested.store(state.health != Health::Sound || state.is_congested(), Relaxed);
+        if state.waiting > 0 {
+            self.progress.notify_all();
+        }
+    }
+
+    fn wait_for_progress<'a>(&'a self, mut state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
+        state.waiting += 1;
+        state = wait(&self.progress, state, timeout);
+        state.waiting -= 1;
+        state
+    }
+
+    fn break_down(&self, state: &mut State, cause: String) {
+        if !matches!(state.health, Health::Broken(_)) {
+            state.health = Health::Broken(cause);
+            self.for_rewriter.notify_one();
+            self.announce(state);
+        }
+    }
+
+    fn trouble(&self, state: &State) -> String {
+        let path = self.path.display();
+        match &state.health {
+            Health::Failing(cause) => format!("the log {path} cannot be written: {cause}"),
+            Health::Broken(cause) | Health::Rebuilding(cause) => format!("the log {path} has to be rewritten: {cause}"),
+            Health::Sound | Health::Stalled => {
+                format!("the disk of the log {path} has stalled for {} ms", state.settings.timeout.as_millis())
+            }
+        }
+    }
+
+    pub(super) fn adopt(&self, config: &Config) {
+        let mut state = self.lock();
+        state.settings = Settings::of(config);
+        let capacity = state.settings.queue_capacity;
+        state.queue.shrink_to(capacity);
+        self.syncs_always.store(config.appendfsync == AppendFsync::Always, Relaxed);
+        self.wake_threads();
+    }
+
+    fn wake_threads(&self) {
+        [&self.for_writer, &self.for_syncer, &self.for_rewriter].into_iter().for_each(Condvar::notify_one);
+    }
+
+    pub(super) fn add_to(&self, stats: &mut JournalStats) {
+        let state = self.lock();
+        stats.aof_enabled = true;
+        stats.aof_refusing_writes = state.health != Health::Sound;
+        stats.aof_current_size = state.file_len;
+        stats.aof_buffer_length = state.queued - state.written;
+        stats.aof_dropped_tail = state.dropped_tail;
+        state.rewrites.add_to(stats);
+    }
+
+    /// Gets everything to the disk if it can, and stops the threads.
+    pub(super) fn close(&self) -> Result<()> {
+        let synced = self.sync().or_else(|_| self.sync_at_last_chance());
+        let mut state = self.lock();
+        state.is_closing = true;
+        self.wake_threads();
+        self.announce(&state);
+        // A thread that is stuck in the kernel is left behind, and keeps the file locked until it is out.
+        let deadline = Instant::now() + state.settings.timeout;
+        while state.running_threads > 0
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            state = self.wait_for_progress(state, Some(left));
+        }
+        synced
+    }
+
+    /// The disk may have recovered since the threads last tried it.
+    fn sync_at_last_chance(&self) -> Result<()> {
+        let mut state = self.lock();
+        state.rewrites.forget_failures();
+        self.wake_threads();
+        let deadline = Instant::now() + state.settings.timeout;
+        while !matches!(state.health, Health::Sound | Health::Stalled) && !state.rewrites.has_failed() {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
+            state = self.wait_for_progress(state, Some(left));
+        }
+        drop(state);
+        self.sync()
+    }
+
+    /// Starts one of the log's threads. The last of them to end releases the file.
+    fn spawn(self: &Arc<Self>, name: &str, body: impl FnOnce(&Self) + Send + 'static) -> Result<()> {
+        struct Running(Arc<Log>);
+
+        impl Drop for Running {
+            fn drop(&mut self) {
+                let mut state = self.0.lock();
+                state.running_threads -= 1;
+                if state.running_threads == 0 {
+                    // If this fails, the lock goes when the file is closed.
+                    let _ = state.file.unlock();
+                }
+                self.0.announce(&state);
+            }
+        }
+
+        self.lock().running_threads += 1;
+        let running = Running(self.clone());
+        let thread = crate::os::thread::spawn(name, move || body(&running.0));
+        thread.map(drop).map_err(|_| Error::AllocationFailed("a thread for the log"))
+    }
+}
+
+fn wait<'a>(condition: &Condvar, state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
+    match timeout {
+        Some(timeout) => condition.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner).0,
+        None => condition.wait(state).unwrap_or_else(PoisonError::into_inner),
+    }
+}

@@ -1,0 +1,274 @@
+//! Replacing the log with a shorter one that says the same.
+//!
+//! The new file gets a snapshot, and then every record since just before the snapshot began. Those
+//! are copied from the old file, which goes on growing meanwhile, so a rewrite needs no buffer that
+//! grows with the rate of writes. Only for the last few does the writer pause. Until the rename the
+//! old file is the log; after it, the new one is.
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::write::Activity;
+use super::{Health, Locked, Log, State, wait};
+use crate::engine::{Engine, JournalStats};
+use crate::error::{Error, Result};
+use crate::persist::buffer::Buffer;
+use crate::persist::disk::{Draft, Handle, Lock};
+use crate::persist::export::{Dead, write_snapshot};
+use crate::persist::file::failed;
+
+/// The writer may be paused for the copying of this many bytes.
+const LAST_COPY_BYTES: u64 = 1 << 20;
+/// The pause after a failed rewrite doubles from the first of these to the second.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Rewrites {
+    is_requested: bool,
+    begun: u64,
+    ended: u64,
+    succeeded: u64,
+    /// How the last one failed, and until when the next has to wait unless it is requested.
+    failure: Option<(Error, Instant)>,
+    pause: Duration,
+    /// The size that growth is measured from.
+    pub(super) base_len: u64,
+    pub(super) is_switching_files: bool,
+}
+
+impl Rewrites {
+    pub(super) fn is_running(&self) -> bool {
+        self.begun > self.ended
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(super) fn forget_failures(&mut self) {
+        (self.failure, self.pause) = (None, Duration::ZERO);
+    }
+
+    pub(super) fn add_to(&self, stats: &mut JournalStats) {
+        stats.aof_base_size = self.base_len;
+        stats.aof_rewrite_in_progress = self.is_requested || self.is_running();
+        stats.aof_rewrites = self.succeeded;
+        stats.aof_failed_rewrites = self.ended - self.succeeded;
+    }
+
+    fn note_end(&mut self, result: &Result<()>) {
+        self.ended += 1;
+        match result {
+            Ok(()) => {
+                self.succeeded += 1;
+                self.forget_failures();
+            }
+            Err(error) => {
+                self.pause = (2 * self.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                self.failure = Some((error.clone(), Instant::now() + self.pause));
+            }
+        }
+    }
+}
+
+impl State {
+    pub(super) fn is_ripe_for_rewrite(&self) -> bool {
+        let (percentage, base) = (self.settings.rewrite_percentage, self.rewrites.base_len);
+        let ripe_len = base.saturating_add(base.saturating_mul(percentage) / 100).max(base + 1);
+        percentage > 0 && self.file_len >= ripe_len.max(self.settings.rewrite_min_size) && !self.rewrites.is_running()
+    }
+
+    /// How long until a rewrite should begin, if one should.
+    fn until_rewrite(&self) -> Option<Duration> {
+        let is_needed = match self.health {
+            Health::Broken(_) => true,
+            Health::Sound => self.is_ripe_for_rewrite(),
+            _ => false,
+        };
+        match &self.rewrites.failure {
+            _ if self.rewrites.is_requested => Some(Duration::ZERO),
+            _ if !is_needed => None,
+            Some((_, until)) => Some(until.saturating_duration_since(Instant::now())),
+            None => Some(Duration::ZERO),
+        }
+    }
+}
+
+impl Log {
+    /// Asks for a rewrite that begins after this call. Returns its number.
+    pub(in crate::persist) fn request_rewrite(&self) -> u64 {
+        let mut state = self.lock();
+        state.rewrites.is_requested = true;
+        self.for_rewriter.notify_one();
+        state.rewrites.begun + 1
+    }
+
+    pub(in crate::persist) fn await_rewrite(&self, number: u64) -> Result<()> {
+        let mut state = self.lock();
+        while state.rewrites.ended < number {
+            state = self.wait_for_progress(state, None);
+        }
+        state.rewrites.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
+    }
+
+    pub(super) fn run_rewriter(&self, engine: &Arc<Engine>) {
+        let mut state = self.lock();
+        while !state.is_closing {
+            let delay = state.until_rewrite();
+            if delay != Some(Duration::ZERO) {
+                state = wait(&self.for_rewriter, state, delay);
+                continue;
+            }
+            state.rewrites.is_requested = false;
+            state.rewrites.begun += 1;
+            let trouble = (!state.health.has_usable_file()).then(|| self.trouble(&state));
+            drop(state);
+            let result = if trouble.is_some() { self.rebuild(engine) } else { self.rewrite(engine) };
+            state = self.lock();
+            state.rewrites.note_end(&result);
+            self.announce(&state);
+            if !state.is_closing {
+                drop(state);
+                trouble
+                    .into_iter()
+                    .chain(result.err().map(|error| error.to_string()))
+                    .for_each(|news| engine.log(&news));
+                state = self.lock();
+            }
+        }
+    }
+
+    fn rewrite(&self, engine: &Arc<Engine>) -> Result<()> {
+        let failed = failed("rewrite the log", &self.path);
+        let mut copied = self.lock().boundary();
+        let mut draft = self.draft_snapshot(engine)?;
+        // The snapshot may hold values whose records are still queued. Were the file to end before
+        // those, an earlier change of deadline could be replayed onto a later value.
+        let snapshot_end = self.lock().queued;
+        drop(self.wait_in_health(|state| state.written >= snapshot_end)?);
+
+        let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();
+        let mut last_len = u64::MAX;
+        loop {
+            draft.sync().map_err(failed)?;
+            let len = self.copy_records(&mut copied, &mut draft, &mut buffer).map_err(failed)?;
+            // Writers that keep level with the copying have to be held back at some point.
+            if len <= LAST_COPY_BYTES || len > last_len / 4 * 3 {
+                break;
+            }
+            last_len = len;
+        }
+
+        self.lock().rewrites.is_switching_files = true;
+        let switched = self.wait_in_health(|state| state.writer != Activity::Writing).map(drop).and_then(|()| {
+            self.copy_records(&mut copied, &mut draft, &mut buffer).map_err(failed)?;
+            self.switch_to(draft)
+        });
+        self.lock().rewrites.is_switching_files = false;
+        self.for_writer.notify_one();
+        // Closing the old file frees its blocks, which takes long, and so comes last.
+        switched.map(drop)
+    }
+
+    /// A rewrite that cannot draw on the old file. Writes are refused meanwhile, so the queue can
+    /// hold the few records that come.
+    pub(super) fn rebuild(&self, engine: &Arc<Engine>) -> Result<()> {
+        let mut state = self.lock();
+        while (state.writer == Activity::Writing || state.streaming_from.is_some()) && !state.is_closing {
+            state = self.wait_for_progress(state, None);
+        }
+        if let Health::Broken(cause) = &mut state.health {
+            state.health = Health::Rebuilding(std::mem::take(cause));
+        }
+        state.queue.clear();
+        state.written = state.queued;
+        drop(state);
+
+        let switched = self.draft_snapshot(engine).and_then(|draft| self.switch_to(draft));
+        let mut state = self.lock();
+        let result = match (&switched, &mut state.health) {
+            (Ok(_), Health::Rebuilding(_)) => {
+                state.health = Health::Sound;
+                Ok(())
+            }
+            (Ok(_), _) => Err(Error::LogUnavailable(self.trouble(&state))),
+            (Err(error), _) => {
+                state.health = Health::Broken(error.to_string());
+                Err(error.clone())
+            }
+        };
+        self.for_writer.notify_one();
+        self.announce(&state);
+        drop(state);
+        result
+    }
+
+    fn draft_snapshot(&self, engine: &Arc<Engine>) -> Result<Draft> {
+        let failed = failed("rewrite the log", &self.path);
+        let mut draft = Draft::beside(&self.path, Lock::Exclusive).map_err(failed)?;
+        write_snapshot(engine, Dead::KeptByReplica, UntilClosing(self, &mut draft), failed)?;
+        Ok(draft)
+    }
+
+    /// Copies what has been written since `position`, and returns how much that was.
+    fn copy_records(&self, position: &mut u64, draft: &mut Draft, buffer: &mut [u8]) -> io::Result<u64> {
+        let (file, end, len) = {
+            let state = self.lock();
+            (state.file.clone(), state.file_len, state.written - *position)
+        };
+        let (mut records, mut left) = (file.reader(end - len, end), len);
+        while left > 0 {
+            let step = left.min(buffer.len() as u64) as usize;
+            records.read_exact(&mut buffer[..step])?;
+            UntilClosing(self, draft).write_all(&buffer[..step])?;
+            left -= step as u64;
+        }
+        *position += len;
+        Ok(len)
+    }
+
+    /// Makes `draft`, which holds everything up to `written`, the log. Returns the old file.
+    fn switch_to(&self, draft: Draft) -> Result<Arc<Handle>> {
+        let (failed, len) = (failed("rewrite the log", &self.path), draft.len());
+        let file = Arc::new(draft.commit().map_err(failed)?);
+        let named = file.sync_name();
+        let mut state = self.lock();
+        let old = std::mem::replace(&mut state.file, file);
+        (state.file_len, state.rewrites.base_len) = (len, len);
+        match &named {
+            Ok(()) => state.synced = state.written,
+            Err(error) => self.break_down(&mut state, format!("its directory could not be synced: {error}")),
+        }
+        state.note_disk_answered();
+        self.announce(&state);
+        drop(state);
+        named.map(|()| old).map_err(failed)
+    }
+
+    /// Waits for the writer, which a stall only delays.
+    fn wait_in_health(&self, is_done: impl Fn(&State) -> bool) -> Result<Locked<'_>> {
+        let mut state = self.lock();
+        while matches!(state.health, Health::Sound | Health::Stalled) && !state.is_closing {
+            if is_done(&state) {
+                return Ok(state);
+            }
+            state = self.wait_for_progress(state, None);
+        }
+        Err(Error::LogUnavailable(self.trouble(&state)))
+    }
+}
+
+/// Abandons a rewrite when the cache closes.
+struct UntilClosing<'a>(&'a Log, &'a mut Draft);
+
+impl Write for UntilClosing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.lock().is_closing { Err(io::Error::other("the cache is closing")) } else { self.1.write(bytes) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! The threads that move records from the queue to the file, and from there to the disk.
+//!
+//! They are two so that the queue keeps draining while a sync is under way.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::{Health, Locked, Log, SYNC_PERIOD, State, wait};
+use crate::config::AppendFsync;
+use crate::engine::Engine;
+use crate::persist::buffer::Buffer;
+
+/// How long records gather before they are written, unless somebody waits for them.
+const GATHERING: Duration = Duration::from_millis(2);
+const RETRY_PERIOD: Duration = Duration::from_millis(100);
+/// `everysec` syncs early at this many bytes, which keeps each sync short.
+const EARLY_SYNC_BYTES: u64 = 64 << 20;
+
+/// What the writer is doing, so that callers make a system call to wake it only when that helps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Activity {
+    Asleep,
+    Gathering,
+    Awake,
+    Writing,
+}
+
+impl State {
+    fn has_bytes_to_write(&self) -> bool {
+        self.written < self.queued && self.health.has_usable_file() && !self.rewrites.is_switching_files
+    }
+
+    /// How long until the written bytes should be synced, if they ever should.
+    fn until_sync(&self, last_sync: Instant) -> Option<Duration> {
+        let unsynced = self.written - self.synced;
+        match self.settings.fsync {
+            _ if unsynced == 0 || !self.health.has_usable_file() => None,
+            _ if self.sync_wanted > self.synced => Some(Duration::ZERO),
+            AppendFsync::No => None,
+            _ if unsynced >= EARLY_SYNC_BYTES => Some(Duration::ZERO),
+            _ => Some(SYNC_PERIOD.saturating_sub(last_sync.elapsed())),
+        }
+    }
+
+    /// Ends a stall, unless the other thread is still in it.
+    pub(super) fn note_disk_answered(&mut self) {
+        if self.health == Health::Stalled && !self.is_sync_overdue() && self.writer != Activity::Writing {
+            self.health = Health::Sound;
+        }
+    }
+}
+
+impl Log {
+    /// `batch` is the queue's twin.
+    pub(super) fn run_writer(&self, engine: &Engine, mut batch: Buffer) {
+        let mut state = self.lock();
+        // Where `batch` begins. A rebuild moves `written` past a batch that it makes needless.
+        let mut position = state.written;
+        while !state.is_closing {
+            if position != state.written {
+                batch.clear();
+            }
+            batch.shrink_to(state.settings.queue_capacity);
+            if !state.has_bytes_to_write() {
+                state = self.rest(state, Activity::Asleep, None);
+                if state.waiting == 0 && state.queue.len() < state.queue.capacity() / 4 && !state.is_closing {
+                    state = self.rest(state, Activity::Gathering, Some(GATHERING));
+                }
+                continue;
+            }
+            if batch.is_empty() {
+                std::mem::swap(&mut batch, &mut state.queue);
+                position = state.written;
+            }
+            let (file, offset) = (state.file.clone(), state.file_len);
+            state.writer = Activity::Writing;
+            self.announce(&state);
+            drop(state);
+            // After a failure the same bytes go to the same place, over any part that did arrive.
+            let result = file.write_at(&batch, offset);
+            drop(file);
+            state = self.lock();
+            state.writer = Activity::Awake;
+            state = match result {
+                Ok(()) => {
+                    self.note_written(&mut state, batch.len() as u64);
+                    batch.clear();
+                    self.gather(state)
+                }
+                Err(error) => self.note_failure(state, engine, error.to_string()),
+            };
+        }
+    }
+
+    fn rest<'a>(&self, mut state: Locked<'a>, activity: Activity, timeout: Option<Duration>) -> Locked<'a> {
+        state.writer = activity;
+        state = wait(&self.for_writer, state, timeout);
+        state.writer = Activity::Awake;
+        state
+    }
+
+    /// Many small writes would cost the callers more, in contention, than a few large ones.
+    fn gather<'a>(&self, state: Locked<'a>) -> Locked<'a> {
+        let is_urgent = state.waiting > 0 || state.is_closing || state.queue.len() >= state.queue.capacity() / 4;
+        if is_urgent || state.queue.is_empty() { state } else { self.rest(state, Activity::Gathering, Some(GATHERING)) }
+    }
+
+    fn note_written(&self, state: &mut State, len: u64) {
+        state.written += len;
+        state.file_len += len;
+        if matches!(state.health, Health::Failing(_)) {
+            state.health = Health::Sound;
+        }
+        state.note_disk_answered();
+        let is_pressing = state.sync_wanted > state.synced || state.written - state.synced >= EARLY_SYNC_BYTES;
+        if state.sync_wanted > state.synced
+            || (state.settings.fsync != AppendFsync::No && (state.is_syncer_idle || is_pressing))
+        {
+            self.for_syncer.notify_one();
+        }
+        if state.is_ripe_for_rewrite() {
+            self.for_rewriter.notify_one();
+        }
+        // Waking those who wait only for the sync would delay it.
+        if state.sync_wanted <= state.synced
+            || state.rewrites.is_running()
+            || state.is_congested() != self.is_congested.load(Relaxed)
+        {
+            self.announce(state);
+        }
+    }
+
+    fn note_failure<'a>(&'a self, mut state: Locked<'a>, engine: &Engine, cause: String) -> Locked<'a> {
+        let is_news = matches!(state.health, Health::Sound | Health::Stalled);
+        if is_news {
+            state.health = Health::Failing(cause);
+        }
+        self.announce(&state);
+        if is_news {
+            let trouble = self.trouble(&state);
+            drop(state);
+            engine.log(&trouble);
+            state = self.lock();
+        }
+        if state.is_closing { state } else { self.rest(state, Activity::Awake, Some(RETRY_PERIOD)) }
+    }
+
+    pub(super) fn run_syncer(&self) {
+        let (mut state, mut last_sync) = (self.lock(), Instant::now());
+        while !state.is_closing {
+            let delay = state.until_sync(last_sync);
+            if delay != Some(Duration::ZERO) {
+                state.is_syncer_idle = delay.is_none();
+                state = wait(&self.for_syncer, state, delay);
+                state.is_syncer_idle = false;
+                continue;
+            }
+            let (file, position) = (state.file.clone(), state.written);
+            last_sync = Instant::now();
+            state.syncing_since = Some(last_sync);
+            drop(state);
+            let result = file.sync();
+            drop(file);
+            state = self.lock();
+            state.syncing_since = None;
+            match result {
+                // A rewrite has put the same records on the disk meanwhile.
+                _ if state.synced >= position => {}
+                Ok(()) => state.synced = position,
+                Err(error) => self.break_down(&mut state, format!("a sync failed: {error}")),
+            }
+            state.note_disk_answered();
+            self.announce(&state);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Where the engine's stream of changes goes: each is encoded once, for the log and for replicas.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::format::record;
+use super::log::Log;
+use crate::clock::Timebase;
+use crate::config::Config;
+use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
+use crate::error::Result;
+use crate::replica::Replication;
+
+/// A cache gets these when it opens a log, or first feeds or follows; until then it pays nothing.
+#[derive(Default)]
+pub(crate) struct Outlets {
+    pub(super) log: Option<Arc<Log>>,
+    pub(crate) replication: Replication,
+}
+
+impl Outlets {
+    pub(crate) fn of(engine: &Engine) -> Option<&Self> {
+        engine.journal.get().and_then(|journal| (&**journal as &dyn Any).downcast_ref())
+    }
+
+    /// The cache's outlets. If it has none yet, it gets them, with `log`.
+    pub(crate) fn attach(engine: &Engine, log: Option<Arc<Log>>) -> &Self {
+        engine.journal.get_or_init(|| Arc::new(Self { log, ..Self::default() }));
+        Self::of(engine).expect("the journal is always the outlets")
+    }
+}
+
+impl Journal for Outlets {
+    fn admit(&self, bytes: usize) -> Result<()> {
+        self.log.as_ref().map_or(Ok(()), |log| log.admit(bytes))
+    }
+
+    fn record(&self, change: Change<'_>, time: &Timebase) {
+        let backlog = Some(&self.replication.backlog).filter(|backlog| backlog.is_in_use());
+        if self.log.is_some() || backlog.is_some() {
+            record::encode(&change, time.recent_unix_offset(), |pieces| {
+                backlog.inspect(|backlog| backlog.append(pieces));
+                let is_expiry = matches!(change, Change::Removed { cause: Cause::Expired, .. });
+                self.log.as_ref().inspect(|log| log.append(pieces, is_expiry));
+            });
+        }
+    }
+
+    fn settle(&self) -> Result<()> {
+        self.log.as_ref().map_or(Ok(()), |log| log.settle())
+    }
+
+    fn adopt(&self, config: &Config) {
+        self.log.as_ref().inspect(|log| log.adopt(config));
+        self.replication.backlog.adopt(config);
+    }
+
+    fn stats(&self) -> JournalStats {
+        let mut stats = JournalStats::default();
+        self.log.as_ref().inspect(|log| log.add_to(&mut stats));
+        self.replication.add_to(&mut stats);
+        stats
+    }
+}

@@ -1,0 +1,182 @@
+//! The primary's latest records, in a ring that its feeds share.
+//!
+//! Writers never wait for a feed: they overwrite the oldest bytes, and a feed that still needed
+//! those finds out when it next looks. An *offset* counts the bytes ever appended.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::lock;
+use crate::config::Config;
+use crate::engine::{Engine, JournalStats};
+use crate::error::Result;
+use crate::persist::buffer::Buffer;
+
+/// The sizes that the backlog takes by itself.
+const SMALLEST: usize = 64 << 10;
+const LARGEST: usize = 64 << 20;
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    /// Whether there is a ring, for writers to check without the lock.
+    is_in_use: AtomicBool,
+    state: Mutex<State>,
+    arrival: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// There is one only while there are feeds.
+    ring: Option<Buffer>,
+    /// Where in the ring the next byte goes.
+    next: usize,
+    /// The offsets that the ring holds.
+    start: u64,
+    end: u64,
+    feeds: u64,
+    has_sleeper: bool,
+    overruns: u64,
+}
+
+fn size_for(config: &Config) -> usize {
+    let limit = if config.maxmemory == 0 { usize::MAX } else { config.maxmemory };
+    match config.backlog_size {
+        0 => (limit / 16).clamp(SMALLEST, LARGEST),
+        size => size.clamp(SMALLEST, (limit / 4).max(SMALLEST)),
+    }
+}
+
+impl Backlog {
+    #[inline]
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn append(&self, pieces: &[&[u8]]) {
+        let state = &mut *lock(&self.state);
+        let Some(ring) = &mut state.ring else { return };
+        for piece in pieces {
+            let kept = &piece[piece.len().saturating_sub(ring.len())..];
+            let (first, wrapped) = kept.split_at(kept.len().min(ring.len() - state.next));
+            ring[state.next..][..first.len()].copy_from_slice(first);
+            state.next += first.len();
+            if state.next == ring.len() {
+                ring[..wrapped.len()].copy_from_slice(wrapped);
+                state.next = wrapped.len();
+            }
+            state.end += piece.len() as u64;
+        }
+        state.start = state.start.max(state.end.saturating_sub(ring.len() as u64));
+        if std::mem::take(&mut state.has_sleeper) {
+            self.arrival.notify_all();
+        }
+    }
+
+    /// A smaller ring takes effect at once, because the limit depends on it; a larger one when the next feed begins.
+    pub(crate) fn adopt(&self, config: &Config) {
+        let (state, size) = (&mut *lock(&self.state), size_for(config));
+        if let Some(mut ring) = state.ring.take_if(|ring| ring.len() > size.next_multiple_of(SMALLEST)) {
+            ring.clear();
+            ring.shrink_to(size);
+            (state.ring, state.next, state.start) = (Some(ring.filled()), 0, state.end);
+        }
+    }
+
+    pub(super) fn add_to(&self, stats: &mut JournalStats) {
+        let state = lock(&self.state);
+        stats.connected_replicas = state.feeds;
+        stats.primary_offset = state.end;
+        stats.backlog_size = state.ring.as_ref().map_or(0, |ring| ring.len() as u64);
+        stats.backlog_overruns = state.overruns;
+    }
+
+    /// Begins to keep records for one more feed. Every change that this does not see is in the index by now.
+    pub(super) fn subscribe(&self, engine: &Arc<Engine>) -> Result<Cursor<'_>> {
+        let size = size_for(&engine.config.lock());
+        let mut cursor = Cursor { backlog: self, offset: 0 };
+        let mut state = lock(&self.state);
+        state.feeds += 1;
+        if state.ring.as_ref().is_none_or(|ring| ring.len() < size) {
+            // Making room evicts, and evictions are appended.
+            drop(state);
+            let mut ring = Buffer::empty(Some(engine), size)?;
+            ring.grow_to(size)?;
+            state = lock(&self.state);
+            state.replace_ring(ring.filled());
+        }
+        self.is_in_use.store(true, Relaxed);
+        cursor.offset = state.end;
+        drop(state);
+        engine.with_writers_stopped(|| ());
+        Ok(cursor)
+    }
+}
+
+impl State {
+    /// Moves to a larger ring, and keeps the contents for the feeds that are under way.
+    fn replace_ring(&mut self, mut larger: Buffer) {
+        if self.ring.as_ref().is_none_or(|ring| ring.len() < larger.len()) {
+            let len = (self.end - self.start) as usize;
+            self.copy(self.start, &mut larger[..len]);
+            (self.ring, self.next) = (Some(larger), len);
+        }
+    }
+
+    fn copy(&self, offset: u64, out: &mut [u8]) {
+        let Some(ring) = &self.ring else { return };
+        let from = (self.next + ring.len() - (self.end - offset) as usize) % ring.len();
+        let (first, wrapped) = out.split_at_mut(out.len().min(ring.len() - from));
+        first.copy_from_slice(&ring[from..][..first.len()]);
+        wrapped.copy_from_slice(&ring[..wrapped.len()]);
+    }
+}
+
+/// One feed's place in the backlog.
+pub(super) struct Cursor<'b> {
+    backlog: &'b Backlog,
+    pub(super) offset: u64,
+}
+
+impl Cursor<'_> {
+    /// The offset after the latest record.
+    pub(super) fn end(&self) -> u64 {
+        lock(&self.backlog.state).end
+    }
+
+    /// Copies the next bytes to `out`, and returns how many; `None` if they have been overwritten.
+    pub(super) fn peek(&self, out: &mut [u8]) -> Option<usize> {
+        let state = lock(&self.backlog.state);
+        let len = (state.end - self.offset).min(out.len() as u64) as usize;
+        (self.offset >= state.start).then(|| state.copy(self.offset, &mut out[..len])).map(|()| len)
+    }
+
+    /// Waits for a record, for at most `timeout`. It costs the writer of that record a system call.
+    pub(super) fn sleep(&self, timeout: Duration) {
+        let mut state = lock(&self.backlog.state);
+        if state.end == self.offset {
+            state.has_sleeper = true;
+            drop(self.backlog.arrival.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+
+    pub(super) fn count_overrun(&self) {
+        lock(&self.backlog.state).overruns += 1;
+    }
+}
+
+impl Drop for Cursor<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.backlog.state);
+        state.feeds -= 1;
+        if state.feeds == 0 {
+            self.backlog.is_in_use.store(false, Relaxed);
+            (state.next, state.start) = (0, state.end);
+            let ring = state.ring.take();
+            drop(state);
+            drop(ring);
+        }
+    }
+}

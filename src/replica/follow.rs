@@ -1,0 +1,154 @@
+//! The replica's end.
+
+use std::io::Read;
+use std::sync::{Arc, Mutex};
+
+use super::lock;
+use crate::Cache;
+use crate::engine::{Engine, JournalStats, Tenure};
+use crate::error::{Error, Result};
+use crate::persist::Outlets;
+use crate::persist::buffer::Buffer;
+use crate::persist::file::explain;
+use crate::persist::format::rdb::{self, Item};
+use crate::persist::format::record::{self, Line, Notice};
+use crate::persist::format::{Command, Fault, Problem, Source};
+use crate::persist::import::{Importer, Mode};
+
+/// How a replica stands with its primary.
+#[derive(Default)]
+pub(super) struct Link {
+    /// The follower that has caught up with its snapshot, and still has its stream.
+    up: Option<Tenure>,
+    offset: u64,
+}
+
+impl Link {
+    pub(super) fn add_to(&self, stats: &mut JournalStats) {
+        (stats.link_is_up, stats.replica_offset) = (self.up.is_some(), self.offset);
+    }
+}
+
+impl Cache {
+    /// Makes this replica a copy of the primary whose [`feed`](Self::feed) `stream` carries, and keeps it so.
+    ///
+    /// The cache has to have the setting `replica yes`. It is emptied once the feed has begun, and
+    /// serves reads throughout. When the stream ends or the primary asks for a new start, the error
+    /// is [`Error::FeedEnded`]: the keys stay, and the next call starts again. It returns `Ok` when
+    /// it finds that the cache has been promoted, or that a later call has taken over.
+    ///
+    /// ```
+    /// # use kvcache::Cache;
+    /// let (primary, replica) = (Cache::open("")?, Cache::open("replica yes")?);
+    /// primary.set("greeting", "hello", None)?;
+    ///
+    /// let (reader, writer) = std::io::pipe().unwrap();
+    /// std::thread::scope(|threads| {
+    ///     threads.spawn(|| primary.feed(writer));
+    ///     threads.spawn(|| replica.follow(reader));
+    ///     while !replica.exists("greeting")? {
+    ///         std::thread::yield_now();
+    ///     }
+    ///     replica.promote()
+    /// })?;
+    /// replica.set("greeting", "goodbye", None)?;
+    /// # Ok::<(), kvcache::Error>(())
+    /// ```
+    pub fn follow(&self, stream: impl Read) -> Result<()> {
+        let engine = &self.engine;
+        engine.check_process()?;
+        if !engine.role.is_replica() {
+            return Err(Error::InvalidArgument("only a replica can follow a primary: set `replica yes` first"));
+        }
+        let mut source = Source::new(stream, Buffer::for_transit(Some(engine), 0)?, 0);
+        let snapshot = rdb::Reader::start(&mut source).map_err(|fault| failed(&fault))?;
+        let Some(tenure) = engine.begin_tenure() else { return Ok(()) };
+        let link = &Outlets::attach(engine, None).replication.link;
+        *lock(link) = Link::default();
+        let importer = Importer::new(engine, Mode::Follow(tenure))?;
+        let mut follower = Follower { engine, tenure, link, source, importer };
+        let result = follower.run(snapshot);
+        lock(link).up.take_if(|up| *up == tenure);
+        if follower.is_current() { result } else { Ok(()) }
+    }
+
+    /// Makes a replica a primary: it takes writes, and expires keys by itself. Once this returns,
+    /// nothing more that its old primary sent is applied.
+    pub fn promote(&self) -> Result<()> {
+        self.config_set("replica", "no")
+    }
+}
+
+fn failed(fault: &Fault) -> Error {
+    match fault.problem {
+        Problem::Cut => Error::FeedEnded("the feed has ended"),
+        _ => explain("the feed", fault),
+    }
+}
+
+struct Follower<'e, R> {
+    engine: &'e Arc<Engine>,
+    tenure: Tenure,
+    link: &'e Mutex<Link>,
+    source: Source<R>,
+    importer: Importer<'e>,
+}
+
+impl<R: Read> Follower<'_, R> {
+    fn is_current(&self) -> bool {
+        self.engine.role.tenure() == self.tenure
+    }
+
+    fn run(&mut self, snapshot: rdb::Reader) -> Result<()> {
+        self.empty()?;
+        // A snapshot's checksum comes last, so until then any value may be damaged, or out of date.
+        self.read_snapshot(snapshot).or_else(|error| self.empty().and(Err(error)))?;
+        while self.is_current() {
+            let line = record::read(&mut self.source, &mut self.importer.scratch);
+            if let Ok(Some(Line::Command(command))) = line {
+                self.importer.push(command)?;
+                if !self.source.is_drained() {
+                    continue;
+                }
+            }
+            // The next read may block, or there is none.
+            self.importer.apply()?;
+            match line.map_err(|fault| failed(&fault))? {
+                Some(Line::Command(_)) => {}
+                Some(Line::Notice(Notice::Offset(offset))) => self.reach(offset)?,
+                Some(Line::Notice(Notice::Restart)) => {
+                    return Err(Error::FeedEnded("this replica has fallen behind the backlog, and has to start again"));
+                }
+                None => return Err(Error::FeedEnded("the feed has ended")),
+            }
+        }
+        Ok(())
+    }
+
+    fn empty(&self) -> Result<()> {
+        self.engine.admit_to_journal(0)?;
+        self.engine.flush_if(|| self.is_current())
+    }
+
+    fn read_snapshot(&mut self, mut snapshot: rdb::Reader) -> Result<()> {
+        while self.is_current() {
+            match snapshot.next(&mut self.source, &mut self.importer.scratch).map_err(|fault| failed(&fault))? {
+                Some(Item::String { key, value, deadline }) if snapshot.database() == 0 => {
+                    self.importer.push(Command::Set { key, value, deadline })?;
+                }
+                Some(_) => return Err(failed(&Fault::unsupported(self.source.offset(), "no cache sends such a key"))),
+                None => break,
+            }
+        }
+        self.importer.apply()
+    }
+
+    fn reach(&self, offset: u64) -> Result<()> {
+        self.engine.settle()?;
+        let mut link = lock(self.link);
+        if self.is_current() {
+            *link = Link { up: Some(self.tenure), offset };
+        }
+        Ok(())
+    }
+}
