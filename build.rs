@@ -15,6 +15,12 @@ fn c_api() {
     // Not `rustc-link-arg-cdylib`, which would give dependants' libraries this name too.
     println!("cargo::rustc-link-arg=-Wl,-soname,libkvcache.so.0");
 
+    // As link arguments, these reach this package's shared library, tests and examples only.
+    println!("cargo::rerun-if-changed=src/heap/private_jemalloc.c");
+    for object in cc::Build::new().file("src/heap/private_jemalloc.c").compile_intermediates() {
+        println!("cargo::rustc-link-arg={}", object.display());
+    }
+
     let config = cbindgen::Config::from_file("cbindgen.toml").expect("cbindgen.toml is valid");
     let out_dir = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     match cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate() {

@@ -88,8 +88,10 @@ impl Writer<'_> {
     #[inline(never)]
     pub(super) fn do_chores(&mut self, keys: &[Key<'_>]) {
         self.state.until_chores = CHORE_PERIOD - 1;
+        // A large write may have evicted thousands of keys, and the index shrinks in step.
+        let steps = 1 + self.state.key_credit.balance() / (BUCKETS_PER_STEP * MIN_LOAD);
         self.state.key_credit.trim(&self.engine.budget.keys, 2 * KEY_BATCH);
-        self.resize_index();
+        (0..steps).all(|_| self.resize_index());
         self.sweep_flushed();
         self.age_stamps();
         self.trim_to_limits(keys);
@@ -106,7 +108,10 @@ impl Writer<'_> {
         if splits == 0 && merges == 0 && !chores.needs_refit.load(Relaxed) {
             return false;
         }
-        let Some(mut resizer) = index.resizer() else { return false };
+        let is_overloaded = entries > buckets * (MAX_LOAD + 1) + 64 * KEY_BATCH;
+        // Whoever is resizing may be descheduled. Writing on regardless would only fill overflow lines.
+        let resizer = if is_overloaded { Some(index.wait_for_resizer()) } else { index.resizer() };
+        let Some(mut resizer) = resizer else { return false };
         let (buckets, now) = (index.bucket_count(), engine.time.rough());
         if splits > 0 && timers.grow(buckets + splits) {
             resizer.prefetch_splits(splits);

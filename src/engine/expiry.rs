@@ -116,14 +116,15 @@ impl Writer<'_> {
         true
     }
 
-    /// Examines about `keys` keys with a TTL from `cursor` on, which goes back to 0 at the end of the index.
+    /// Examines about `keys` keys with a TTL from `cursor` on, and none twice.
     fn expire_batch(&mut self, cursor: &mut usize, keys: usize, now: u64, harvest: &mut Harvest) {
         // Buckets whose keys have lost their TTLs count too, so that a batch stays short.
         for _ in 0..keys * 20 {
-            let next = self.engine.timers.next_armed(*cursor, now).filter(|bucket| bucket >= cursor);
-            *cursor = next.map_or(0, |bucket| bucket + 1);
-            next.inspect(|&bucket| self.expire_bucket(bucket, now, harvest));
-            if next.is_none() || harvest.examined >= keys {
+            let next = self.engine.timers.next_armed(*cursor, now);
+            let Some(bucket) = next.filter(|&bucket| bucket >= *cursor || harvest.examined == 0) else { break };
+            *cursor = bucket + 1;
+            self.expire_bucket(bucket, now, harvest);
+            if harvest.examined >= keys {
                 break;
             }
         }

@@ -85,8 +85,9 @@ impl Engine {
         let period = Duration::from_secs(1) / expiry.cycle.hz;
         let mut lag_ms = None;
         loop {
+            // Expiry first, or a shrinking index would carry dead keys to where its cursor has been.
             let has_more =
-                self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))? | self.step(Writer::tidy)?;
+                self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))? || self.step(Writer::tidy)?;
             if !self.do_round(period, has_more)? && !has_more {
                 return Ok(self.until_expiry(expiry).map_or(period, |due| due.min(period)));
             }

@@ -85,19 +85,22 @@ impl Engine {
 impl<'e> Writer<'e> {
     /// Does the surveys and compaction that this lane's use of jemalloc has made due.
     pub(super) fn pay_for_turnover(&mut self) {
-        let surveyor = &self.engine.surveyor;
+        let Engine { surveyor, budget, .. } = self.engine;
         let (fresh, freed) = self.state.allocator.take_turnover();
-        if fresh + freed == 0 {
+        // On the way down to a lower limit, writes that only reuse blocks have to help too.
+        let (bytes, turnover) = match budget.is_descending() {
+            true => (fresh + freed + Self::CHORE_BYTES, fresh + freed + Self::CHORE_BYTES),
+            false => (fresh, fresh + freed),
+        };
+        if turnover == 0 {
             return;
         }
         if surveyor.is_planning.load(Relaxed) || surveyor.walk.is_under_way() {
-            let bytes = if self.engine.budget.is_descending() { fresh + freed } else { fresh };
             (0..bytes.div_ceil(Self::CHORE_BYTES)).all(|_| self.plan_step());
             let owed = surveyor.walk.buckets_owed(bytes).min(MAX_DEBT + bytes / 16);
             (0..owed).step_by(WALK_STRIDE).all(|done| self.walk_step((owed - done).min(WALK_STRIDE)));
         }
-        let turnover = (fresh + freed) as isize;
-        if surveyor.bytes_until_survey.fetch_sub(turnover, Relaxed) <= turnover {
+        if surveyor.bytes_until_survey.fetch_sub(turnover as isize, Relaxed) <= turnover as isize {
             self.survey(Occasion::Routine);
         }
     }
@@ -132,6 +135,7 @@ impl<'e> Writer<'e> {
             self.conclude_pass(&mut state);
         }
 
+        engine.index.trim_overflow();
         let usage = engine.usage(if occasion == Occasion::Routine { Freshness::Shared } else { Freshness::Exact });
         budget.set_unavoidable_slack(usage.unavoidable_slack());
         let keeps_dirty = occasion == Occasion::Routine && !budget.is_descending();

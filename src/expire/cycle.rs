@@ -75,14 +75,13 @@ impl Cycle {
             return false;
         }
         let mut pass = self.pass.take().unwrap_or_else(|| self.start(settings, now));
-        let (started, from) = (Instant::now(), self.cursor);
+        let started = Instant::now();
         let (examined, expired) = batch(&mut self.cursor);
         pass.budget = pass.budget.saturating_sub(started.elapsed());
         pass.examined += examined;
         pass.expired += expired;
 
-        let has_wrapped = self.cursor <= from;
-        let wants_more = !has_wrapped && (examined == 0 || expired * 100 > examined * settings.threshold_percent());
+        let wants_more = expired * 100 > examined * settings.threshold_percent();
         if wants_more && !pass.budget.is_zero() {
             self.pass = Some(pass);
             return true;

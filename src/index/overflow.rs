@@ -14,8 +14,9 @@ use crate::os::lock::Lock;
 
 /// Lines are handed out from groups, each with one word of bitmap.
 const GROUP: usize = 64;
-/// Groups to try before adding one. More keep the pool fuller, and cost cache misses.
+/// Groups to try without the lock, and then with it, before adding one.
 const PROBES: usize = 8;
+const LOCKED_PROBES: usize = 64;
 
 pub(super) struct Overflow {
     lines: Table<Line>,
@@ -23,8 +24,15 @@ pub(super) struct Overflow {
     taken: Table<AtomicU64>,
     /// Groups that new lines come from. Those above it empty, and are then given back.
     open_groups: AtomicUsize,
+    extent: Lock<Extent>,
+}
+
+#[derive(Default)]
+struct Extent {
     /// Groups that are paid for.
-    groups: Lock<usize>,
+    groups: usize,
+    /// Where the last search under the lock ended.
+    rover: usize,
 }
 
 impl Overflow {
@@ -34,7 +42,7 @@ impl Overflow {
             lines: Table::reserve(max_groups * GROUP, ledger, Account::Index)?,
             taken: Table::reserve(max_groups, ledger, Account::Index)?,
             open_groups: AtomicUsize::new(0),
-            groups: Lock::new(0),
+            extent: Lock::default(),
         })
     }
 
@@ -53,8 +61,12 @@ impl Overflow {
         let open = self.open_groups.load(Acquire);
         // Each bucket starts somewhere else, so that writers share no word.
         let start = ((bucket.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * open) >> 32;
-        let mut nearby = (start..open).chain(0..start).take(PROBES);
-        nearby.find_map(|group| self.take_from(group)).or_else(|| self.take_from_new_group())
+        self.search(start, PROBES).or_else(|| self.take_or_grow())
+    }
+
+    fn search(&self, start: usize, probes: usize) -> Option<u32> {
+        let open = self.open_groups.load(Acquire);
+        (start..open).chain(0..start.min(open)).take(probes).find_map(|group| self.take_from(group))
     }
 
     fn take_from(&self, group: usize) -> Option<u32> {
@@ -63,9 +75,13 @@ impl Overflow {
     }
 
     #[cold]
-    fn take_from_new_group(&self) -> Option<u32> {
-        let mut groups = self.groups.lock();
+    fn take_or_grow(&self) -> Option<u32> {
+        let Extent { groups, rover } = &mut *self.extent.lock();
         loop {
+            if let Some(link) = self.search(*rover, LOCKED_PROBES) {
+                *rover = (link as usize - 1) / GROUP;
+                return Some(link);
+            }
             let group = self.open_groups.load(Relaxed);
             if group == *groups {
                 if !self.taken.grow(group + 1) || !self.lines.grow((group + 1) * GROUP) {
@@ -75,9 +91,7 @@ impl Overflow {
                 *groups += 1;
             }
             self.open_groups.store(group + 1, Release);
-            if let Some(link) = self.take_from(group) {
-                return Some(link);
-            }
+            *rover = group;
         }
     }
 
@@ -89,7 +103,7 @@ impl Overflow {
 
     /// Shrinks towards the size that suits `buckets`.
     pub(super) fn trim(&self, buckets: usize) {
-        let mut groups = self.groups.lock();
+        let groups = &mut self.extent.lock().groups;
         let open = self.open_groups.load(Relaxed).min(buckets / 4 / GROUP + 1);
         self.open_groups.store(open, Release);
         while *groups > open && self.taken[*groups - 1].compare_exchange(0, u64::MAX, Acquire, Relaxed).is_ok() {

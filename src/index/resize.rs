@@ -16,6 +16,15 @@ impl Index {
     pub(crate) fn resizer(&self) -> Option<Resizer<'_>> {
         Some(Resizer { index: self, _alone: self.resizing.try_lock()? })
     }
+
+    pub(crate) fn wait_for_resizer(&self) -> Resizer<'_> {
+        wait_for(|| self.resizer())
+    }
+
+    /// Lets overflow lines that a burst or a larger table needed empty, and gives back those that have.
+    pub(crate) fn trim_overflow(&self) {
+        self.overflow.trim(self.bucket_count());
+    }
 }
 
 impl<'i> Resizer<'i> {
@@ -83,6 +92,6 @@ impl<'i> Resizer<'i> {
         if !buckets.shrink(count) {
             surplus.iter().for_each(|line| line.unlock());
         }
-        self.index.overflow.trim(count);
+        self.index.trim_overflow();
     }
 }

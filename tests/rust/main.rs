@@ -1,4 +1,10 @@
 //! Tests of the public Rust API, in one binary so that they link once.
 
+mod commands;
+mod concurrency;
+mod eviction;
+mod expiry;
 #[cfg(feature = "capi")]
 mod header;
+mod memory;
+mod support;

@@ -1,0 +1,207 @@
+//! Many threads on one cache, with values that check themselves.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use fastrand::Rng;
+use kvcache::{Cache, Error, ExpireIf, Policy};
+
+use crate::support::resident::{Meter, in_own_process};
+use crate::support::*;
+
+/// A value that shows whose it is, and that it is whole: one word, repeated as often as the word says.
+fn sealed(id: usize, random: &mut Rng, max_words: usize) -> Vec<u8> {
+    let words = random.usize(1..=max_words);
+    (id << 40 | words << 20 | random.usize(..1 << 20)).to_le_bytes().repeat(words)
+}
+
+fn check(id: usize, value: &[u8]) {
+    let word = usize::from_le_bytes(value[..8].try_into().unwrap());
+    assert_eq!((word >> 40, (word >> 20) % (1 << 20) * 8), (id, value.len()));
+    assert!(value.chunks(8).all(|chunk| chunk == word.to_le_bytes()));
+}
+
+fn in_threads(threads: usize, work: impl Fn(usize) + Sync) {
+    thread::scope(|scope| {
+        let work = &work;
+        (0..threads).for_each(|number| _ = scope.spawn(move || work(number)));
+    });
+}
+
+/// Every kind of call, with the size of values drifting so that compaction runs throughout.
+fn churn(cache: &Cache, seed: usize, goes_on: impl Fn(usize) -> bool) {
+    let (mut random, mut parked, mut owned) = (Rng::with_seed(seed as u64), None, Vec::new());
+    for step in (0..).take_while(|&step| goes_on(step)) {
+        let id = if random.bool() { random.usize(..50) } else { random.usize(..200_000) };
+        let max_words = if step % 4001 == 0 { 20_000 } else { [6, 60, 600][step / 15_000 % 3] };
+        let ttl = random.bool().then(|| ms(random.u64(1..2000)));
+        let result = match random.u32(..100_000) {
+            0 => cache.flush(),
+            1..=3 => cache.config_set("maxmemory", ["4mb", "9mb", "16mb"][random.usize(..3)]),
+            4..=9 => cache.config_set("maxmemory-policy", random.choice(Policy::ALL).unwrap().name()),
+            10..=11 => cache.config_set("maxkeys", ["0", "0", "9000"][random.usize(..3)]),
+            12..=30 => cache.stats().map(|stats| assert!(stats.used_memory_rss <= 16 * MIB as u64)),
+            31..=100 => cache.get(key(id)).map(|value| parked.replace((id, value))).map(|old| {
+                old.and_then(|(id, value)| value.map(|value| check(id, &value)));
+            }),
+            101..=200 => cache.get_ex(key(id), ttl).map(|value| {
+                owned.extend(value.map(|value| (id, value)));
+                owned.drain(..owned.len().saturating_sub(3)).for_each(|(id, value)| check(id, &value));
+            }),
+            201..=400 => cache.scan(random.u64(..), None, 20).map(drop),
+            401..=2000 => cache.rename(key(id), key(id + (1 << 20))).map(drop),
+            2001..=4000 => cache.expire(key(id), ms(random.u64(..100)), ExpireIf::ALWAYS).map(drop),
+            4001..=9000 => cache.delete(key(id)).map(drop),
+            9001..=12_000 => cache.get_many(&(id..id + 20).map(key).collect::<Vec<_>>(), |at, value| {
+                value.inspect(|value| check(id + at, value));
+            }),
+            12_001..=55_000 => cache.set(key(id), sealed(id, &mut random, max_words), ttl),
+            _ => cache.get(key(id)).map(|value| _ = value.inspect(|value| check(id, value))),
+        };
+        let may_refuse = |policy: Policy| policy == Policy::NoEviction || policy.is_volatile();
+        assert!(
+            result.is_ok() || matches!(result, Err(Error::Full { policy, .. }) if may_refuse(policy)),
+            "{result:?}"
+        );
+    }
+}
+
+/// `KVCACHE_SOAK_SECONDS` turns this into a soak.
+#[test]
+fn every_call_from_many_threads_gives_no_wrong_value_overshoot_or_leak() {
+    in_own_process(|| {
+        let soak = env::var("KVCACHE_SOAK_SECONDS").map(|seconds| Duration::from_secs(seconds.parse().unwrap()));
+        let end = Instant::now() + soak.unwrap_or_default();
+        let meter = Meter::start();
+        let cache = Cache::open("maxmemory 16mb").unwrap();
+        // Each thread's own values, and what its allocator keeps of them, are no part of the cache.
+        meter.assert_within(16 * MIB + 8 * 400 * KIB, || {
+            in_threads(8, |seed| churn(&cache, seed, |step| step < 250_000 || Instant::now() < end));
+        });
+        cache.flush().unwrap();
+        eventually(|| stat(&cache, "allocator_allocated") == 0);
+        assert_eq!(["keys", "expires", "mem_payload", "held_values"].map(|name| stat(&cache, name)), [0; 4]);
+    });
+}
+
+#[test]
+fn lasting_keys_are_never_missed_while_the_index_is_rebuilt_around_them() {
+    let (cache, is_done) = (Cache::open("").unwrap(), AtomicBool::new(false));
+    let rewrite = |id: usize, random: &mut Rng| cache.set(key(id), sealed(id, random, 40), None).unwrap();
+    (0..500).for_each(|id| rewrite(id, &mut Rng::with_seed(0)));
+    in_threads(4, |number| {
+        let mut random = Rng::with_seed(number as u64);
+        if number == 0 {
+            for _ in 0..8 {
+                fill(&cache, 1000..100_000, 100);
+                (1000..100_000).for_each(|id| assert!(cache.delete(key(id)).unwrap()));
+            }
+            is_done.store(true, Relaxed);
+        }
+        while !is_done.load(Relaxed) {
+            let id = random.usize(..484);
+            check(id, &cache.get(key(id)).unwrap().unwrap());
+            let batch: [_; 16] = std::array::from_fn(|at| key(id + at));
+            cache.get_many(&batch, |at, value| check(id + at, value.unwrap())).unwrap();
+            rewrite(id, &mut random);
+        }
+    });
+}
+
+#[test]
+fn one_hot_key_and_more_threads_than_cores_lose_no_update() {
+    let (cache, _) = manual("");
+    in_threads(32, |_| {
+        let mut last = 0;
+        for _ in 0..5000 {
+            let count = cache.incr_by("hot", 1).unwrap();
+            let read: i64 = str::from_utf8(&cache.get("hot").unwrap().unwrap()).unwrap().parse().unwrap();
+            assert!(last < count && count <= read);
+            last = read;
+        }
+    });
+    assert_eq!(cache.incr_by("hot", 0), Ok(160_000));
+}
+
+#[test]
+fn reads_go_on_while_a_writer_is_stalled_and_do_no_housekeeping() {
+    /// Stalls whoever asks the time next, which a write does while it holds the key's lock.
+    struct Trap(std::sync::Arc<[AtomicBool; 2]>);
+    impl kvcache::Clock for Trap {
+        fn monotonic_ms(&self) -> u64 {
+            let [is_set, has_sprung] = &*self.0;
+            if is_set.swap(false, Relaxed) {
+                has_sprung.store(true, Relaxed);
+                eventually(|| !has_sprung.load(Relaxed));
+            }
+            0
+        }
+
+        fn unix_ms(&self) -> i64 {
+            0
+        }
+    }
+    let trap = std::sync::Arc::new([AtomicBool::new(false), AtomicBool::new(false)]);
+    let cache = Cache::builder().config("maintenance manual").clock(Trap(trap.clone())).build().unwrap();
+    fill(&cache, 0..200_000, 100);
+    cache.set("hot", "old", HOUR).unwrap();
+    cache.config_set("maxmemory", "1mb").unwrap();
+    while !cache.exists("hot").unwrap() {
+        cache.set("hot", "old", HOUR).unwrap();
+    }
+    let evicted = stat(&cache, "evicted_keys");
+    trap[0].store(true, Relaxed);
+    thread::scope(|scope| {
+        scope.spawn(|| cache.delete("hot").unwrap());
+        eventually(|| trap[1].load(Relaxed));
+        in_threads(32, |_| (0..10_000).for_each(|_| assert_eq!(&*cache.get("hot").unwrap().unwrap(), b"old")));
+        assert_eq!(stat(&cache, "evicted_keys"), evicted);
+        trap[1].store(false, Relaxed);
+    });
+}
+
+#[test]
+fn maxkeys_holds_under_many_writers() {
+    let (cache, _) = manual("maxkeys 100");
+    in_threads(8, |number| {
+        for id in 0..20_000 {
+            fill(&cache, [number << 20 | id], 10);
+            assert!(cache.len() <= 100);
+        }
+    });
+    assert_eq!((cache.len(), stat(&cache, "evicted_keys")), (100, 160_000 - 100));
+}
+
+#[test]
+fn the_maintenance_thread_is_named_blocks_signals_and_sleeps_until_needed() {
+    in_own_process(|| {
+        let statuses = || {
+            let tasks = fs::read_dir("/proc/self/task").unwrap();
+            let statuses = tasks.filter_map(|task| fs::read_to_string(task.unwrap().path().join("status")).ok());
+            statuses.filter(|status| status.starts_with("Name:\tkvcache")).collect::<Vec<_>>()
+        };
+        let field = |name: &str| {
+            statuses()[0].lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned())).unwrap()
+        };
+        let (_without_thread, cache) = (manual(""), Cache::open("hz 100").unwrap());
+        fill(&cache, 0..1000, 100);
+        eventually(|| statuses().len() == 1);
+        let blocked = u64::from_str_radix(&field("SigBlk:"), 16).unwrap();
+        assert!(
+            [libc::SIGINT, libc::SIGTERM, libc::SIGPIPE, libc::SIGUSR1]
+                .iter()
+                .all(|signal| blocked >> (signal - 1) & 1 == 1)
+        );
+
+        eventually(|| {
+            let wakeups = field("voluntary_ctxt_switches:");
+            thread::sleep(ms(200));
+            field("voluntary_ctxt_switches:") == wakeups
+        });
+        cache.set("brief", "", ms(20)).unwrap();
+        eventually(|| stat(&cache, "expired_keys") == 1);
+        drop(cache);
+        eventually(|| statuses().is_empty());
+    });
+}
