@@ -6,4 +6,4 @@ BENCH ?=
 
 .PHONY: bench
 bench: all
-	cargo run --quiet --release --locked --manifest-path bench/Cargo.toml -- $(BENCH)
+	KVCACHE_LIBRARY=$(LIBRARY) $(CARGO) run --release --locked --manifest-path bench/Cargo.toml -- $(BENCH)

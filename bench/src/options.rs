@@ -27,7 +27,7 @@ pub struct Options {
     subjects: Vec<Subject>,
 
     /// The shared library to measure
-    #[arg(long, default_value = "target/release/libkvcache.so")]
+    #[arg(long, env = "KVCACHE_LIBRARY", default_value = "target/release/libkvcache.so")]
     pub library: PathBuf,
 
     /// Further settings for kvcache, such as "maxmemory-policy allkeys-lru"
@@ -70,11 +70,7 @@ impl Options {
     /// Refuses a `--cells` that would leave a suite with nothing to do.
     pub fn require_any<S: AsRef<str>>(&self, names: impl IntoIterator<Item = S>) -> Result<()> {
         let names: Vec<String> = names.into_iter().map(|name| name.as_ref().into()).collect();
-        ensure!(
-            names.iter().any(|name| self.wants(name)),
-            "--cells matches none of: {}",
-            names.join(", ")
-        );
+        ensure!(names.iter().any(|name| self.wants(name)), "--cells matches none of: {}", names.join(", "));
         Ok(())
     }
 

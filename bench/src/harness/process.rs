@@ -84,10 +84,7 @@ fn wait_for_any() -> io::Result<(libc::pid_t, ExitStatus)> {
 }
 
 fn read_report<T: DeserializeOwned>(mut report: File, status: ExitStatus) -> Result<T> {
-    ensure!(
-        status.success(),
-        "the measuring process ended with {status}"
-    );
+    ensure!(status.success(), "the measuring process ended with {status}");
     report.rewind()?;
     let result: Result<T, String> = serde_json::from_reader(BufReader::new(report))?;
     result.map_err(Error::msg)

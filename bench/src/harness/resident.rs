@@ -26,11 +26,7 @@ impl ResidentMeter {
         fs::write(format!("/proc/{pid}/clear_refs"), "5")?;
         let status_path = format!("/proc/{pid}/status");
         let baseline = bytes(&fs::read_to_string(&status_path)?, "RssAnon:")?;
-        Ok(Self {
-            status_path,
-            baseline,
-            peak: baseline,
-        })
+        Ok(Self { status_path, baseline, peak: baseline })
     }
 
     pub fn read(&mut self) -> Result<Resident> {
@@ -41,10 +37,7 @@ impl ResidentMeter {
         let mapped = bytes(&status, "RssFile:")? + bytes(&status, "RssShmem:")?;
         let high_water = bytes(&status, "VmHWM:")?.saturating_sub(mapped);
         self.peak = self.peak.max(now).max(high_water);
-        Ok(Resident {
-            now: now.saturating_sub(self.baseline),
-            peak: self.peak - self.baseline,
-        })
+        Ok(Resident { now: now.saturating_sub(self.baseline), peak: self.peak - self.baseline })
     }
 }
 

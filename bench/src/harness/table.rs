@@ -9,11 +9,7 @@ pub struct Table {
 
 impl Table {
     pub fn new(title: &str, caption: &str, header: impl IntoIterator<Item: ToString>) -> Self {
-        let mut table = Self {
-            title: title.into(),
-            caption: caption.into(),
-            rows: Vec::new(),
-        };
+        let mut table = Self { title: title.into(), caption: caption.into(), rows: Vec::new() };
         table.row(header);
         table
     }
@@ -27,11 +23,7 @@ impl Table {
     /// Continues the last row, or the header.
     pub fn and(&mut self, cells: impl IntoIterator<Item: ToString>) -> &mut Self {
         if let Some(row) = self.rows.last_mut() {
-            row.extend(
-                cells
-                    .into_iter()
-                    .map(|cell| cell.to_string().replace('|', "\\|")),
-            );
+            row.extend(cells.into_iter().map(|cell| cell.to_string().replace('|', "\\|")));
         }
         self
     }
@@ -50,20 +42,20 @@ impl Table {
                 cells.map(|cell| cell.chars().count()).fold(3, usize::max)
             })
             .collect();
-        let mut rule: Vec<String> = widths
-            .iter()
-            .map(|&width| format!("{:->width$}", ':'))
+        let is_prose = |column: usize| {
+            let cells = || body.iter().filter_map(|row| row.get(column));
+            column == 0 || cells().any(|cell| cell.starts_with(char::is_alphabetic))
+        };
+        let rule = (0..header.len())
+            .map(|column| format!("{:->1$}", if is_prose(column) { '-' } else { ':' }, widths[column]))
             .collect();
-        rule[0] = "-".repeat(widths[0]);
 
         println!("## {}\n\n{}\n", self.title, self.caption);
         for row in [header, &rule].into_iter().chain(body) {
+            print!("|");
             for (column, &width) in widths.iter().enumerate() {
                 let cell = row.get(column).map_or("", String::as_str);
-                match column {
-                    0 => print!("| {cell:<width$} |"),
-                    _ => print!(" {cell:>width$} |"),
-                }
+                if is_prose(column) { print!(" {cell:<width$} |") } else { print!(" {cell:>width$} |") }
             }
             println!();
         }

@@ -11,23 +11,18 @@ use crate::options::Options;
 
 /// Millions of operations a second, in the best of the runs that `options` ask for.
 ///
-/// `prepare` makes a step for each thread of each run, from a number that no
-/// other gets. A step returns how many operations it did: make it a few hundred,
-/// since the clock is read after each.
-pub fn best_rate<S>(
-    options: &Options,
-    threads: usize,
-    prepare: impl Fn(usize) -> S + Sync,
-) -> Result<f64>
+/// `prepare` makes a step for each thread of each run. A step returns how many
+/// operations it did: make it a few hundred, since the clock is read after each.
+pub fn best_rate<S>(options: &Options, threads: usize, prepare: impl Fn() -> S + Sync) -> Result<f64>
 where
     S: FnMut() -> Result<usize>,
 {
     let mut best = 0.0_f64;
-    for run in 0..options.runs.get() {
+    for _ in 0..options.runs.get() {
         let ready = Barrier::new(threads);
         let start = OnceLock::new();
-        let finishes = on_threads(threads, |thread| {
-            let mut step = prepare(run * threads + thread);
+        let finishes = on_threads(threads, |_| {
+            let mut step = prepare();
             ready.wait();
             // One start for all: with more threads than cores, some begin late.
             let start = *start.get_or_init(Instant::now);
@@ -45,22 +40,10 @@ where
 }
 
 /// Runs `work` on that many threads at once, giving each its number.
-pub fn on_threads<T: Send>(
-    threads: usize,
-    work: impl Fn(usize) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
+pub fn on_threads<T: Send>(threads: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
     thread::scope(|scope| {
         let work = &work;
-        let handles: Vec<_> = (0..threads)
-            .map(|thread| scope.spawn(move || work(thread)))
-            .collect();
-        handles
-            .into_iter()
-            .map(|handle| {
-                handle
-                    .join()
-                    .unwrap_or_else(|cause| panic::resume_unwind(cause))
-            })
-            .collect()
+        let handles: Vec<_> = (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
+        handles.into_iter().map(|handle| handle.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
     })
 }

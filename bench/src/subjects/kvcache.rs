@@ -80,6 +80,8 @@ unsafe fn function<F: Copy>(library: &Library, name: &str) -> Result<F> {
 
 // SAFETY: any call may come from any thread.
 unsafe impl Sync for Kvcache {}
+// SAFETY: so may `kvcache_close`.
+unsafe impl Send for Kvcache {}
 
 impl Kvcache {
     /// Opens a cache with default settings, but for its bound, `--config` and `settings`.
@@ -99,11 +101,7 @@ impl Kvcache {
         if unsafe { (calls.open)(config.as_ptr(), &raw mut handle) } != OK {
             return Err(calls.error());
         }
-        Ok(Self {
-            library,
-            handle,
-            calls,
-        })
+        Ok(Self { library, handle, calls })
     }
 
     /// Looks up `kvcache_NAME`, for a suite that calls more than this type does.
@@ -124,11 +122,7 @@ impl Kvcache {
     /// Whether `status` is `KVCACHE_OK`, or the error that it stands for.
     #[inline]
     pub fn check(&self, status: Status) -> Result<bool> {
-        if status < 0 {
-            Err(self.calls.error())
-        } else {
-            Ok(status == OK)
-        }
+        if status < 0 { Err(self.calls.error()) } else { Ok(status == OK) }
     }
 
     pub fn stat(&self, name: &CStr) -> Result<u64> {
@@ -141,16 +135,8 @@ impl Kvcache {
     #[inline]
     pub fn set_for(&self, key: &[u8], value: &[u8], ttl_ms: i64) -> Result<()> {
         // SAFETY: the invariants; each pointer comes with its slice's length.
-        let status = unsafe {
-            (self.calls.set)(
-                self.handle,
-                key.as_ptr(),
-                key.len(),
-                value.as_ptr(),
-                value.len(),
-                ttl_ms,
-            )
-        };
+        let status =
+            unsafe { (self.calls.set)(self.handle, key.as_ptr(), key.len(), value.as_ptr(), value.len(), ttl_ms) };
         self.check(status).map(drop)
     }
 
@@ -188,14 +174,7 @@ impl Cache for Kvcache {
         let mut len = 0;
         // SAFETY: the invariants; each pointer comes with its slice's length.
         let status = unsafe {
-            (self.calls.get)(
-                self.handle,
-                key.as_ptr(),
-                key.len(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-                &raw mut len,
-            )
+            (self.calls.get)(self.handle, key.as_ptr(), key.len(), buffer.as_mut_ptr(), buffer.len(), &raw mut len)
         };
         Ok(self.check(status)?.then(|| &buffer[..len]))
     }
@@ -214,14 +193,10 @@ impl Cache for Kvcache {
             let batch = first..block.len().min(first + BATCH_LEN);
             let mut lookups = [const { MaybeUninit::<Lookup>::uninit() }; BATCH_LEN];
             let base = buffer.as_mut_ptr();
-            for (place, (lookup, request)) in lookups
-                .iter_mut()
-                .zip(block.requests_in(batch.clone()))
-                .enumerate()
-            {
+            for (place, (lookup, key)) in lookups.iter_mut().zip(block.keys_in(batch.clone())).enumerate() {
                 lookup.write(Lookup {
-                    key: request.key.as_ptr(),
-                    key_len: request.key.len(),
+                    key: key.as_ptr(),
+                    key_len: key.len(),
                     buffer: base.wrapping_add(place * room),
                     buffer_len: room,
                     value_len: 0,
@@ -231,12 +206,8 @@ impl Cache for Kvcache {
             // SAFETY: the loop wrote one lookup for each request of the batch.
             let lookups = unsafe { lookups[..batch.len()].assume_init_mut() };
             // SAFETY: the invariants; each lookup has a key, and its own part of `buffer`.
-            self.check(unsafe {
-                (self.calls.get_many)(self.handle, lookups.as_mut_ptr(), lookups.len())
-            })?;
-            for (place, (lookup, request)) in
-                lookups.iter().zip(block.requests_in(batch)).enumerate()
-            {
+            self.check(unsafe { (self.calls.get_many)(self.handle, lookups.as_mut_ptr(), lookups.len()) })?;
+            for (place, (lookup, request)) in lookups.iter().zip(block.requests_in(batch)).enumerate() {
                 if self.check(lookup.status)? {
                     request.check(&buffer[place * room..][..lookup.value_len])?;
                 } else {

@@ -36,11 +36,7 @@ pub enum Subject {
 #[derive(Clone, Copy)]
 pub enum Setup {
     /// `limit` bytes, which hold about `entries` entries.
-    Bytes {
-        limit: usize,
-        entries: usize,
-        goal: Goal,
-    },
+    Bytes { limit: usize, entries: usize, goal: Goal },
     /// Exactly this many entries, used from one thread.
     Entries(usize),
 }
@@ -66,13 +62,7 @@ impl Goal {
 }
 
 impl Subject {
-    pub const IN_PROCESS: &[Self] = &[
-        Self::Kvcache,
-        Self::QuickCache,
-        Self::Segcache,
-        Self::Foyer,
-        Self::Moka,
-    ];
+    pub const IN_PROCESS: &[Self] = &[Self::Kvcache, Self::QuickCache, Self::Segcache, Self::Foyer, Self::Moka];
 
     /// Those in process, and Valkey where its server is on the `PATH`.
     pub fn installed() -> Vec<Self> {
@@ -108,9 +98,7 @@ pub fn abandon(cache: Box<dyn Cache>) {
 
 /// kvcache's among `figures`, which are in the order of `subjects`.
 pub fn own<T: Copy>(subjects: &[Subject], figures: &[T]) -> Option<T> {
-    let position = subjects
-        .iter()
-        .position(|&subject| subject == Subject::Kvcache)?;
+    let position = subjects.iter().position(|&subject| subject == Subject::Kvcache)?;
     Some(figures[position])
 }
 
@@ -143,9 +131,7 @@ pub trait Cache: Sync {
     }
 
     fn write(&self, block: &Block) -> Result<()> {
-        block
-            .requests()
-            .try_for_each(|request| self.set(request.key, request.value))
+        block.requests().try_for_each(|request| self.set(request.key, request.value))
     }
 
     fn read(&self, block: &Block, buffer: &mut [u8]) -> Result<usize> {
@@ -169,11 +155,7 @@ pub trait Cache: Sync {
     fn read_mostly(&self, block: &Block, buffer: &mut [u8]) -> Result<usize> {
         let mut misses = 0;
         // A block is no multiple of ten, so the first write's place must vary.
-        let offset = block
-            .requests()
-            .map(|request| request.id as usize)
-            .take(16)
-            .sum();
+        let offset = block.requests().map(|request| request.id as usize).take(16).sum();
         for (turn, request) in (offset..).zip(block.requests()) {
             if usize::is_multiple_of(turn, 10) {
                 self.set(request.key, request.value)?;

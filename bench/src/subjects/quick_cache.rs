@@ -29,11 +29,7 @@ impl Weighter<Box<[u8]>, Arc<[u8]>> for Weight {
 impl QuickCache {
     pub fn open(setup: Setup) -> Result<Self> {
         let (weight, capacity, entries, shards) = match setup {
-            Setup::Bytes {
-                limit,
-                entries,
-                goal,
-            } => (Weight::Payload, limit, entries, goal.shards()),
+            Setup::Bytes { limit, entries, goal } => (Weight::Payload, limit, entries, goal.shards()),
             // Shards split the capacity, which costs hits.
             Setup::Entries(entries) => (Weight::One, entries, entries, 1),
         };
@@ -42,12 +38,7 @@ impl QuickCache {
             .estimated_items_capacity(entries)
             .weight_capacity(capacity as u64)
             .build()?;
-        Ok(Self(sync::Cache::with_options(
-            options,
-            weight,
-            RandomState::default(),
-            Default::default(),
-        )))
+        Ok(Self(sync::Cache::with_options(options, weight, RandomState::default(), Default::default())))
     }
 }
 

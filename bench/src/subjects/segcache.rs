@@ -15,31 +15,20 @@ pub struct Segcache(segcache::Segcache);
 
 impl Segcache {
     pub fn open(setup: Setup) -> Result<Self> {
-        let Setup::Bytes {
-            limit,
-            entries,
-            goal,
-        } = setup
-        else {
+        let Setup::Bytes { limit, entries, goal } = setup else {
             bail!("segcache cannot be bounded by a number of entries");
         };
         // A fuller table drops many keys; a larger one wastes memory.
         let slots = (entries * 3 / 2).next_power_of_two().max(1 << 15);
         // An entry must fit in a segment.
-        let segment = (2 * (limit / entries).min(MIB))
-            .next_power_of_two()
-            .max(MIB);
+        let segment = (2 * (limit / entries).min(MIB)).next_power_of_two().max(MIB);
         let cache = segcache::Segcache::builder()
             .heap_size(limit)
             .segment_size(segment as i32)
             .hash_power(slots.ilog2() as u8)
             .eviction(match goal {
                 Goal::Speed => Policy::Fifo,
-                Goal::Memory => Policy::Merge {
-                    max: 8,
-                    merge: 4,
-                    compact: 2,
-                },
+                Goal::Memory => Policy::Merge { max: 8, merge: 4, compact: 2 },
             })
             .build()?;
         Ok(Self(cache))

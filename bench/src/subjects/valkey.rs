@@ -34,20 +34,12 @@ impl Valkey {
         let directory = TempDir::new()?;
         let process = Command::new(PROGRAM)
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
-            .args([
-                "--maxmemory",
-                &limit.to_string(),
-                "--maxmemory-policy",
-                "allkeys-lru",
-            ])
+            .args(["--maxmemory", &limit.to_string(), "--maxmemory-policy", "allkeys-lru"])
             .args(["--save", ""])
             .current_dir(&directory)
             .stdout(Stdio::null())
             .spawn()?;
-        let mut server = Server {
-            process,
-            _directory: directory,
-        };
+        let mut server = Server { process, _directory: directory };
 
         let start = Instant::now();
         let stream = loop {
@@ -71,9 +63,7 @@ impl Valkey {
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.connection
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -102,19 +92,13 @@ impl Cache for Valkey {
 
     fn write(&self, block: &Block) -> Result<()> {
         let mut connection = self.connection();
-        block
-            .requests()
-            .try_for_each(|request| connection.send_set(request.key, request.value))?;
-        block
-            .requests()
-            .try_for_each(|_| connection.receive().map(drop))
+        block.requests().try_for_each(|request| connection.send_set(request.key, request.value))?;
+        block.requests().try_for_each(|_| connection.receive().map(drop))
     }
 
     fn read(&self, block: &Block, _: &mut [u8]) -> Result<usize> {
         let mut connection = self.connection();
-        block
-            .requests()
-            .try_for_each(|request| connection.send(&[b"GET", request.key]))?;
+        block.requests().try_for_each(|request| connection.send(&[b"GET", request.key]))?;
         let mut misses = 0;
         for request in block.requests() {
             match connection.receive()? {
@@ -127,9 +111,7 @@ impl Cache for Valkey {
 
     fn probe(&self, block: &Block, report: &mut dyn FnMut(u32, bool)) -> Result<()> {
         let mut connection = self.connection();
-        block
-            .requests()
-            .try_for_each(|request| connection.send(&[b"EXISTS", request.key]))?;
+        block.requests().try_for_each(|request| connection.send(&[b"EXISTS", request.key]))?;
         for request in block.requests() {
             report(request.id, connection.receive()? == Some(b"1"));
         }
@@ -189,11 +171,7 @@ impl Connection {
             self.replies.read_exact(&mut self.reply)?;
             return Ok(Some(&self.reply[..len]));
         }
-        ensure!(
-            matches!(line, [b'+' | b':', ..]),
-            "Valkey replied \"{}\"",
-            line.escape_ascii()
-        );
+        ensure!(matches!(line, [b'+' | b':', ..]), "Valkey replied \"{}\"", line.escape_ascii());
         Ok(Some(self.reply[1..].trim_ascii_end()))
     }
 }

@@ -20,13 +20,7 @@ pub struct Cell {
 impl Cell {
     pub fn new(group: &str, dataset: Dataset, pattern: Pattern, threads: usize) -> Self {
         let name = format!("{group}-{}-{threads}", pattern.name());
-        Self {
-            name,
-            dataset,
-            pattern,
-            threads,
-            target: 1.0,
-        }
+        Self { name, dataset, pattern, threads, target: 1.0 }
     }
 
     /// Whether every read should find its key.
@@ -42,17 +36,8 @@ impl Cell {
 }
 
 /// Measures `cells`, and returns their table and each one's ratio to the best peer.
-pub fn compare(
-    options: &Options,
-    title: &str,
-    subjects: &[Subject],
-    cells: &[Cell],
-) -> Result<(Table, Vec<f64>)> {
-    let mut table = Table::new(
-        title,
-        "Millions of keys a second. A cell's name ends in its threads.",
-        ["Cell"],
-    );
+pub fn compare(options: &Options, title: &str, subjects: &[Subject], cells: &[Cell]) -> Result<(Table, Vec<f64>)> {
+    let mut table = Table::new(title, "Millions of keys a second. A cell's name ends in its threads.", ["Cell"]);
     table.and(subjects).and(["÷ best peer", "Target"]);
     let mut ratios = Vec::new();
     for group in cells.chunk_by(Cell::can_precede) {
@@ -72,11 +57,7 @@ pub fn compare(
 }
 
 /// Each subject's results for cells that share a cache.
-fn measure_group(
-    options: &Options,
-    subjects: &[Subject],
-    cells: &[Cell],
-) -> Result<Vec<Vec<Throughput>>> {
+fn measure_group(options: &Options, subjects: &[Subject], cells: &[Cell]) -> Result<Vec<Vec<Throughput>>> {
     let plans = cells
         .chunk_by(|cell, next| cell.pattern == next.pattern)
         .map(|cells| Ok((Traffic::new(cells[0].pattern, cells[0].dataset)?, cells)))
@@ -87,25 +68,16 @@ fn measure_group(
         let mut results = Vec::new();
         for (traffic, cells) in &plans {
             for cell in *cells {
-                let result = traffic
-                    .measure(options, &*cache, cell.threads)
-                    .context(cell.name.clone())?;
+                let result = traffic.measure(options, &*cache, cell.threads).context(cell.name.clone())?;
                 let lost_keys = cell.expects_hits() && result.missed > 0.0;
-                ensure!(
-                    !(lost_keys && subject == Subject::Kvcache),
-                    "{}: keys that fit were lost",
-                    cell.name
-                );
+                ensure!(!(lost_keys && subject == Subject::Kvcache), "{}: keys that fit were lost", cell.name);
                 results.push(result);
             }
         }
         abandon(cache);
         Ok(results)
     };
-    subjects
-        .iter()
-        .map(|&subject| isolate(|| measure(subject)).context(subject))
-        .collect()
+    subjects.iter().map(|&subject| isolate(|| measure(subject)).context(subject)).collect()
 }
 
 fn show(cell: &Cell, Throughput { rate, missed }: Throughput) -> String {

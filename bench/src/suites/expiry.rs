@@ -66,18 +66,10 @@ const DYING_TTL_MS: i64 = 20;
 pub fn run(options: &Options) -> Result<()> {
     options.require_any(ROWS.iter().map(|row| row.cell))?;
     let header = ["Cell", "Figure", "kvcache", "Target", "Note"];
-    let mut table = Table::new(
-        "Expiry and eviction",
-        "kvcache alone. No dead key is ever read.",
-        header,
-    );
+    let mut table = Table::new("Expiry and eviction", "kvcache alone. No dead key is ever read.", header);
     for row in ROWS.iter().filter(|row| options.wants(row.cell)) {
         let (figure, note) = isolate(|| (row.measure)(options)).context(row.cell)?;
-        table.row([row.cell, row.about]).and([
-            format!("{figure:.3}"),
-            row.target.judge(figure),
-            note,
-        ]);
+        table.row([row.cell, row.about]).and([format!("{figure:.3}"), row.target.judge(figure), note]);
     }
     table.print();
     Ok(())
@@ -93,18 +85,10 @@ fn free_due_keys(options: &Options, due: u32, live: u32, with_reads: bool) -> Ou
     let lead = start.elapsed() * 2 * due / dataset.entries + Duration::from_millis(200);
 
     // Exactly `due` ids, evenly spread.
-    let is_due =
-        |id: &u32| u64::from(*id) * u64::from(due) % u64::from(dataset.entries) < u64::from(due);
+    let is_due = |id: &u32| u64::from(*id) * u64::from(due) % u64::from(dataset.entries) < u64::from(due);
     let deadline = Instant::now() + lead;
-    expire_at(
-        &cache,
-        (0..dataset.entries).filter(is_due),
-        SystemTime::now() + lead,
-    )?;
-    ensure!(
-        Instant::now() < deadline,
-        "the deadline passed before every key had it"
-    );
+    expire_at(&cache, (0..dataset.entries).filter(is_due), SystemTime::now() + lead)?;
+    ensure!(Instant::now() < deadline, "the deadline passed before every key had it");
     thread::sleep(deadline - Instant::now());
 
     let done = AtomicBool::new(!with_reads);
@@ -117,10 +101,7 @@ fn free_due_keys(options: &Options, due: u32, live: u32, with_reads: bool) -> Ou
         let reads = reader.join().expect("the reader does not panic")?;
         let note = match held?.saturating_sub(live.into()) {
             dead if dead > (due / 100).into() => format!("gave up with {dead} still held"),
-            _ if with_reads => format!(
-                "{:.1} million reads a second meanwhile",
-                reads as f64 / seconds / 1e6
-            ),
+            _ if with_reads => format!("{:.1} million reads a second meanwhile", reads as f64 / seconds / 1e6),
             _ => String::new(),
         };
         Ok((seconds, note))
@@ -154,11 +135,7 @@ fn wait_for_keys(cache: &Kvcache, goal: u64, give_up: Instant) -> Result<u64> {
 }
 
 /// Reads `ids` round and round, and returns how many reads that was.
-fn read_until(
-    cache: &Kvcache,
-    ids: impl Iterator<Item = u32> + Clone,
-    done: &AtomicBool,
-) -> Result<usize> {
+fn read_until(cache: &Kvcache, ids: impl Iterator<Item = u32> + Clone, done: &AtomicBool) -> Result<usize> {
     let (mut ids, mut block) = (ids.cycle(), Block::new(Shape::USUAL));
     let mut buffer = [0; Shape::USUAL.max_value_len];
     let mut reads = 0;
@@ -172,10 +149,7 @@ fn read_until(
 fn write_dying_keys(options: &Options) -> Outcome {
     let (dying, expired) = write_new_keys(options, DYING_TTL_MS)?;
     let (lasting, _) = write_new_keys(options, NO_TTL)?;
-    let note = format!(
-        "{dying:.1} against {lasting:.1} million a second; {:.0}% expired",
-        100.0 * expired
-    );
+    let note = format!("{dying:.1} against {lasting:.1} million a second; {:.0}% expired", 100.0 * expired);
     Ok((dying / lasting, note))
 }
 
@@ -183,14 +157,11 @@ fn write_dying_keys(options: &Options) -> Outcome {
 fn write_new_keys(options: &Options, ttl_ms: i64) -> Result<(f64, f64)> {
     let dataset = Dataset::FULL;
     let cache = Kvcache::open(options, dataset.setup(), "")?;
-    let write = |block: &Block| {
-        block
-            .requests()
-            .try_for_each(|request| cache.set_for(request.key, request.value, ttl_ms))
-    };
+    let write =
+        |block: &Block| block.requests().try_for_each(|request| cache.set_for(request.key, request.value, ttl_ms));
     Block::new(dataset.shape).stream(0..dataset.entries, write)?;
     let next_id = AtomicU32::new(dataset.entries);
-    let rate = best_rate(options, 1, |_| {
+    let rate = best_rate(options, 1, || {
         let (mut block, next_id) = (Block::new(dataset.shape), &next_id);
         move || {
             block.load(next_id.fetch_add(BLOCK_LEN as u32, Relaxed)..);
@@ -223,10 +194,7 @@ fn lru_accuracy(options: &Options, samples: u32, keys: u32, pause: Duration) -> 
     block.stream(0..keys, |block| cache.write(block))?;
     block.stream(order.iter().copied(), |block| {
         thread::sleep(pause);
-        ensure!(
-            cache.read(block, &mut buffer)? == 0,
-            "a key that fits was lost"
-        );
+        ensure!(cache.read(block, &mut buffer)? == 0, "a key that fits was lost");
         Ok(())
     })?;
     let victims = keys / 2;
@@ -234,13 +202,8 @@ fn lru_accuracy(options: &Options, samples: u32, keys: u32, pause: Duration) -> 
 
     let mut agreed = 0;
     let oldest = order[..victims as usize].iter().copied();
-    block.stream(oldest, |block| {
-        cache.probe(block, &mut |_, held| agreed += u32::from(!held))
-    })?;
+    block.stream(oldest, |block| cache.probe(block, &mut |_, held| agreed += u32::from(!held)))?;
     let evicted = cache.stat(c"evicted_keys")?;
-    ensure!(
-        evicted == u64::from(victims),
-        "{victims} inserts evicted {evicted} keys"
-    );
+    ensure!(evicted == u64::from(victims), "{victims} inserts evicted {evicted} keys");
     Ok(f64::from(agreed) / f64::from(victims))
 }

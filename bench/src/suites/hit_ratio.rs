@@ -37,52 +37,29 @@ struct Cell<'a> {
 
 pub fn run(options: &Options) -> Result<()> {
     let directory = options.traces.as_ref().context("give --traces DIR")?;
-    let traces =
-        read_traces(options, directory).with_context(|| directory.display().to_string())?;
+    let traces = read_traces(options, directory).with_context(|| directory.display().to_string())?;
     let subjects = options.subjects(SUBJECTS)?;
     let mut cells: Vec<Cell> = traces
         .iter()
         .flat_map(|trace| {
-            PERCENTAGES.map(|percent| Cell {
-                trace,
-                capacity: trace.keys * percent / 100,
-                savings: Vec::new(),
-            })
+            PERCENTAGES.map(|percent| Cell { trace, capacity: trace.keys * percent / 100, savings: Vec::new() })
         })
         .filter(|cell| cell.capacity >= MIN_CAPACITY)
         .collect();
-    ensure!(
-        !cells.is_empty(),
-        "no trace has keys enough for a cache of {MIN_CAPACITY} entries"
-    );
+    ensure!(!cells.is_empty(), "no trace has keys enough for a cache of {MIN_CAPACITY} entries");
 
-    let jobs: Vec<_> = cells
-        .iter()
-        .flat_map(|cell| subjects.iter().map(move |&subject| (subject, cell)))
-        .collect();
-    let misses = isolate_each(&jobs, |&(subject, cell)| {
-        replay(options, subject, cell).context(subject)
-    })?;
+    let jobs: Vec<_> = cells.iter().flat_map(|cell| subjects.iter().map(move |&subject| (subject, cell))).collect();
+    let misses = isolate_each(&jobs, |&(subject, cell)| replay(options, subject, cell).context(subject))?;
 
     let caption = "Percent fewer misses than exact LRU.";
-    let mut table = Table::new(
-        "Hit ratio by trace",
-        caption,
-        ["Trace", "Entries", "LRU's miss ratio"],
-    );
+    let mut table = Table::new("Hit ratio by trace", caption, ["Trace", "Entries", "LRU's miss ratio"]);
     table.and(&subjects);
     for (cell, misses) in cells.iter_mut().zip(misses.chunks(subjects.len())) {
         let lru = lru_misses(cell.trace, cell.capacity) as f64;
-        cell.savings = misses
-            .iter()
-            .map(|&misses| 100.0 * (1.0 - misses as f64 / lru))
-            .collect();
+        cell.savings = misses.iter().map(|&misses| 100.0 * (1.0 - misses as f64 / lru)).collect();
         table
             .row([&cell.trace.name])
-            .and([
-                cell.capacity.to_string(),
-                format!("{:.4}", lru / cell.trace.requests.len() as f64),
-            ])
+            .and([cell.capacity.to_string(), format!("{:.4}", lru / cell.trace.requests.len() as f64)])
             .and(cell.savings.iter().map(|saving| format!("{saving:.1}")));
     }
     table.print();
@@ -91,15 +68,11 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn print_summary(options: &Options, subjects: &[Subject], cells: &[Cell]) {
-    let caption =
-        "Percent fewer misses than exact LRU, averaged within each trace and then across them.";
+    let caption = "Percent fewer misses than exact LRU, averaged within each trace and then across them.";
     let mut table = Table::new("Hit ratio", caption, ["Traces"]);
     table.and(subjects).and(["Target"]);
     let mut row = |label, target: f64, figure: &dyn Fn(usize) -> Option<f64>| {
-        if let Some(figures) = (0..subjects.len())
-            .map(figure)
-            .collect::<Option<Vec<f64>>>()
-        {
+        if let Some(figures) = (0..subjects.len()).map(figure).collect::<Option<Vec<f64>>>() {
             table
                 .row([label])
                 .and(figures.iter().map(|figure| format!("{figure:.2}")))
@@ -107,18 +80,13 @@ fn print_summary(options: &Options, subjects: &[Subject], cells: &[Cell]) {
         }
     };
     let traces = || cells.chunk_by(|cell, next| cell.trace.name == next.trace.name);
-    let within =
-        |trace: &[Cell], subject: usize| mean(trace.iter().map(|cell| cell.savings[subject]));
-    row("All", 11.0, &|subject| {
-        mean(traces().filter_map(|trace| within(trace, subject)))
-    });
+    let within = |trace: &[Cell], subject: usize| mean(trace.iter().map(|cell| cell.savings[subject]));
+    row("All", 11.0, &|subject| mean(traces().filter_map(|trace| within(trace, subject))));
     row("Application", 5.0, &|subject| {
         let chosen = traces().filter(|trace| options.application.contains(&trace[0].trace.name));
         mean(chosen.filter_map(|trace| within(trace, subject)))
     });
-    row("Worst cell", -6.0, &|subject| {
-        lowest(cells.iter().map(|cell| cell.savings[subject]))
-    });
+    row("Worst cell", -6.0, &|subject| lowest(cells.iter().map(|cell| cell.savings[subject])));
     table.print();
 }
 
@@ -164,9 +132,7 @@ fn read_traces(options: &Options, directory: &Path) -> Result<Vec<Trace>> {
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         let file_name = entry.file_name().to_string_lossy().into_owned();
-        let name = file_name
-            .strip_suffix(".txt")
-            .or(file_name.strip_suffix(".txt.xz"));
+        let name = file_name.strip_suffix(".txt").or(file_name.strip_suffix(".txt.xz"));
         files.extend(name.map(|name| (name.to_owned(), entry.path())));
     }
     ensure!(!files.is_empty(), "no NAME.txt or NAME.txt.xz here");
@@ -174,9 +140,7 @@ fn read_traces(options: &Options, directory: &Path) -> Result<Vec<Trace>> {
     options.require_any(files.iter().map(|(name, _)| name))?;
     files.retain(|(name, _)| options.wants(name));
     let read = |(name, path): (String, std::path::PathBuf)| {
-        read_text(&path)
-            .and_then(|text| parse(&name, &text))
-            .context(name)
+        read_text(&path).and_then(|text| parse(&name, &text)).context(name)
     };
     files.into_iter().map(read).collect()
 }
@@ -185,16 +149,8 @@ fn read_text(path: &Path) -> Result<String> {
     if path.extension().is_some_and(|extension| extension == "txt") {
         return Ok(fs::read_to_string(path)?);
     }
-    let output = Command::new("xz")
-        .args(["-dc", "--"])
-        .arg(path)
-        .output()
-        .context("running xz")?;
-    ensure!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
+    let output = Command::new("xz").args(["-dc", "--"]).arg(path).output().context("running xz")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -207,17 +163,11 @@ fn parse(name: &str, text: &str) -> Result<Trace> {
             continue;
         }
         let field = line.split(',').next().unwrap_or(line).trim_ascii();
-        let key: u64 = field
-            .parse()
-            .with_context(|| format!("line {number}: {field:?} is not an id"))?;
+        let key: u64 = field.parse().with_context(|| format!("line {number}: {field:?} is not an id"))?;
         let next_id = ids.len() as u32;
         requests.push(*ids.entry(key).or_insert(next_id));
     }
-    Ok(Trace {
-        name: name.into(),
-        requests,
-        keys: ids.len(),
-    })
+    Ok(Trace { name: name.into(), requests, keys: ids.len() })
 }
 
 #[cfg(test)]
@@ -227,20 +177,12 @@ mod tests {
     #[test]
     fn lru_evicts_the_least_recently_used() {
         let trace = parse("", "7\n8\n7\n9\n7\n8\n9\n").unwrap();
-        assert_eq!(
-            [1, 2, 3].map(|capacity| lru_misses(&trace, capacity)),
-            [7, 5, 3]
-        );
+        assert_eq!([1, 2, 3].map(|capacity| lru_misses(&trace, capacity)), [7, 5, 3]);
     }
 
     #[test]
     fn a_trace_saved_on_windows_reads_like_a_clean_one() {
-        assert_eq!(
-            parse("", "\u{feff}5,100\r\n\r\n9,7\r\n5,100\r\n")
-                .unwrap()
-                .requests,
-            [0, 1, 0]
-        );
+        assert_eq!(parse("", "\u{feff}5,100\r\n\r\n9,7\r\n5,100\r\n").unwrap().requests, [0, 1, 0]);
     }
 
     #[test]

@@ -13,11 +13,8 @@ pub const CELL: &str = "latency";
 
 const WRITES: Dataset = Dataset::usual(5_000_000, 256 * MIB);
 /// Each row's name, its quantile, and the most it may be of the best peer's.
-const ROWS: [(&str, f64, Option<f64>); 3] = [
-    ("median", 0.5, None),
-    ("p99.99", 0.9999, Some(1.0)),
-    ("slowest", 1.0, Some(0.1)),
-];
+const ROWS: [(&str, f64, Option<f64>); 3] =
+    [("median", 0.5, None), ("p99.99", 0.9999, Some(1.0)), ("slowest", 1.0, Some(0.1))];
 
 pub fn run(options: &Options) -> Result<()> {
     let subjects = options.subjects(Subject::IN_PROCESS)?;

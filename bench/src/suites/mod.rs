@@ -6,6 +6,7 @@ mod hit_ratio;
 mod latency;
 mod memory;
 mod speed;
+mod wide;
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser};
@@ -18,6 +19,7 @@ const SUITES: &[Suite] = &[
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),
+    on_request("wide", wide::run, "every call and policy, and extremes of size and threads"),
 ];
 
 type Run = fn(&Options) -> Result<()>;
@@ -30,21 +32,11 @@ pub struct Suite {
 }
 
 const fn by_default(name: &'static str, run: Run, about: &'static str) -> Suite {
-    Suite {
-        name,
-        run,
-        about,
-        is_default: true,
-    }
+    Suite { name, run, about, is_default: true }
 }
 
 const fn on_request(name: &'static str, run: Run, about: &'static str) -> Suite {
-    Suite {
-        name,
-        run,
-        about,
-        is_default: false,
-    }
+    Suite { name, run, about, is_default: false }
 }
 
 pub fn parser() -> PossibleValuesParser {

@@ -35,26 +35,11 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn cells() -> Vec<Cell> {
     let mut cells = Vec::new();
-    for (group, dataset, batch_target) in [
-        ("small", Dataset::SMALL, 1.0),
-        ("large", Dataset::LARGE, 4.0),
-    ] {
+    for (group, dataset, batch_target) in [("small", Dataset::SMALL, 1.0), ("large", Dataset::LARGE, 4.0)] {
         let cell = |pattern, threads| Cell::new(group, dataset, pattern, threads);
         // Reads go first, while each cache is as the fill left it.
-        cells.extend([
-            cell(Get, 1),
-            cell(Get, 2),
-            Cell {
-                target: batch_target,
-                ..cell(Batch, 1)
-            },
-        ]);
-        cells.extend([
-            cell(Mixed, 1),
-            cell(Mixed, 2),
-            cell(Overwrite, 1),
-            cell(Overwrite, 2),
-        ]);
+        cells.extend([cell(Get, 1), cell(Get, 2), Cell { target: batch_target, ..cell(Batch, 1) }]);
+        cells.extend([cell(Mixed, 1), cell(Mixed, 2), cell(Overwrite, 1), cell(Overwrite, 2)]);
     }
     let full = |pattern, threads| Cell::new("full", Dataset::FULL, pattern, threads);
     cells.extend([full(Insert, 1), full(Insert, 2), full(Lookaside, 2)]);

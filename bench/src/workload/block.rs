@@ -40,11 +40,7 @@ impl Shape {
     }
 
     pub const fn spread(key_len: usize, min_value_len: usize, max_value_len: usize) -> Self {
-        Self {
-            key_len,
-            min_value_len,
-            max_value_len,
-        }
+        Self { key_len, min_value_len, max_value_len }
     }
 
     #[inline]
@@ -98,12 +94,7 @@ pub struct Request<'a> {
 
 impl Block {
     pub fn new(shape: Shape) -> Self {
-        let key: Vec<u8> = KEY_PREFIX
-            .iter()
-            .cycle()
-            .take(shape.key_len)
-            .copied()
-            .collect();
+        let key: Vec<u8> = KEY_PREFIX.iter().cycle().take(shape.key_len).copied().collect();
         Self {
             shape,
             ids: Vec::with_capacity(BLOCK_LEN),
@@ -146,6 +137,12 @@ impl Block {
     }
 
     #[inline]
+    pub fn keys_in(&self, range: Range<usize>) -> impl Iterator<Item = &[u8]> {
+        let key_len = self.shape.key_len;
+        self.keys[range.start * key_len..range.end * key_len].chunks_exact(key_len)
+    }
+
+    #[inline]
     pub fn requests(&self) -> impl Iterator<Item = Request<'_>> {
         self.requests_in(0..self.len())
     }
@@ -153,8 +150,7 @@ impl Block {
     #[inline]
     pub fn requests_in(&self, range: Range<usize>) -> impl Iterator<Item = Request<'_>> {
         let shape = self.shape;
-        let keys = self.keys[range.start * shape.key_len..].chunks_exact(shape.key_len);
-        keys.zip(&self.ids[range]).map(move |(key, &id)| Request {
+        self.keys_in(range.clone()).zip(&self.ids[range]).map(move |(key, &id)| Request {
             id,
             key,
             value: self.values.get(id, shape.value_len(id)),
@@ -165,11 +161,8 @@ impl Block {
 /// One letter, `a` to `p`, for each four bits.
 #[inline]
 fn spell(id: u32) -> [u8; ID_LETTERS] {
-    let mut bits = u64::from(id);
-    bits = (bits | bits << 16) & 0x0000_ffff_0000_ffff;
-    bits = (bits | bits << 8) & 0x00ff_00ff_00ff_00ff;
-    bits = (bits | bits << 4) & 0x0f0f_0f0f_0f0f_0f0f;
-    (bits + u64::from_ne_bytes([b'a'; ID_LETTERS])).to_be_bytes()
+    let nibbles = (u64::from(id) | u64::from(id) << 28) & 0x0f0f_0f0f_0f0f_0f0f;
+    (nibbles + u64::from_le_bytes([b'a'; ID_LETTERS])).to_le_bytes()
 }
 
 impl Request<'_> {
@@ -188,11 +181,7 @@ impl Request<'_> {
             }
             _ => read == self.value,
         };
-        ensure!(
-            right,
-            "a read of {} gave the wrong bytes",
-            self.key.escape_ascii()
-        );
+        ensure!(right, "a read of {} gave the wrong bytes", self.key.escape_ascii());
         Ok(())
     }
 }
@@ -214,9 +203,7 @@ mod tests {
             }
             Ok(())
         };
-        Block::new(Shape::spread(8, 8, 120))
-            .stream(ids, collect)
-            .unwrap();
+        Block::new(Shape::spread(8, 8, 120)).stream(ids, collect).unwrap();
         assert_eq!(keys.len(), 10_000);
         assert_eq!(lengths, (8..=120).collect());
     }

@@ -3,5 +3,5 @@
 mod block;
 mod traffic;
 
-pub use block::{BLOCK_LEN, Block, Shape, Values};
+pub use block::{BLOCK_LEN, Block, Request, Shape, Values};
 pub use traffic::{Dataset, Pattern, Throughput, Traffic};

@@ -1,11 +1,11 @@
 //! Timed request patterns against a filled cache.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{Rng, RngExt, SeedableRng};
-use rand_distr::Zipf;
+use rand_distr::{Distribution, Uniform, Zipf};
 use serde::{Deserialize, Serialize};
 
 use super::{BLOCK_LEN, Block, Shape};
@@ -20,7 +20,7 @@ const LOOKASIDE_KEYS: u32 = 16_000_000;
 /// processor's caches, or a full cache.
 const MAX_DRAWS: usize = 1 << 24;
 /// Enough that threads seldom meet at the cursor.
-const CLAIMED_DRAWS: usize = 64 * BLOCK_LEN;
+const CLAIMED_IDS: usize = 16 * BLOCK_LEN;
 
 /// What a cache holds before the timing starts.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,20 +38,12 @@ impl Dataset {
     pub const FULL: Self = Self::usual(3_000_000, 128 * MIB);
 
     pub const fn usual(entries: u32, limit: usize) -> Self {
-        Self {
-            shape: Shape::USUAL,
-            entries,
-            limit,
-        }
+        Self { shape: Shape::USUAL, entries, limit }
     }
 
     pub fn setup(self) -> Setup {
         let room = self.limit / self.shape.mean_payload();
-        Setup::Bytes {
-            limit: self.limit,
-            entries: room.min(self.entries as usize),
-            goal: Goal::Speed,
-        }
+        Setup::Bytes { limit: self.limit, entries: room.min(self.entries as usize), goal: Goal::Speed }
     }
 
     pub fn fill(self, cache: &dyn Cache) -> Result<()> {
@@ -101,29 +93,27 @@ pub struct Throughput {
     pub missed: f64,
 }
 
-/// A pattern with its skewed ids drawn beforehand, once for all subjects.
+/// A pattern with its ids drawn beforehand, once for all subjects.
 pub struct Traffic {
     pattern: Pattern,
     dataset: Dataset,
     draws: Vec<u32>,
-    /// The next id to insert, or the next of `draws`. Threads take a block at a
-    /// time, and a later run goes on where the last one stopped.
-    cursor: AtomicU32,
+    /// The next id to insert, or the next of `draws`. Threads take a few blocks at
+    /// a time, and a later run goes on where the last one stopped.
+    cursor: AtomicUsize,
 }
 
 impl Traffic {
     pub fn new(pattern: Pattern, dataset: Dataset) -> Result<Self> {
+        let uniform = Uniform::new(0, dataset.entries)?;
         let draws = match pattern {
+            Pattern::Get | Pattern::Batch | Pattern::Overwrite => draw(dataset.entries, uniform),
+            Pattern::Miss => draw(dataset.entries, uniform.map(|id| !id)),
             Pattern::Mixed => draw_zipf(dataset.entries, MIXED_SKEW)?,
             Pattern::Lookaside => draw_zipf(LOOKASIDE_KEYS, LOOKASIDE_SKEW)?,
-            _ => Vec::new(),
+            Pattern::Insert => Vec::new(),
         };
-        Ok(Self {
-            pattern,
-            dataset,
-            draws,
-            cursor: AtomicU32::new(0),
-        })
+        Ok(Self { pattern, dataset, draws, cursor: AtomicUsize::new(0) })
     }
 
     /// Brings a new cache to the state that the pattern expects.
@@ -132,7 +122,7 @@ impl Traffic {
             return self.dataset.fill(cache);
         }
         // Until the cache is full of keys that it chose itself.
-        let mut step = self.step(cache, 0);
+        let mut step = self.step(cache);
         let mut written = 0;
         while written < self.dataset.entries as usize {
             written += step()?;
@@ -140,15 +130,10 @@ impl Traffic {
         Ok(())
     }
 
-    pub fn measure(
-        &self,
-        options: &Options,
-        cache: &dyn Cache,
-        threads: usize,
-    ) -> Result<Throughput> {
+    pub fn measure(&self, options: &Options, cache: &dyn Cache, threads: usize) -> Result<Throughput> {
         let (requests, misses) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let rate = best_rate(options, threads, |seed| {
-            let mut step = self.step(cache, seed);
+        let rate = best_rate(options, threads, || {
+            let mut step = self.step(cache);
             let (mut requests, mut misses) = (Tally(0, &requests), Tally(0, &misses));
             move || {
                 misses.add(step()?);
@@ -161,32 +146,22 @@ impl Traffic {
     }
 
     /// A closure that sends one block, and returns its misses.
-    fn step(&self, cache: &dyn Cache, seed: usize) -> impl FnMut() -> Result<usize> {
+    fn step(&self, cache: &dyn Cache) -> impl FnMut() -> Result<usize> {
         let Dataset { shape, entries, .. } = self.dataset;
         let mut block = Block::new(shape);
         let mut buffer = vec![0; BATCH_LEN * shape.max_value_len];
-        // A new seed each time, or a run would find the last one's keys still warm.
-        let mut rng = SmallRng::seed_from_u64(u64::from(self.claim(1)) << 32 | seed as u64);
         let mut claimed = 0..0;
         move || {
-            let mut uniform = || ((u64::from(rng.next_u32()) * u64::from(entries)) >> 32) as u32;
-            match self.pattern {
-                Pattern::Get | Pattern::Batch | Pattern::Overwrite => {
-                    block.load((0..BLOCK_LEN).map(|_| uniform()))
-                }
-                Pattern::Miss => block.load((0..BLOCK_LEN).map(|_| !uniform())),
-                Pattern::Insert => block.load(entries + self.claim(BLOCK_LEN)..),
-                Pattern::Mixed | Pattern::Lookaside => {
-                    if claimed.is_empty() {
-                        let first =
-                            self.claim(CLAIMED_DRAWS) as usize % (self.draws.len() - CLAIMED_DRAWS);
-                        claimed = first..first + CLAIMED_DRAWS;
-                    }
-                    let draws = &self.draws[claimed.clone()];
-                    claimed.start += BLOCK_LEN;
-                    block.load(draws.iter().copied())
-                }
-            };
+            if claimed.is_empty() {
+                let first = self.cursor.fetch_add(CLAIMED_IDS, Relaxed);
+                claimed = first..first + CLAIMED_IDS;
+            }
+            if self.pattern == Pattern::Insert {
+                block.load(entries + claimed.start as u32..);
+            } else {
+                block.load(self.draws[claimed.start % self.draws.len()..].iter().copied());
+            }
+            claimed.start += BLOCK_LEN;
             match self.pattern {
                 Pattern::Get | Pattern::Miss => cache.read(&block, &mut buffer),
                 Pattern::Batch => cache.read_batched(&block, &mut buffer),
@@ -195,10 +170,6 @@ impl Traffic {
                 Pattern::Overwrite | Pattern::Insert => cache.write(&block).map(|()| 0),
             }
         }
-    }
-
-    fn claim(&self, count: usize) -> u32 {
-        self.cursor.fetch_add(count as u32, Relaxed)
     }
 }
 
@@ -221,10 +192,11 @@ fn draw_zipf(keys: u32, skew: f64) -> Result<Vec<u32>> {
     // Multiplying by a prime permutes the ids, so that popular keys were not
     // written, and allocated, next to each other.
     const PRIME: u64 = 2_654_435_761;
-    let count = (2 * keys as usize).clamp(MAX_DRAWS / 16, MAX_DRAWS);
-    let ranks = SmallRng::seed_from_u64(1).sample_iter(Zipf::new(f64::from(keys), skew)?);
-    Ok(ranks
-        .take(count)
-        .map(|rank: f64| (rank as u64 * PRIME % u64::from(keys)) as u32)
-        .collect())
+    let ranks = Zipf::new(f64::from(keys), skew)?;
+    Ok(draw(keys, ranks.map(|rank: f64| (rank as u64 * PRIME % u64::from(keys)) as u32)))
+}
+
+fn draw(keys: u32, ids: impl Distribution<u32>) -> Vec<u32> {
+    let count = (2 * keys as usize).next_power_of_two().clamp(MAX_DRAWS / 16, MAX_DRAWS);
+    ids.sample_iter(SmallRng::seed_from_u64(1)).take(count).collect()
 }

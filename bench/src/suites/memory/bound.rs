@@ -1,10 +1,10 @@
 //! kvcache's limit under workloads that press on it in other ways than `shift`.
 
 use std::process;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Barrier, OnceLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -39,13 +39,7 @@ const BASE: Workload = Workload {
     limit: 64 * MIB,
     caches: 1,
     threads: 1,
-    phases: &[
-        (100, 100),
-        (400, 400),
-        (1500, 1500),
-        (6000, 6000),
-        (100, 100),
-    ],
+    phases: &[(100, 100), (400, 400), (1500, 1500), (6000, 6000), (100, 100)],
     passes: 2.0,
     keys: u32::MAX,
     deletes: false,
@@ -60,177 +54,116 @@ const WORKLOADS: [Workload; 7] = [
         passes: 1.25,
         ..BASE
     },
-    Workload {
-        cell: "bound-8mib",
-        about: "shifting sizes",
-        limit: 8 * MIB,
-        ..BASE
-    },
+    Workload { cell: "bound-8mib", about: "shifting sizes", limit: 8 * MIB, ..BASE },
     Workload {
         cell: "bound-sizes",
         about: "10 B to 10 MB",
         limit: 256 * MIB,
-        phases: &[
-            (10, 1000),
-            (10, 10_000_000),
-            (10, 100_000),
-            (100_000, 10_000_000),
-        ],
+        phases: &[(10, 1000), (10, 10_000_000), (10, 100_000), (100_000, 10_000_000), (10, 1000)],
         ..BASE
     },
     Workload {
         cell: "bound-growth",
         about: "overwrites that grow",
-        phases: &[
-            (50, 100),
-            (100, 200),
-            (200, 400),
-            (400, 800),
-            (800, 1600),
-            (1600, 3200),
-        ],
+        phases: &[(50, 100), (100, 200), (200, 400), (400, 800), (800, 1600), (1600, 3200)],
         keys: 300_000,
         ..BASE
     },
-    Workload {
-        cell: "bound-deletes",
-        about: "shifting sizes, 3 in 4 deleted",
-        passes: 5.0,
-        deletes: true,
-        ..BASE
-    },
-    Workload {
-        cell: "bound-threads",
-        about: "shifting sizes, 16 threads",
-        threads: 16,
-        ..BASE
-    },
-    Workload {
-        cell: "bound-caches",
-        about: "shifting sizes, two caches",
-        caches: 2,
-        threads: 2,
-        ..BASE
-    },
+    Workload { cell: "bound-deletes", about: "shifting sizes, 3 in 4 deleted", passes: 5.0, deletes: true, ..BASE },
+    Workload { cell: "bound-threads", about: "shifting sizes, 16 threads", threads: 16, ..BASE },
+    Workload { cell: "bound-caches", about: "shifting sizes, two caches", caches: 2, threads: 2, ..BASE },
 ];
 
 /// How long after its write a key is read back, or deleted.
-const DELAY: u32 = 50_000;
+const DELAY: u32 = 2000;
 
 pub fn cells() -> impl Iterator<Item = String> {
     WORKLOADS.iter().map(|workload| workload.cell.into())
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let chosen: Vec<_> = WORKLOADS
-        .iter()
-        .filter(|workload| options.wants(workload.cell))
-        .collect();
-    let results = isolate_each(&chosen, |workload| {
-        workload.measure(options).context(workload.cell)
-    })?;
+    let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| options.wants(workload.cell)).collect();
+    let results = isolate_each(&chosen, |workload| workload.measure(options).context(workload.cell))?;
 
-    let caption =
-        "kvcache alone; no write may be refused. The target allows the process 1 MiB of its own.";
-    let header = [
-        "Cell",
-        "Workload",
-        "Limit, MiB",
-        "Resident at the end ÷ limit",
-        "Peak ÷ limit",
-        "Target",
-    ];
+    let caption = "kvcache alone; no write may be refused. The target allows the process 1 MiB of its own.";
+    let header = ["Cell", "Workload", "Limit, MiB", "Resident at the end ÷ limit", "Peak ÷ limit", "Target"];
     let mut table = Table::new("The memory bound", caption, header);
     for (workload, resident) in chosen.into_iter().zip(results) {
         let limit = workload.limit * workload.caches;
         let [end, peak] = [resident.now, resident.peak].map(|bytes| bytes as f64 / limit as f64);
-        table
-            .row([workload.cell, workload.about])
-            .and([limit / MIB])
-            .and([
-                format!("{end:.3}"),
-                format!("{peak:.3}"),
-                peak_target(limit).judge(peak),
-            ]);
+        table.row([workload.cell, workload.about]).and([limit / MIB]).and([
+            format!("{end:.3}"),
+            format!("{peak:.3}"),
+            peak_target(limit).judge(peak),
+        ]);
     }
     table.print();
     Ok(())
 }
 
+/// What a workload's threads share.
+struct Run<'a> {
+    workload: &'a Workload,
+    caches: Vec<Kvcache>,
+    next_id: AtomicU32,
+    written: AtomicUsize,
+}
+
 impl Workload {
     fn measure(&self, options: &Options) -> Result<Resident> {
-        let longest = self
-            .phases
-            .iter()
-            .map(|phase| phase.1)
-            .max()
-            .unwrap_or_default();
+        let longest = self.phases.iter().map(|phase| phase.1).max().unwrap_or_default();
         let values = Values::new(longest);
-        let writers: Vec<_> = (0..self.threads)
-            .map(|_| Mutex::new(Writer::new(longest)))
-            .collect();
-        let mut meter = ResidentMeter::start(process::id())?;
-        let setup = Dataset::usual(0, self.limit).setup();
-        let caches = (0..self.caches)
-            .map(|_| Kvcache::open(options, setup, ""))
-            .collect::<Result<Vec<_>>>()?;
-
-        let next_id = AtomicU32::new(0);
-        let quota = (self.passes * (self.limit * self.caches / self.threads) as f64) as usize;
-        for &lengths in self.phases {
-            on_threads(self.threads, |thread| {
-                let Writer {
-                    fresh,
-                    earlier,
-                    buffer,
-                } = &mut *writers[thread]
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner);
-                let cache = &caches[thread % self.caches];
-                let mut rng = SmallRng::seed_from_u64(next_id.load(Relaxed).into());
-                let mut written = 0;
-                while written < quota {
-                    let first = next_id.fetch_add(BLOCK_LEN as u32, Relaxed);
-                    fresh.load((first..).map(|id| id % self.keys));
-                    earlier.load((first..).map(|id| id.saturating_sub(DELAY) % self.keys));
-                    for (new, old) in fresh.requests().zip(earlier.requests()) {
-                        let value = values.get(new.id, draw_length(&mut rng, lengths));
-                        cache.set(new.key, value)?;
-                        written += new.key.len() + value.len();
-                        if self.deletes && rng.random_ratio(3, 4) {
-                            cache.delete(old.key)?;
-                        } else if old.id % 16 == 0
-                            && let Some(read) = cache.get(old.key, buffer)?
-                        {
-                            ensure!(
-                                read == values.get(old.id, read.len()),
-                                "a read gave the wrong bytes"
-                            );
-                        }
-                    }
-                }
-                Ok(())
-            })?;
-            meter.read()?;
-        }
+        let (ready, opened) = (Barrier::new(self.threads), OnceLock::new());
+        let _buffers = on_threads(self.threads, |thread| {
+            // The meter starts once each thread has its stack and its buffers.
+            let mut blocks = [Block::new(Shape::USUAL), Block::new(Shape::USUAL)];
+            let mut buffer = vec![1; longest];
+            ready.wait();
+            let (run, _) = opened.get_or_init(|| self.open(options)).as_ref().map_err(|error| anyhow!("{error:#}"))?;
+            while run.write_block(thread, &values, &mut blocks, &mut buffer)? {}
+            // Kept until the meter has been read.
+            Ok((blocks, buffer))
+        })?;
+        let (_run, mut meter) = opened.into_inner().context("no thread ran")??;
         meter.read()
+    }
+
+    fn open(&self, options: &Options) -> Result<(Run<'_>, ResidentMeter)> {
+        let meter = ResidentMeter::start(process::id())?;
+        let setup = Dataset::usual(0, self.limit).setup();
+        let caches = (0..self.caches).map(|_| Kvcache::open(options, setup, "")).collect::<Result<_>>()?;
+        Ok((Run { workload: self, caches, next_id: AtomicU32::new(0), written: AtomicUsize::new(0) }, meter))
     }
 }
 
-/// A thread's buffers, all resident before the meter starts.
-struct Writer {
-    fresh: Block,
-    earlier: Block,
-    buffer: Vec<u8>,
-}
+impl Run<'_> {
+    /// Writes a block of keys, and reads or deletes earlier ones. Returns false after the last phase.
+    fn write_block(&self, thread: usize, values: &Values, blocks: &mut [Block; 2], buffer: &mut [u8]) -> Result<bool> {
+        let &Workload { limit, caches, phases, passes, keys, deletes, .. } = self.workload;
+        let phase = self.written.load(Relaxed) as f64 / (passes * (limit * caches) as f64);
+        let Some(&lengths) = phases.get(phase as usize) else { return Ok(false) };
+        let cache = &self.caches[thread % caches];
 
-impl Writer {
-    fn new(longest: usize) -> Self {
-        Self {
-            fresh: Block::new(Shape::USUAL),
-            earlier: Block::new(Shape::USUAL),
-            buffer: vec![1; longest],
+        let first = self.next_id.fetch_add(BLOCK_LEN as u32, Relaxed);
+        let [fresh, earlier] = blocks;
+        fresh.load((first..).map(|id| id % keys));
+        earlier.load((first..).map(|id| id.saturating_sub(DELAY) % keys));
+        let mut rng = SmallRng::seed_from_u64(first.into());
+        let mut written = 0;
+        for (new, old) in fresh.requests().zip(earlier.requests()) {
+            let value = values.get(new.id, draw_length(&mut rng, lengths));
+            cache.set(new.key, value)?;
+            written += new.key.len() + value.len();
+            if deletes && rng.random_ratio(3, 4) {
+                cache.delete(old.key)?;
+            } else if old.id % 16 == 0
+                && let Some(read) = cache.get(old.key, buffer)?
+            {
+                ensure!(read == values.get(old.id, read.len()), "a read gave the wrong bytes");
+            }
         }
+        self.written.fetch_add(written, Relaxed);
+        Ok(true)
     }
 }
 

@@ -31,19 +31,13 @@ fn colour(subject: Subject) -> RGBColor {
 }
 
 fn text(size: u32, colour: &RGBColor, anchor: HPos) -> TextStyle<'_> {
-    ("sans-serif", size)
-        .into_font()
-        .color(colour)
-        .pos(Pos::new(anchor, VPos::Center))
+    ("sans-serif", size).into_font().color(colour).pos(Pos::new(anchor, VPos::Center))
 }
 
 pub fn draw(path: &Path, subjects: &[Subject], runs: &[Run]) -> Result<()> {
     let page = SVGBackend::new(path, SIZE).into_drawing_area();
     page.fill(&WHITE)?;
-    let title = format!(
-        "Resident memory with a {} MiB limit, as the size of the values changes",
-        LIMIT / MIB
-    );
+    let title = format!("Resident memory with a {} MiB limit, as the size of the values changes", LIMIT / MIB);
     page.draw_text(&title, &text(20, &INK, HPos::Left), (16, 24))?;
 
     let right = PHASES.len() as f64;
@@ -58,17 +52,10 @@ pub fn draw(path: &Path, subjects: &[Subject], runs: &[Run]) -> Result<()> {
     for (phase, len) in PHASES.into_iter().enumerate() {
         let left = phase as f64;
         if phase % 2 == 1 {
-            chart.draw_series([Rectangle::new(
-                [(left, 0.0), (left + 1.0, top)],
-                BAND.filled(),
-            )])?;
+            chart.draw_series([Rectangle::new([(left, 0.0), (left + 1.0, top)], BAND.filled())])?;
         }
         let (x, y) = chart.backend_coord(&(left + 0.5, 0.0));
-        page.draw_text(
-            &format!("{len} B values"),
-            &text(16, &INK, HPos::Center),
-            (x, y + 16),
-        )?;
+        page.draw_text(&format!("{len} B values"), &text(16, &INK, HPos::Center), (x, y + 16))?;
     }
     for multiple in 0..=top as u32 {
         let height = f64::from(multiple);
@@ -85,9 +72,7 @@ pub fn draw(path: &Path, subjects: &[Subject], runs: &[Run]) -> Result<()> {
     let mut names = Vec::new();
     // In reverse, so that kvcache is drawn on top.
     for (&subject, run) in subjects.iter().zip(runs).rev() {
-        let points = (1..)
-            .zip(&run.curve)
-            .map(|(step, &resident)| (f64::from(step) / f64::from(STEPS), resident));
+        let points = (1..).zip(&run.curve).map(|(step, &resident)| (f64::from(step) / f64::from(STEPS), resident));
         let width = if subject == Subject::Kvcache { 4 } else { 2 };
         chart.draw_series(LineSeries::new(points, colour(subject).stroke_width(width)))?;
         let end = run.curve.last().copied().unwrap_or_default();
@@ -101,6 +86,5 @@ pub fn draw(path: &Path, subjects: &[Subject], runs: &[Run]) -> Result<()> {
         let label = format!("{subject}, peak {peak:.2}");
         page.draw_text(&label, &text(16, &colour(subject), HPos::Left), (x + 8, y))?;
     }
-    page.present()
-        .with_context(|| format!("writing {}", path.display()))
+    page.present().with_context(|| format!("writing {}", path.display()))
 }

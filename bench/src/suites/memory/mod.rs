@@ -19,15 +19,8 @@ const LIMIT: usize = 256 * MIB;
 const NOISE: usize = MIB;
 
 pub fn run(options: &Options) -> Result<()> {
-    options.require_any(
-        overhead::cells()
-            .chain([shift::CELL.into()])
-            .chain(bound::cells()),
-    )?;
-    ensure!(
-        options.chart.is_none() || options.wants(shift::CELL),
-        "--chart draws `shift`, which --cells leaves out"
-    );
+    options.require_any(overhead::cells().chain([shift::CELL.into()]).chain(bound::cells()))?;
+    ensure!(options.chart.is_none() || options.wants(shift::CELL), "--chart draws `shift`, which --cells leaves out");
     let subjects = options.subjects(&Subject::installed())?;
     overhead::run(options, &subjects)?;
     if options.wants(shift::CELL) {
@@ -40,21 +33,10 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Opens a cache of [`LIMIT`] bytes, with a meter on the process that holds its entries.
-fn open_metered(
-    options: &Options,
-    subject: Subject,
-    smallest: Shape,
-) -> Result<(Box<dyn Cache>, ResidentMeter)> {
+fn open_metered(options: &Options, subject: Subject, smallest: Shape) -> Result<(Box<dyn Cache>, ResidentMeter)> {
     let meter = ResidentMeter::start(process::id())?;
     let entries = LIMIT / smallest.mean_payload();
-    let cache = subject.open(
-        options,
-        Setup::Bytes {
-            limit: LIMIT,
-            entries,
-            goal: Goal::Memory,
-        },
-    )?;
+    let cache = subject.open(options, Setup::Bytes { limit: LIMIT, entries, goal: Goal::Memory })?;
     let meter = cache.server().map_or(Ok(meter), ResidentMeter::start)?;
     Ok((cache, meter))
 }

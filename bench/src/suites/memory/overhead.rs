@@ -9,11 +9,8 @@ use crate::subjects::{Subject, abandon, own};
 use crate::workload::{Block, Shape};
 
 /// Each row's entries, and the most overhead they may have.
-const ROWS: [(Shape, f64); 3] = [
-    (Shape::fixed(16, 32), 32.0),
-    (Shape::spread(20, 8, 120), 40.0),
-    (Shape::spread(36, 100, 500), 72.0),
-];
+const ROWS: [(Shape, f64); 3] =
+    [(Shape::fixed(16, 32), 32.0), (Shape::spread(20, 8, 120), 40.0), (Shape::spread(36, 100, 500), 72.0)];
 
 pub fn cells() -> impl Iterator<Item = String> {
     ROWS.into_iter().map(|(shape, _)| cell(shape))
@@ -24,20 +21,12 @@ fn cell(shape: Shape) -> String {
 }
 
 pub fn run(options: &Options, subjects: &[Subject]) -> Result<()> {
-    let rows: Vec<_> = ROWS
-        .into_iter()
-        .filter(|&(shape, _)| options.wants(&cell(shape)))
-        .collect();
-    let jobs: Vec<_> = rows
-        .iter()
-        .flat_map(|&(shape, _)| subjects.iter().map(move |&subject| (subject, shape)))
-        .collect();
-    let overheads = isolate_each(&jobs, |&(subject, shape)| {
-        measure(options, subject, shape).context(subject)
-    })?;
+    let rows: Vec<_> = ROWS.into_iter().filter(|&(shape, _)| options.wants(&cell(shape))).collect();
+    let jobs: Vec<_> =
+        rows.iter().flat_map(|&(shape, _)| subjects.iter().map(move |&subject| (subject, shape))).collect();
+    let overheads = isolate_each(&jobs, |&(subject, shape)| measure(options, subject, shape).context(subject))?;
 
-    let caption =
-        "Resident bytes an entry beyond its key and value, at a 256 MiB limit written over twice.";
+    let caption = "Resident bytes an entry beyond its key and value, at a 256 MiB limit written over twice.";
     let mut table = Table::new("Memory overhead", caption, ["Cell", "Value bytes"]);
     table.and(subjects).and(["Target"]);
     for (&(shape, target), overheads) in rows.iter().zip(overheads.chunks(subjects.len())) {

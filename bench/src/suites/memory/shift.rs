@@ -43,8 +43,7 @@ struct Phase {
 }
 
 pub fn run(options: &Options, subjects: &[Subject]) -> Result<()> {
-    let measure =
-        |subject, value_lens: &[usize]| measure(options, subject, value_lens).context(subject);
+    let measure = |subject, value_lens: &[usize]| measure(options, subject, value_lens).context(subject);
     // Only kvcache's run is timed, so only it needs the machine to itself.
     let (timed, peers) = subjects.split_at(usize::from(subjects[0] == Subject::Kvcache));
     let mut runs = isolate_each(timed, |&subject| measure(subject, &PHASES))?;
@@ -59,10 +58,7 @@ pub fn run(options: &Options, subjects: &[Subject]) -> Result<()> {
 
     print_memory(subjects, &runs);
     print_speed(&runs[0], &steady_rates);
-    options
-        .chart
-        .as_ref()
-        .map_or(Ok(()), |path| chart::draw(path, subjects, &runs))
+    options.chart.as_ref().map_or(Ok(()), |path| chart::draw(path, subjects, &runs))
 }
 
 fn print_memory(subjects: &[Subject], runs: &[Run]) {
@@ -77,38 +73,22 @@ fn print_memory(subjects: &[Subject], runs: &[Run]) {
             .and([target.judge(own(subjects, &figures))]);
     };
 
-    row("Peak resident ÷ limit", peak_target(LIMIT), &|run| {
-        run.peak
+    row("Peak resident ÷ limit", peak_target(LIMIT), &|run| run.peak);
+    row("Resident ÷ limit, lowest at a phase's end", Target::AtLeast(0.95), &|run| {
+        lowest(run.phases.iter().map(|phase| phase.resident)).unwrap_or_default()
     });
-    row(
-        "Resident ÷ limit, lowest at a phase's end",
-        Target::AtLeast(0.95),
-        &|run| lowest(run.phases.iter().map(|phase| phase.resident)).unwrap_or_default(),
-    );
     for (phase, len) in PHASES.into_iter().enumerate() {
         let label = format!("Payload ÷ limit after phase {} ({len} B)", phase + 1);
-        row(&label, Target::AtLeast(0.64), &|run| {
-            run.phases[phase].payload
-        });
+        row(&label, Target::AtLeast(0.64), &|run| run.phases[phase].payload);
     }
-    row(
-        "Hot keys left after phase 2",
-        Target::AtLeast(0.9),
-        &|run| run.phases[1].hot_keys_left,
-    );
+    row("Hot keys left after phase 2", Target::AtLeast(0.9), &|run| run.phases[1].hot_keys_left);
     table.print();
 }
 
 fn print_speed(run: &Run, steady_rates: &[f64]) {
-    let caption = "kvcache alone, in millions of writes a second. Steady is a full cache that has only ever had that size.";
-    let header = [
-        "Shift",
-        "First half",
-        "Second half",
-        "Steady",
-        "Slower half ÷ steady",
-        "Target",
-    ];
+    let caption =
+        "kvcache alone, in millions of writes a second. Steady is a full cache that has only ever had that size.";
+    let header = ["Shift", "First half", "Second half", "Steady", "Slower half ÷ steady", "Target"];
     let mut table = Table::new("Writes as value sizes shift", caption, header);
     for ((lens, phase), &steady) in PHASES.windows(2).zip(&run.phases[1..]).zip(steady_rates) {
         let [first, second] = phase.rates;
@@ -135,10 +115,7 @@ fn measure(options: &Options, subject: Subject, value_lens: &[usize]) -> Result<
         let shape = Shape::fixed(Shape::USUAL.key_len, len);
         let ids = next_id..next_id + twice_the_limit(shape);
         next_id = ids.end;
-        generations.push(Generation {
-            block: Block::new(shape),
-            ids,
-        });
+        generations.push(Generation { block: Block::new(shape), ids });
     }
     let mut may_be_held = vec![true; next_id as usize];
     let first = &generations[0];
@@ -166,18 +143,13 @@ fn measure(options: &Options, subject: Subject, value_lens: &[usize]) -> Result<
 
         let mut payload = 0;
         for generation in &mut generations[..=phase] {
-            payload += generation.count_held(&*cache, &mut may_be_held)?
-                * generation.block.shape().mean_payload();
+            payload += generation.count_held(&*cache, &mut may_be_held)? * generation.block.shape().mean_payload();
         }
         if phase == 0 {
             hot.ids.retain(|&id| may_be_held[id as usize]);
             hot.read(&*cache, 0, 1)?;
         }
-        let left = hot
-            .ids
-            .iter()
-            .filter(|&&id| may_be_held[id as usize])
-            .count();
+        let left = hot.ids.iter().filter(|&&id| may_be_held[id as usize]).count();
         run.phases.push(Phase {
             resident: share(resident.now),
             payload: share(payload),
@@ -199,8 +171,7 @@ impl Generation {
             marks[id as usize].set(held);
             count += usize::from(held);
         };
-        self.block
-            .stream(ids, |block| cache.probe(block, &mut note))?;
+        self.block.stream(ids, |block| cache.probe(block, &mut note))?;
         Ok(count)
     }
 }
@@ -223,16 +194,13 @@ impl HotKeys {
     }
 
     fn read(&mut self, cache: &dyn Cache, turn: u32, turns: u32) -> Result<()> {
-        let ids =
-            part(&(0..self.ids.len() as u32), turn, turns).map(|place| self.ids[place as usize]);
-        self.block
-            .stream(ids, |block| cache.read(block, &mut self.buffer).map(drop))
+        let ids = part(&(0..self.ids.len() as u32), turn, turns).map(|place| self.ids[place as usize]);
+        self.block.stream(ids, |block| cache.read(block, &mut self.buffer).map(drop))
     }
 }
 
 /// One of `parts` equal parts of `whole`.
 fn part(whole: &Range<u32>, index: u32, parts: u32) -> Range<u32> {
-    let edge =
-        |index| whole.start + (whole.len() as u64 * u64::from(index) / u64::from(parts)) as u32;
+    let edge = |index| whole.start + (whole.len() as u64 * u64::from(index) / u64::from(parts)) as u32;
     edge(index)..edge(index + 1)
 }
