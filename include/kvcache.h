@@ -73,6 +73,11 @@
 
 
 /**
+ * The dashboard without a port.
+ */
+typedef struct kvcache_dashboard_t kvcache_dashboard_t;
+
+/**
  * An open cache.
  */
 typedef struct kvcache_t kvcache_t;
@@ -81,6 +86,32 @@ typedef struct kvcache_t kvcache_t;
  * What a call came to. Negative values are errors; `kvcache_last_error` then names the cause.
  */
 typedef int32_t kvcache_status_t;
+
+/**
+ * The answer to one request. It stands until `kvcache_response_free`.
+ */
+typedef struct kvcache_response_t {
+    /**
+     * The HTTP status code.
+     */
+    uint32_t status;
+    /**
+     * The value for the Content-Type header.
+     */
+    const char *content_type;
+    /**
+     * The document. It does not end in a NUL.
+     */
+    const char *body;
+    /**
+     * Its length.
+     */
+    size_t body_len;
+    /**
+     * The library's.
+     */
+    void *owner;
+} kvcache_response_t;
 
 /**
  * How `kvcache_load` reads a file. Start from `{0}`: zeros are the defaults.
@@ -357,9 +388,59 @@ typedef struct kvcache_write_t {
  */
 #define KVCACHE_ERR_FEED_ENDED -37
 
+/**
+ * The dashboard cannot listen on its address.
+ */
+#define KVCACHE_ERR_LISTEN -50
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * The text of /metrics for `count` caches, whose names must differ. `*needed` gets its size,
+ * counting the NUL; it varies from call to call, and 64 KiB for each cache is always enough.
+ */
+kvcache_status_t kvcache_metrics(struct kvcache_t *const *caches,
+                                 size_t count,
+                                 char *buf,
+                                 size_t buf_len,
+                                 size_t *needed);
+
+/**
+ * The text of /stats.json; otherwise as `kvcache_metrics`.
+ */
+kvcache_status_t kvcache_stats_json(struct kvcache_t *const *caches,
+                                    size_t count,
+                                    char *buf,
+                                    size_t buf_len,
+                                    size_t *needed);
+
+/**
+ * Starts one thread that records the history of `count` caches, whose names must differ, and stores
+ * its handle in `*dashboard`; NULL on an error. It opens no port. A cache may close before it does.
+ */
+kvcache_status_t kvcache_dashboard_open(struct kvcache_t *const *caches,
+                                        size_t count,
+                                        struct kvcache_dashboard_t **dashboard);
+
+/**
+ * Ends the dashboard's thread. No other call may be using the handle. NULL is ignored.
+ */
+void kvcache_dashboard_close(struct kvcache_dashboard_t *dashboard);
+
+/**
+ * Answers a GET of `target`: the path below wherever the host has mounted the dashboard, with its
+ * query. "/" is the page. An unknown path is KVCACHE_OK with the HTTP status 404.
+ */
+kvcache_status_t kvcache_dashboard_respond(struct kvcache_dashboard_t *dashboard,
+                                           const char *target,
+                                           struct kvcache_response_t *response);
+
+/**
+ * Frees a response and zeroes it. NULL and a zeroed response are ignored.
+ */
+void kvcache_response_free(struct kvcache_response_t *response);
 
 /**
  * Opens a cache, and stores its handle in `*cache`; NULL on an error.

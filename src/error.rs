@@ -80,6 +80,8 @@ pub enum Error {
     NullArgument(&'static str),
     /// A callback called the cache in a way that could never finish.
     Reentrant(&'static str),
+    /// The dashboard cannot listen on its address. The text gives the address and the cause.
+    Listen(String),
     /// The cache was opened by the parent of this forked process.
     Forked,
     /// A file or a stream could not be opened, read or written.
@@ -150,6 +152,7 @@ impl fmt::Display for Error {
             Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => f.write_str(text),
             Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
             Self::FeedEnded(reason) => f.write_str(reason),
+            Self::Listen(text) => f.write_str(text),
             Self::Forked => f.write_str("the cache was opened before this process forked; open a new one"),
         }
     }

@@ -45,6 +45,11 @@ mod stats;
 mod persist;
 mod replica;
 
+pub mod metrics;
+
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
+
 #[cfg(feature = "capi")]
 mod ffi;
 

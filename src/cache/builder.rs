@@ -92,8 +92,19 @@ impl Cache {
     pub(super) fn around(engine: Engine) -> Result<Self> {
         let has_thread = engine.config.lock().maintenance == Maintenance::Thread;
         let engine = Arc::new(engine);
+        #[cfg(feature = "dashboard")]
+        let listing = crate::dashboard::Listing::open(&engine)?;
         let files = Some(Files::open(&engine)?);
         let maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;
-        Ok(Self { owner: Arc::new(Owner { engine: engine.clone(), maintainer, files }), engine })
+        Ok(Self {
+            owner: Arc::new(Owner {
+                engine: engine.clone(),
+                maintainer,
+                files,
+                #[cfg(feature = "dashboard")]
+                listing,
+            }),
+            engine,
+        })
     }
 }

@@ -58,10 +58,14 @@ struct Owner {
     engine: Arc<Engine>,
     maintainer: Option<Maintainer>,
     files: Option<Files>,
+    #[cfg(feature = "dashboard")]
+    listing: Option<crate::dashboard::Listing>,
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
+        #[cfg(feature = "dashboard")]
+        drop(self.listing.take());
         if self.engine.check_process().is_err() {
             // A forked child has neither the thread nor trustworthy locks.
             return std::mem::forget((self.engine.clone(), self.maintainer.take()));

@@ -1,6 +1,7 @@
 //! Settings: one table behind the configuration text, `config_set`, the builder and the manual.
 
 mod choices;
+mod listen;
 mod size;
 mod table;
 mod text;
@@ -97,6 +98,7 @@ pub(crate) struct Config {
     pub(crate) rewrite_min_size: usize,
     pub(crate) replica: Switch,
     pub(crate) backlog_size: usize,
+    pub(crate) dashboard: listen::Listen,
 }
 
 impl Config {

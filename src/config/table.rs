@@ -77,6 +77,8 @@ settings! {
         "`thread`, or `manual` for none: the host then calls the tick function.";
     "name" = "default", AT_OPEN, name by label,
         "What statistics call this cache, in up to 64 bytes.";
+    "dashboard" = "off", AT_OPEN, dashboard by choice,
+        "Where to serve the live page, `/stats.json` and `/metrics`: an address such as `127.0.0.1:9121`, a bare port for loopback, or `off`.";
     "hash-seed" = "0", AT_OPEN, hash_seed by number(0..=u64::MAX),
         "A fixed seed makes a single-threaded run repeatable. `0` draws a secret one, which untrusted keys need.";
     "dir" = ".", AT_OPEN, dir by path,

@@ -18,6 +18,7 @@ mod writer;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use budget::Budget;
@@ -128,6 +129,11 @@ impl Engine {
         Ok(engine)
     }
 
+    #[cfg(feature = "dashboard")]
+    pub(crate) fn is_open(&self) -> bool {
+        !self.is_closed.load(Relaxed)
+    }
+
     /// Changes settings on the live cache. If `change` fails, nothing has changed.
     pub(crate) fn reconfigure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
         self.check_process()?;
@@ -208,6 +214,7 @@ impl Engine {
 
     /// Frees every entry that no caller holds, and tells nobody.
     pub(crate) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
         if let Ok(writer) = self.writer() {
             writer.empty_for_good();
         }

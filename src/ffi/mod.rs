@@ -8,6 +8,8 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod boundary;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod lifecycle;
 mod persist;
 mod read;

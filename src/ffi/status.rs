@@ -72,6 +72,8 @@ pub const KVCACHE_ERR_OUTCOME_UNKNOWN: kvcache_status_t = -35;
 pub const KVCACHE_ERR_READ_ONLY: kvcache_status_t = -36;
 /// The feed is over, and the replica has to start again.
 pub const KVCACHE_ERR_FEED_ENDED: kvcache_status_t = -37;
+/// The dashboard cannot listen on its address.
+pub const KVCACHE_ERR_LISTEN: kvcache_status_t = -50;
 
 fn status_of(error: &Error) -> kvcache_status_t {
     match error {
@@ -93,6 +95,7 @@ fn status_of(error: &Error) -> kvcache_status_t {
         Error::UnknownStatistic(_) => KVCACHE_ERR_UNKNOWN_STAT,
         Error::InvalidArgument(_) => KVCACHE_ERR_INVALID_ARGUMENT,
         Error::Reentrant(_) => KVCACHE_ERR_REENTRANT,
+        Error::Listen(_) => KVCACHE_ERR_LISTEN,
         Error::Forked => KVCACHE_ERR_FORKED,
         Error::Io { .. } => KVCACHE_ERR_IO,
         Error::Damaged { .. } => KVCACHE_ERR_DAMAGED,
@@ -140,6 +143,7 @@ pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
         KVCACHE_ERR_OUTCOME_UNKNOWN => c"the change may or may not last",
         KVCACHE_ERR_READ_ONLY => c"the cache is a replica",
         KVCACHE_ERR_FEED_ENDED => c"the replica has to start again",
+        KVCACHE_ERR_LISTEN => c"the dashboard cannot listen on its address",
         _ => c"unknown status",
     };
     text.as_ptr()

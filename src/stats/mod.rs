@@ -9,14 +9,12 @@ pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
 
 use crate::Cache;
 use crate::error::Result;
+use crate::heap::Freshness;
 
 impl Cache {
     /// Every figure, as of now. It takes some tens of microseconds, and stops no writer.
     pub fn stats(&self) -> Result<Stats> {
-        let mut stats = Stats::of_counters(&self.engine)?;
-        stats.add_memory(&self.engine);
-        stats.add_average_ttl(&self.engine);
-        Ok(stats)
+        Stats::of(&self.engine, Freshness::Exact)
     }
 
     /// One of the [`FIGURES`] by name. Counters are much cheaper to read this way than through [`stats`](Self::stats).
@@ -27,7 +25,9 @@ impl Cache {
             Section::Stats | Section::Persistence | Section::Replication => {}
             Section::Keyspace if figure.unit == Unit::Count => {}
             Section::Keyspace => stats.add_average_ttl(&self.engine),
-            Section::Memory | Section::Breakdown | Section::Jemalloc => stats.add_memory(&self.engine),
+            Section::Memory | Section::Breakdown | Section::Jemalloc => {
+                stats.add_memory(&self.engine, Freshness::Exact)
+            }
         }
         Ok(figure.value(&stats))
     }

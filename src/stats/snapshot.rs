@@ -103,7 +103,26 @@ pub struct SizeClass {
     pub slabs: u64,
 }
 
+impl SizeClass {
+    /// Bytes in its blocks.
+    pub fn used_bytes(&self) -> u64 {
+        self.used * self.size
+    }
+
+    /// Bytes of free blocks in its slabs.
+    pub fn wasted_bytes(&self) -> u64 {
+        self.capacity.saturating_sub(self.used) * self.size
+    }
+}
+
 impl Stats {
+    pub(crate) fn of(engine: &Engine, freshness: Freshness) -> Result<Self> {
+        let mut stats = Self::of_counters(engine)?;
+        stats.add_memory(engine, freshness);
+        stats.add_average_ttl(engine);
+        Ok(stats)
+    }
+
     /// The figures that take only a few loads.
     pub(super) fn of_counters(engine: &Engine) -> Result<Self> {
         engine.check_process()?;
@@ -149,8 +168,8 @@ impl Stats {
         })
     }
 
-    pub(super) fn add_memory(&mut self, engine: &Engine) {
-        let (usage, ledger, held) = (engine.usage(Freshness::Exact), engine.heap.ledger(), engine.pins.held());
+    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) {
+        let (usage, ledger, held) = (engine.usage(freshness), engine.heap.ledger(), engine.pins.held());
         let balance = |account| ledger.balance(account) as u64;
         let (entry_bytes, block_bytes) = (engine.lanes.sum(Count::EntryBytes), engine.lanes.sum(Count::BlockBytes));
         let headers = (self.keys + engine.chores.flushed() as u64) * HEADER_LEN as u64;

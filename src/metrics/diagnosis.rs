@@ -1,0 +1,280 @@
+//! The figures in plain words: what is wrong, how many bytes it concerns, and what to do.
+//!
+//! Bytes come before ratios. A nearly empty cache has alarming ratios and nothing to gain, so a rule
+//! about waste needs both a large share and a size worth acting on.
+
+use std::fmt::{self, Display};
+
+use super::process::Process;
+use crate::{Policy, Stats};
+
+/// Less waste than this is not worth an operator's time.
+const NOTEWORTHY_BYTES: u64 = 4 << 20;
+/// Fewer reads than this say nothing about the hit ratio.
+const NOTEWORTHY_READS: u64 = 1000;
+const LATE_EXPIRY_MS: u64 = 1000;
+
+/// One thing to know about a cache. In the text, backticks surround settings and their values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// A stable name for the rule that found it, such as `writes_refused`.
+    pub id: &'static str,
+    /// How urgent it is.
+    pub severity: Severity,
+    /// What is so.
+    pub summary: String,
+    /// What to do about it.
+    pub advice: String,
+}
+
+/// How urgent a [`Finding`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Nothing is wrong.
+    Ok,
+    /// Worth knowing, and perhaps intended.
+    Notice,
+    /// The cache serves worse than it could, or is about to.
+    Warning,
+    /// Calls are failing, or the process is about to be killed.
+    Critical,
+}
+
+pub(super) fn diagnose(now: &Stats, earlier: Option<&Stats>, process: Process) -> Vec<Finding> {
+    let case = Case { now, earlier, process };
+    let mut findings: Vec<_> = [
+        case.writes_refused().or_else(|| case.nearly_refusing()),
+        case.near_cgroup_limit().or_else(|| case.limit_beyond_cgroup()).or_else(|| case.no_limit()),
+        case.memory_held(),
+        case.too_small(),
+        case.late_expiry(),
+        case.shrinking(),
+        case.slab_slack(),
+        case.rounding(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    if findings.iter().all(|finding| finding.severity < Severity::Warning) {
+        findings.insert(0, case.healthy());
+    }
+    findings
+}
+
+fn finding(id: &'static str, severity: Severity, summary: String, advice: impl Into<String>) -> Finding {
+    Finding { id, severity, summary, advice: advice.into() }
+}
+
+fn percent(part: u64, whole: u64) -> u64 {
+    (u128::from(part) * 100 / u128::from(whole.max(1))) as u64
+}
+
+struct Case<'a> {
+    now: &'a Stats,
+    earlier: Option<&'a Stats>,
+    process: Process,
+}
+
+impl Case<'_> {
+    fn growth(&self, counter: fn(&Stats) -> u64) -> u64 {
+        counter(self.now).saturating_sub(self.earlier.map_or(0, counter))
+    }
+
+    /// The time that [`growth`](Self::growth) covers.
+    fn period(&self) -> &'static str {
+        if self.earlier.is_some() { "lately" } else { "since opening" }
+    }
+
+    /// Whether `bytes` are at least `share` percent of resident memory, and enough to matter.
+    fn is_much(&self, bytes: u64, share: u64) -> bool {
+        bytes >= NOTEWORTHY_BYTES && percent(bytes, self.now.used_memory_rss) >= share
+    }
+
+    /// The setting that the cache is closest to, its value, and the percentage of it in use.
+    fn nearest_limit(&self) -> (&'static str, String, u64) {
+        let Stats { used_memory_rss, maxmemory, keys, maxkeys, .. } = *self.now;
+        let used = |part, limit| if limit == 0 { 0 } else { percent(part, limit) };
+        let (of_memory, of_keys) = (used(used_memory_rss, maxmemory), used(keys, maxkeys));
+        if of_keys > of_memory {
+            ("maxkeys", format!("{maxkeys} keys"), of_keys)
+        } else {
+            ("maxmemory", Bytes(maxmemory).to_string(), of_memory)
+        }
+    }
+
+    /// Why the policy can make no room, and what to do, if it cannot.
+    fn no_victims(&self) -> Option<(String, String)> {
+        let (policy, limit) = (self.now.policy, self.nearest_limit().0);
+        if policy == Policy::NoEviction {
+            let advice = format!("Raise `{limit}`, delete keys, or choose a `maxmemory-policy` that evicts.");
+            Some(("the policy is `noeviction`".into(), advice))
+        } else if policy.is_volatile() && self.now.expires == 0 {
+            let advice = format!("Give keys a TTL, choose an `allkeys-` policy, or raise `{limit}`.");
+            Some((format!("no key has a TTL under `{policy}`"), advice))
+        } else {
+            None
+        }
+    }
+
+    fn writes_refused(&self) -> Option<Finding> {
+        let refused = Some(self.growth(|stats| stats.rejected_writes)).filter(|&refused| refused > 0)?;
+        let (setting, limit, _) = self.nearest_limit();
+        let (cause, advice) = self.no_victims().unwrap_or_else(|| match self.now.policy {
+            policy if policy.is_volatile() && self.now.held_values == 0 => (
+                format!("too few keys have a TTL under `{policy}`"),
+                format!("Give more keys a TTL, choose an `allkeys-` policy, or raise `{setting}`."),
+            ),
+            _ => (
+                "memory was held by callers, or not to be had from the system".into(),
+                "Release values sooner, or copy them out. The refused call's error names the cause.".into(),
+            ),
+        });
+        let summary =
+            format!("Writes are refused because {cause}: {refused} {}, at the limit of {limit}.", self.period());
+        Some(finding("writes_refused", Severity::Critical, summary, advice))
+    }
+
+    fn nearly_refusing(&self) -> Option<Finding> {
+        let (_, limit, used) = self.nearest_limit();
+        let (cause, advice) = self.no_victims().filter(|_| used >= 90)?;
+        let summary =
+            format!("The cache is near its limit of {limit} ({used}%), and will refuse writes because {cause}.");
+        Some(finding("nearly_refusing", Severity::Warning, summary, advice))
+    }
+
+    fn near_cgroup_limit(&self) -> Option<Finding> {
+        let Process { rss, cgroup_limit } = self.process;
+        (cgroup_limit > 0 && percent(rss, cgroup_limit) >= 95).then(|| {
+            let (rss, limit, ours) = (Bytes(rss), Bytes(cgroup_limit), Bytes(self.now.used_memory_rss));
+            let summary = format!("The process has {rss} resident of its cgroup's {limit}; {ours} is this cache.");
+            let advice = "The kernel kills it at that limit. Lower `maxmemory`, or raise the cgroup's limit.";
+            finding("near_cgroup_limit", Severity::Critical, summary, advice)
+        })
+    }
+
+    fn limit_beyond_cgroup(&self) -> Option<Finding> {
+        let Process { rss, cgroup_limit } = self.process;
+        let room = cgroup_limit.saturating_sub(rss.saturating_sub(self.now.used_memory_rss));
+        (cgroup_limit > 0 && self.now.maxmemory > room).then(|| {
+            let (limit, room, cgroup) = (Bytes(self.now.maxmemory), Bytes(room), Bytes(cgroup_limit));
+            let summary = format!("The cache may grow to {limit}, but its cgroup's {cgroup} leaves it only {room}.");
+            let advice =
+                format!("Set `maxmemory` well below {room}, or the process is killed before the cache is full.");
+            finding("limit_beyond_cgroup", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn no_limit(&self) -> Option<Finding> {
+        (self.now.maxmemory == 0 && self.now.maxkeys == 0).then(|| {
+            let summary = format!("Nothing bounds the {} that is resident.", Bytes(self.now.used_memory_rss));
+            finding("no_limit", Severity::Notice, summary, "Set `maxmemory` to a size, or to a share such as `70%`.")
+        })
+    }
+
+    fn memory_held(&self) -> Option<Finding> {
+        let held = self.now.breakdown.held;
+        self.is_much(held, 10).then(|| {
+            let summary = format!("{} is in removed entries that callers still hold.", Bytes(held));
+            let advice = "It counts against the limit. Look for values that are never released.";
+            finding("memory_held", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn too_small(&self) -> Option<Finding> {
+        let misses = self.growth(|stats| stats.keyspace_misses);
+        let reads = misses + self.growth(|stats| stats.keyspace_hits);
+        let evicted = self.growth(|stats| stats.evicted_keys);
+        // With few evictions the misses are of keys never stored or expired, and room would not help.
+        (reads >= NOTEWORTHY_READS && percent(misses, reads) >= 50 && percent(evicted, misses) >= 10).then(|| {
+            let ((setting, limit, _), missed, period) = (self.nearest_limit(), percent(misses, reads), self.period());
+            let summary =
+                format!("The cache is evicting at its limit of {limit}, and {missed}% of reads missed {period}.");
+            let advice = format!("If those keys are read more than once, they do not fit: raise `{setting}`.");
+            finding("too_small", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn late_expiry(&self) -> Option<Finding> {
+        let lag_ms = self.now.expire_lag_ms;
+        (lag_ms >= LATE_EXPIRY_MS && self.growth(|stats| stats.expired_keys_active) > 0).then(|| {
+            let summary = format!(
+                "Expired keys keep their memory for {:.1} s, though no read returns them.",
+                lag_ms as f64 / 1e3
+            );
+            let advice = "Use `active-expire timer`. With `maintenance manual`, tick more often or for longer.";
+            finding("late_expiry", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn shrinking(&self) -> Option<Finding> {
+        let Stats { used_memory_rss, maxmemory, .. } = *self.now;
+        (maxmemory > 0 && used_memory_rss > maxmemory && self.now.current_eviction_exceeded_time > 0).then(|| {
+            let (excess, limit) = (Bytes(used_memory_rss - maxmemory), Bytes(maxmemory));
+            let summary = format!("Resident memory is {excess} above the lowered limit of {limit}.");
+            match self.no_victims() {
+                Some((_, advice)) => finding("shrinking", Severity::Warning, summary, advice),
+                None => {
+                    finding("shrinking", Severity::Notice, summary, "It follows in small steps, as maintenance runs.")
+                }
+            }
+        })
+    }
+
+    fn slab_slack(&self) -> Option<Finding> {
+        let slack = self.now.breakdown.slab_slack;
+        let worst = self.now.size_classes.iter().max_by_key(|class| class.wasted_bytes())?;
+        self.is_much(slack, 25).then(|| {
+            let (slack, part, size) = (Bytes(slack), Bytes(worst.wasted_bytes()), Bytes(worst.size));
+            let summary = format!("{slack} is free slots in partly used slabs, {part} of it in the {size} class.");
+            let advice =
+                "That follows deletions or a change of value sizes. Compaction frees it when writes need the room.";
+            finding("slab_slack", Severity::Notice, summary, advice)
+        })
+    }
+
+    fn rounding(&self) -> Option<Finding> {
+        let rounding = self.now.breakdown.rounding;
+        self.is_much(rounding, 15).then(|| {
+            let each = Bytes(rounding / self.now.keys.max(1));
+            let summary =
+                format!("{} goes on rounding entries up to a size class, {each} for each key.", Bytes(rounding));
+            let advice =
+                "Entries (key, value and 16 bytes) are just too large for a class. Slightly shorter ones would fit it.";
+            finding("rounding", Severity::Notice, summary, advice)
+        })
+    }
+
+    fn healthy(&self) -> Finding {
+        let Stats { used_memory_rss, maxmemory, breakdown, .. } = *self.now;
+        let limit = if maxmemory == 0 { String::new() } else { format!(", within a limit of {}", Bytes(maxmemory)) };
+        let (resident, payload) = (Bytes(used_memory_rss), Bytes(breakdown.payload));
+        let share = percent(breakdown.payload, used_memory_rss);
+        let summary = format!("{resident} is resident{limit}. Keys and values are {payload} of it ({share}%).");
+        let advice = match self.growth(|stats| stats.evicted_keys) {
+            0 => "Nothing to do.",
+            _ => "Nothing to do: a full cache evicts to make room.",
+        };
+        finding("healthy", Severity::Ok, summary, advice)
+    }
+}
+
+/// To three digits, as on the page: `1.25 GiB`, `256 MiB`.
+struct Bytes(u64);
+
+impl Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = self.0.max(1).ilog(1024);
+        let scaled = self.0 as f64 / 1024_f64.powi(power as i32);
+        let places = if scaled < 10.0 {
+            100.0
+        } else if scaled < 100.0 {
+            10.0
+        } else {
+            1.0
+        };
+        let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize];
+        write!(f, "{} {unit}", (scaled * places).round() / places)
+    }
+}

@@ -1,0 +1,41 @@
+//! The process around the caches: the kernel's figures, to hold ours against.
+
+use std::fs;
+
+use crate::os::{cgroup, system};
+
+/// Bytes, and 0 for what the kernel does not tell.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Process {
+    pub(crate) rss: u64,
+    pub(crate) cgroup_limit: u64,
+}
+
+/// A gauge in bytes. These are not in [`FIGURES`](crate::FIGURES), because they belong to no cache
+/// and take reading several files.
+pub(crate) struct ProcessFigure {
+    pub(crate) name: &'static str,
+    pub(crate) help: &'static str,
+    pub(crate) read: fn(&Process) -> u64,
+}
+
+pub(crate) static PROCESS_FIGURES: [ProcessFigure; 2] = [
+    ProcessFigure {
+        name: "process_rss",
+        help: "Resident bytes of the whole process, by the kernel's count.",
+        read: |process| process.rss,
+    },
+    ProcessFigure {
+        name: "cgroup_limit",
+        help: "The memory limit of the process's cgroup, or 0 for none.",
+        read: |process| process.cgroup_limit,
+    },
+];
+
+impl Process {
+    pub(crate) fn read() -> Self {
+        let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
+        Self { rss: pages * system::page_size() as u64, cgroup_limit: cgroup::memory_limit().unwrap_or(0) as u64 }
+    }
+}

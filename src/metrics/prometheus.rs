@@ -1,0 +1,101 @@
+//! Prometheus's text format, version 0.0.4.
+//!
+//! Names are derived from the table of figures, so a new figure is exported without a change here.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::process::{PROCESS_FIGURES, Process};
+use crate::{FIGURES, Figure, Kind, Section, SizeClass, Stats, Unit};
+
+pub(super) struct Exposition<'a> {
+    pub(super) caches: &'a [Stats],
+    pub(super) process: Process,
+}
+
+/// The `cache` label, and a cache's figures.
+type Labelled<'a> = (String, &'a Stats);
+
+impl Display for Exposition<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let label = |stats: &Stats| format!("cache=\"{}\"", escape(&stats.name).replace('"', "\\\""));
+        let caches: Vec<Labelled<'_>> = self.caches.iter().map(|stats| (label(stats), stats)).collect();
+
+        family(f, "kvcache_info", Kind::Gauge, "Always 1. The labels give the eviction policy and the version.")?;
+        for (cache, Stats { policy, .. }) in &caches {
+            writeln!(f, "kvcache_info{{{cache},policy=\"{policy}\",version=\"{}\"}} 1", env!("CARGO_PKG_VERSION"))?;
+        }
+        for figure in FIGURES.iter().filter(|figure| figure.section != Section::Breakdown) {
+            write_figure(f, figure, &caches)?;
+        }
+        write_breakdown(f, &caches)?;
+        write_classes(f, "used", "Bytes in a size class's blocks.", SizeClass::used_bytes, &caches)?;
+        write_classes(f, "wasted", "Bytes of free blocks in a size class's slabs.", SizeClass::wasted_bytes, &caches)?;
+
+        for figure in &PROCESS_FIGURES {
+            let name = metric_name(figure.name, Kind::Gauge, Unit::Bytes);
+            family(f, &name, Kind::Gauge, figure.help)?;
+            writeln!(f, "{name} {}", (figure.read)(&self.process))?;
+        }
+        Ok(())
+    }
+}
+
+fn write_figure(f: &mut Formatter<'_>, figure: &Figure, caches: &[Labelled<'_>]) -> fmt::Result {
+    let name = metric_name(figure.name, figure.kind, figure.unit);
+    family(f, &name, figure.kind, figure.help)?;
+    caches.iter().try_for_each(|(cache, stats)| match figure.value(stats) {
+        ms if figure.unit == Unit::Milliseconds => writeln!(f, "{name}{{{cache}}} {}.{:03}", ms / 1000, ms % 1000),
+        value => writeln!(f, "{name}{{{cache}}} {value}"),
+    })
+}
+
+/// One metric with a label, because the sum of the parts means something.
+fn write_breakdown(f: &mut Formatter<'_>, caches: &[Labelled<'_>]) -> fmt::Result {
+    const NAME: &str = "kvcache_mem_bytes";
+    family(f, NAME, Kind::Gauge, "Where the resident bytes are. The parts add up to kvcache_used_memory_rss_bytes.")?;
+    for (cache, stats) in caches {
+        for figure in FIGURES.iter().filter(|figure| figure.section == Section::Breakdown) {
+            let part = figure.name.trim_start_matches("mem_");
+            writeln!(f, "{NAME}{{{cache},part=\"{part}\"}} {}", figure.value(stats))?;
+        }
+    }
+    Ok(())
+}
+
+fn write_classes(
+    f: &mut Formatter<'_>,
+    what: &str,
+    help: &str,
+    read: fn(&SizeClass) -> u64,
+    caches: &[Labelled<'_>],
+) -> fmt::Result {
+    let name = format!("kvcache_size_class_{what}_bytes");
+    family(f, &name, Kind::Gauge, help)?;
+    for (cache, stats) in caches {
+        for class in &stats.size_classes {
+            writeln!(f, "{name}{{{cache},size=\"{}\"}} {}", class.size, read(class))?;
+        }
+    }
+    Ok(())
+}
+
+fn family(f: &mut Formatter<'_>, name: &str, kind: Kind, help: &str) -> fmt::Result {
+    let kind = if kind == Kind::Counter { "counter" } else { "gauge" };
+    writeln!(f, "# HELP {name} {}\n# TYPE {name} {kind}", escape(help))
+}
+
+/// Drops Redis's ways of naming a unit or a total for Prometheus's: a base unit, then `_total`.
+fn metric_name(figure: &str, kind: Kind, unit: Unit) -> String {
+    let says_unit = |word: &&str| matches!(*word, "total" | "count" | "bytes" | "ms" | "milliseconds");
+    let stem: Vec<_> = figure.split('_').filter(|word| !says_unit(word)).collect();
+    let unit = match unit {
+        Unit::Count => "",
+        Unit::Bytes => "_bytes",
+        Unit::Milliseconds => "_seconds",
+    };
+    format!("kvcache_{}{unit}{}", stem.join("_"), if kind == Kind::Counter { "_total" } else { "" })
+}
+
+fn escape(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('\n', "\\n")
+}
