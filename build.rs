@@ -9,6 +9,16 @@ fn main() {
 }
 
 #[cfg(feature = "capi")]
+const VERSION_MACROS: &str = concat!(
+    concat!("\n#define KVCACHE_VERSION \"", env!("CARGO_PKG_VERSION"), "\""),
+    concat!("\n#define KVCACHE_VERSION_MAJOR ", env!("CARGO_PKG_VERSION_MAJOR")),
+    concat!("\n#define KVCACHE_VERSION_MINOR ", env!("CARGO_PKG_VERSION_MINOR")),
+    concat!("\n#define KVCACHE_VERSION_PATCH ", env!("CARGO_PKG_VERSION_PATCH")),
+    "\n#define KVCACHE_VERSION_NUMBER \\",
+    "\n    (KVCACHE_VERSION_MAJOR * 1000000 + KVCACHE_VERSION_MINOR * 1000 + KVCACHE_VERSION_PATCH)",
+);
+
+#[cfg(feature = "capi")]
 fn c_api() {
     println!("cargo::rerun-if-changed=src/ffi");
     println!("cargo::rerun-if-changed=cbindgen.toml");
@@ -21,7 +31,8 @@ fn c_api() {
         println!("cargo::rustc-link-arg={}", object.display());
     }
 
-    let config = cbindgen::Config::from_file("cbindgen.toml").expect("cbindgen.toml is valid");
+    let mut config = cbindgen::Config::from_file("cbindgen.toml").expect("cbindgen.toml is valid");
+    config.after_includes = Some(VERSION_MACROS.to_owned());
     let out_dir = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     match cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate() {
         Ok(header) => drop(header.write_to_file(out_dir.join("kvcache.h"))),

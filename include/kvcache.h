@@ -10,6 +10,8 @@
  *            bytes or items, and may be NULL only if the length is 0. Strings are UTF-8 and end in
  *            NUL. What a call writes to overlaps none of its other arguments. A pointer that only
  *            returns a result may be NULL.
+ * Callbacks. One that is passed to a call runs on the caller's thread with no lock held, and may call
+ *            the cache, but not close it. It must return: no exception, longjmp or thread exit.
  * Errors.    A negative status is an error, and kvcache_last_error() names the cause. The key is
  *            then as it was, though others may have been evicted. Nothing aborts or prints.
  */
@@ -19,6 +21,43 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+#define KVCACHE_VERSION "0.1.0"
+#define KVCACHE_VERSION_MAJOR 0
+#define KVCACHE_VERSION_MINOR 1
+#define KVCACHE_VERSION_PATCH 0
+#define KVCACHE_VERSION_NUMBER \
+    (KVCACHE_VERSION_MAJOR * 1000000 + KVCACHE_VERSION_MINOR * 1000 + KVCACHE_VERSION_PATCH)
+
+/**
+ * As a timeout: wait for as long as it takes.
+ */
+#define KVCACHE_NO_TIMEOUT INT64_MAX
+
+/**
+ * Its deadline passed.
+ */
+#define KVCACHE_CAUSE_EXPIRED 1
+
+/**
+ * Its room was needed.
+ */
+#define KVCACHE_CAUSE_EVICTED 2
+
+/**
+ * A write gave the key another value.
+ */
+#define KVCACHE_CAUSE_REPLACED 3
+
+/**
+ * It was deleted, or renamed.
+ */
+#define KVCACHE_CAUSE_DELETED 4
+
+/**
+ * The cache was flushed.
+ */
+#define KVCACHE_CAUSE_FLUSHED 5
 
 /**
  * As a write's TTL: never expire. A computed TTL of zero or less is an error, and never means this.
@@ -70,7 +109,10 @@
  */
 #define KVCACHE_SET_IFEQ 4
 
-
+/**
+ * The length that `kvcache_set_get` stores for a key that had no value.
+ */
+#define KVCACHE_NO_VALUE UINT64_MAX
 
 /**
  * The dashboard without a port.
@@ -78,14 +120,45 @@
 typedef struct kvcache_dashboard_t kvcache_dashboard_t;
 
 /**
+ * Where a loader or an updater puts its answer. It is valid until that callback returns.
+ */
+typedef struct kvcache_reply_t kvcache_reply_t;
+
+/**
  * An open cache.
  */
 typedef struct kvcache_t kvcache_t;
 
 /**
+ * A value that the caller owns, until `kvcache_value_release`.
+ *
+ * It stays valid and unchanged whatever happens to the key, even after the cache has closed.
+ * Any thread may read and release it. It counts towards maxmemory, and is never evicted.
+ */
+typedef struct kvcache_value_t kvcache_value_t;
+
+/**
  * What a call came to. Negative values are errors; `kvcache_last_error` then names the cause.
  */
 typedef int32_t kvcache_status_t;
+
+/**
+ * Fetches the key from its source, and returns what `kvcache_reply_value` returns, or
+ * KVCACHE_NOT_FOUND if the source has no such key. Any other status is a failure.
+ */
+typedef kvcache_status_t (*kvcache_loader_fn)(void *context,
+                                              const void *key,
+                                              size_t key_len,
+                                              struct kvcache_reply_t *reply);
+
+/**
+ * Is shown the key's value, or NULL for a missing key. Returns what `kvcache_reply_value` or
+ * `kvcache_reply_delete` returns, or KVCACHE_UNCHANGED. Any other status is a failure.
+ */
+typedef kvcache_status_t (*kvcache_updater_fn)(void *context,
+                                               const void *value,
+                                               size_t value_len,
+                                               struct kvcache_reply_t *reply);
 
 /**
  * The answer to one request. It stands until `kvcache_response_free`.
@@ -112,6 +185,60 @@ typedef struct kvcache_response_t {
      */
     void *owner;
 } kvcache_response_t;
+
+/**
+ * An entry that has left the cache. It is valid until the listener returns.
+ */
+typedef struct kvcache_removal_t {
+    const void *key;
+    size_t key_len;
+    const void *value;
+    size_t value_len;
+    /**
+     * One of KVCACHE_CAUSE_.
+     */
+    uint32_t cause;
+} kvcache_removal_t;
+
+/**
+ * What `kvcache_open_with` takes beside the settings. Any callback may be NULL:
+ *
+ * `kvcache_options_t options = {.size = sizeof options, .on_removal = forget};`
+ *
+ * Callbacks may run on several threads at once. None runs after `kvcache_close` has returned.
+ */
+typedef struct kvcache_options_t {
+    /**
+     * `sizeof(kvcache_options_t)`. Fields that an older header lacks count as NULL. Those that a
+     * newer one adds must be NULL or 0, or the call fails with KVCACHE_ERR_INVALID_ARGUMENT.
+     */
+    size_t size;
+    /**
+     * The first argument of each callback.
+     */
+    void *context;
+    /**
+     * Is told of every entry that leaves, except by closing. It may call the cache.
+     *
+     * It runs on the thread whose write or tick removed the entry, before that call returns, or on
+     * the maintenance thread; never within a read. A slow one slows that thread, and the entry's
+     * memory counts until it returns.
+     */
+    void (*on_removal)(void *context, struct kvcache_t *cache, const struct kvcache_removal_t *removal);
+    /**
+     * Receives failures that have no caller to return to, on any thread. It must not call the cache.
+     */
+    void (*log)(void *context, const char *message);
+    /**
+     * With `unix_ms`, replaces the system's clocks: milliseconds since any fixed moment, below 2^47.
+     * Both run under the cache's locks, so they must be quick, and must not call the cache.
+     */
+    uint64_t (*monotonic_ms)(void *context);
+    /**
+     * Milliseconds since the Unix epoch. It may jump.
+     */
+    int64_t (*unix_ms)(void *context);
+} kvcache_options_t;
 
 /**
  * How `kvcache_load` reads a file. Start from `{0}`: zeros are the defaults.
@@ -217,6 +344,29 @@ typedef struct kvcache_size_class_t {
      */
     uint64_t slabs;
 } kvcache_size_class_t;
+
+/**
+ * Receives a value, which is valid until it returns.
+ */
+typedef void (*kvcache_value_fn)(void *context, const void *value, size_t value_len);
+
+/**
+ * One key of `kvcache_get_many_borrowed`.
+ */
+typedef struct kvcache_key_t {
+    const void *key;
+    size_t key_len;
+} kvcache_key_t;
+
+/**
+ * Receives the value of the key at `position`, which is valid until it returns; NULL for a missing key.
+ */
+typedef void (*kvcache_values_fn)(void *context, size_t position, const void *value, size_t value_len);
+
+/**
+ * Writes a value over the zeros at `value`, and returns KVCACHE_OK. Anything else calls the write off.
+ */
+typedef kvcache_status_t (*kvcache_fill_fn)(void *context, void *value, size_t value_len);
 
 /**
  * One write of `kvcache_set_many`.
@@ -349,6 +499,21 @@ typedef struct kvcache_write_t {
 #define KVCACHE_ERR_INTERNAL -20
 
 /**
+ * Another caller's load of the key did not finish in time.
+ */
+#define KVCACHE_ERR_TIMEOUT -21
+
+/**
+ * The caller's own callback returned a failure.
+ */
+#define KVCACHE_ERR_CALLBACK -22
+
+/**
+ * Other writes kept changing the key under an update.
+ */
+#define KVCACHE_ERR_CONTENDED -23
+
+/**
  * A file or a stream could not be opened, read or written.
  */
 #define KVCACHE_ERR_IO -30
@@ -396,6 +561,58 @@ typedef struct kvcache_write_t {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Answers with a copy of this value. `time_ms` is its TTL; `flags` is 0, KVCACHE_TIME_UNIX or
+ * KVCACHE_TIME_KEEP. The last answer counts. If this fails, so does the call that asked.
+ */
+kvcache_status_t kvcache_reply_value(struct kvcache_reply_t *reply,
+                                     const void *value,
+                                     size_t value_len,
+                                     int64_t time_ms,
+                                     uint32_t flags);
+
+/**
+ * Answers that the key is to have no value.
+ */
+kvcache_status_t kvcache_reply_delete(struct kvcache_reply_t *reply);
+
+/**
+ * As `kvcache_get_owned`, but a missing key is fetched with `load`, and stored.
+ *
+ * Only one caller loads a key at a time. The others wait for its answer for at most `timeout_ms`,
+ * and then get KVCACHE_ERR_TIMEOUT. The caller's own `load` is never interrupted.
+ *
+ * - KVCACHE_NOT_FOUND: the source has no such key. That is not remembered.
+ * - KVCACHE_ERR_CALLBACK: this caller's `load` failed. One of the waiters loads next.
+ * - KVCACHE_ERR_REENTRANT: a loader asked for its own key, directly or through other loaders.
+ *
+ * If the key is written, deleted, expired or flushed during the load, those who had already asked
+ * receive the value, but it is not stored. A value that the cache cannot take is returned all the
+ * same, and the reason is logged.
+ */
+kvcache_status_t kvcache_get_or_load(struct kvcache_t *cache,
+                                     const void *key,
+                                     size_t key_len,
+                                     int64_t timeout_ms,
+                                     kvcache_loader_fn load,
+                                     void *context,
+                                     struct kvcache_value_t **value);
+
+/**
+ * Shows `update` the key's value, and atomically does what it answers.
+ *
+ * If the value changes meanwhile, `update` runs again, so only its last run counts. Returns KVCACHE_OK
+ * after a change; otherwise KVCACHE_UNCHANGED, or KVCACHE_NOT_FOUND if the key is missing.
+ *
+ * - KVCACHE_ERR_CALLBACK: `update` failed.
+ * - KVCACHE_ERR_CONTENDED: plain writes to the key beat it 100 times in a row, and for a second.
+ */
+kvcache_status_t kvcache_update(struct kvcache_t *cache,
+                                const void *key,
+                                size_t key_len,
+                                kvcache_updater_fn update,
+                                void *context);
 
 /**
  * The text of /metrics for `count` caches, whose names must differ. `*needed` gets its size,
@@ -451,8 +668,18 @@ void kvcache_response_free(struct kvcache_response_t *response);
 kvcache_status_t kvcache_open(const char *config, struct kvcache_t **cache);
 
 /**
+ * As `kvcache_open`, with a removal listener, a log or a clock. `options` may be NULL.
+ */
+kvcache_status_t kvcache_open_with(const char *config,
+                                   const struct kvcache_options_t *options,
+                                   struct kvcache_t **cache);
+
+/**
  * Closes the cache and frees its memory. No other call may be using the handle,
  * and none may use it afterwards. NULL is ignored.
+ *
+ * It waits for callbacks that are running on the library's threads. Owned values stay
+ * valid, and the last of them to be released frees what is left.
  */
 void kvcache_close(struct kvcache_t *cache);
 
@@ -735,6 +962,75 @@ kvcache_status_t kvcache_expiretime(struct kvcache_t *cache,
                                     const void *key,
                                     size_t key_len,
                                     int64_t *unix_seconds);
+
+/**
+ * GET without a copy: calls `visit` with the value, or returns KVCACHE_NOT_FOUND.
+ *
+ * The value does not change meanwhile, whatever happens to the key, and no writer waits for it.
+ */
+kvcache_status_t kvcache_get_borrowed(struct kvcache_t *cache,
+                                      const void *key,
+                                      size_t key_len,
+                                      kvcache_value_fn visit,
+                                      void *context);
+
+/**
+ * MGET without a copy: calls `visit` for each of `count` keys, in order. Their cache misses
+ * overlap, which makes a large cache several times faster. If a key is invalid, none is read.
+ */
+kvcache_status_t kvcache_get_many_borrowed(struct kvcache_t *cache,
+                                           const struct kvcache_key_t *keys,
+                                           size_t count,
+                                           kvcache_values_fn visit,
+                                           void *context);
+
+/**
+ * GET without a copy, as a value that the caller owns and must release.
+ * `*value` is NULL unless the status is KVCACHE_OK.
+ */
+kvcache_status_t kvcache_get_owned(struct kvcache_t *cache,
+                                   const void *key,
+                                   size_t key_len,
+                                   struct kvcache_value_t **value);
+
+/**
+ * The value's bytes, valid until it is released. They have no particular alignment. NULL for NULL.
+ */
+const void *kvcache_value_data(const struct kvcache_value_t *value);
+
+/**
+ * The value's length. 0 for NULL.
+ */
+size_t kvcache_value_len(const struct kvcache_value_t *value);
+
+/**
+ * Gives a value back, from any thread, whether or not its cache is still open. NULL is ignored.
+ */
+void kvcache_value_release(struct kvcache_value_t *value);
+
+/**
+ * SET, with a value of `value_len` bytes that `fill` writes where it will be stored.
+ *
+ * Nobody sees the value before `fill` returns, and the TTL counts from then. If `fill`
+ * fails, nothing is stored and the status is KVCACHE_ERR_CALLBACK. Otherwise as `kvcache_set`.
+ */
+kvcache_status_t kvcache_set_in_place(struct kvcache_t *cache,
+                                      const void *key,
+                                      size_t key_len,
+                                      size_t value_len,
+                                      int64_t ttl_ms,
+                                      kvcache_fill_fn fill,
+                                      void *context);
+
+/**
+ * The KVCACHE_VERSION of the library that is running. The text is static.
+ */
+const char *kvcache_version(void);
+
+/**
+ * Its KVCACHE_VERSION_NUMBER. A program runs on any library whose number is at least its header's.
+ */
+uint32_t kvcache_version_number(void);
 
 /**
  * SET: stores a copy of the value for `ttl_ms` milliseconds, or with KVCACHE_NO_TTL for good.

@@ -82,6 +82,15 @@ pub enum Error {
     Reentrant(&'static str),
     /// The dashboard cannot listen on its address. The text gives the address and the cause.
     Listen(String),
+    /// Another caller's load of the key did not finish within the timeout.
+    LoadTimedOut,
+    /// Other writes kept changing the key under an update.
+    Contended,
+    /// A callback returned a failure. Only the C API reports this.
+    CallbackFailed {
+        /// What it returned.
+        status: i32,
+    },
     /// The cache was opened by the parent of this forked process.
     Forked,
     /// A file or a stream could not be opened, read or written.
@@ -153,6 +162,9 @@ impl fmt::Display for Error {
             Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
             Self::FeedEnded(reason) => f.write_str(reason),
             Self::Listen(text) => f.write_str(text),
+            Self::LoadTimedOut => f.write_str("timed out waiting for another caller's load of the key"),
+            Self::Contended => f.write_str("the key kept changing while the update's callback ran"),
+            Self::CallbackFailed { status } => write!(f, "the callback failed, returning {status}"),
             Self::Forked => f.write_str("the cache was opened before this process forked; open a new one"),
         }
     }

@@ -53,7 +53,9 @@ pub mod dashboard;
 #[cfg(feature = "capi")]
 mod ffi;
 
-pub use cache::{Builder, Cache, Condition, ExpireIf, Expiry, Outcome, ScanPage, Ttl, Value, ValueRef, WeakCache};
+pub use cache::{
+    Builder, Cache, Condition, ExpireIf, Expiry, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache,
+};
 pub use clock::{Clock, ManualClock};
 pub use config::{ActiveExpire, AppendFsync, Maintenance, SETTINGS, Setting, parse_size};
 pub use engine::{Cause, JournalStats, Removal};

@@ -4,9 +4,11 @@ mod builder;
 mod edit;
 mod expiry;
 mod glob;
+mod load;
 mod read;
 mod scan;
 mod ttl;
+mod update;
 mod value;
 mod write;
 
@@ -20,6 +22,7 @@ pub use expiry::Expiry;
 pub(crate) use expiry::When;
 pub use scan::ScanPage;
 pub use ttl::{ExpireIf, Outcome, Ttl};
+pub use update::Update;
 pub use value::{Value, ValueRef};
 pub use write::Condition;
 #[cfg(feature = "capi")]

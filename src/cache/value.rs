@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Shared};
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::index::{Guard, Pin};
@@ -25,22 +25,31 @@ pub(super) enum Borrow<'c> {
 ///
 /// It stays valid whatever happens to the key, even after the cache has closed,
 /// and any thread may drop it. Its bytes count towards `maxmemory` until then.
-pub struct Value {
-    /// `None` only while dropping.
-    pin: Option<Pin>,
-    engine: Arc<Engine>,
+pub struct Value(Holding);
+
+enum Holding {
+    /// The pin is `None` only while dropping.
+    Entry(Option<Pin>, Arc<Engine>),
+    /// One load's answer to all who asked: an entry or, if it was not stored, the loader's own bytes.
+    Loaded(Shared),
 }
 
 impl Value {
     pub(crate) fn new(engine: &Arc<Engine>, entry: Entry<'_>) -> Result<Self> {
-        Ok(Self { pin: Some(engine.pin(entry)?), engine: engine.clone() })
+        Ok(Self(Holding::Entry(Some(engine.pin(entry)?), engine.clone())))
+    }
+
+    pub(super) fn shared(bytes: Shared) -> Self {
+        Self(Holding::Loaded(bytes))
     }
 }
 
 impl Drop for Value {
     fn drop(&mut self) {
-        if let Some(pin) = self.pin.take() {
-            self.engine.unpin(pin);
+        if let Holding::Entry(pin, engine) = &mut self.0
+            && let Some(pin) = pin.take()
+        {
+            engine.unpin(pin);
         }
     }
 }
@@ -50,7 +59,10 @@ impl Deref for Value {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.pin.as_ref().map_or(&[], |pin| pin.entry().value())
+        match &self.0 {
+            Holding::Entry(pin, _) => pin.as_ref().map_or(&[], |pin| pin.entry().value()),
+            Holding::Loaded(bytes) => (**bytes).as_ref(),
+        }
     }
 }
 

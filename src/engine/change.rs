@@ -74,9 +74,16 @@ impl<'e> Writer<'e> {
         chain
     }
 
-    /// Puts the cursor on `key`'s entry if it is alive, and removes it if it is dead.
+    /// Finds `key` for a command, which makes stale whatever is being loaded for it.
     #[inline(always)]
     pub(crate) fn seek_live(&mut self, chain: &mut Chain<'e>, key: Key<'_>) {
+        self.engine.loads.supersede(key);
+        self.seek_and_reap(chain, key);
+    }
+
+    /// Puts the cursor on `key`'s entry if it is alive, and removes it if it is dead.
+    #[inline(always)]
+    pub(crate) fn seek_and_reap(&mut self, chain: &mut Chain<'e>, key: Key<'_>) {
         if let Some(cause) = chain.seek_key(key).and_then(|entry| self.engine.fate(entry)) {
             self.remove(chain, cause);
         }
@@ -244,7 +251,7 @@ impl Engine {
                 self.try_writer().filter(|writer| writer.state.notices.len() < MAX_NOTICES_FROM_READS)
         {
             if let Some(mut chain) = self.index.try_lock(key.hash) {
-                writer.seek_live(&mut chain, key);
+                writer.seek_and_reap(&mut chain, key);
             }
             writer.return_exact_key_credit();
             writer.reclaim_if_due();
@@ -269,6 +276,7 @@ impl Engine {
             self.chores.may_flush().then(|| {
                 let keys = self.budget.keys.taken();
                 self.tracker.flush();
+                self.loads.supersede_all();
                 self.chores.note_flush(keys);
                 self.budget.keys.give_back(keys);
                 for lane in self.lanes.all() {

@@ -8,12 +8,15 @@ mod budget;
 mod change;
 mod chores;
 mod expiry;
+mod flight;
 mod journal;
 mod lane;
+mod loads;
 mod maintenance;
 mod role;
 mod room;
 mod survey;
+mod turns;
 mod writer;
 
 use std::sync::atomic::AtomicBool;
@@ -26,16 +29,20 @@ pub(crate) use change::Lifetime;
 pub use change::{Cause, Removal};
 use chores::Chores;
 use expiry::Expirer;
+pub(crate) use flight::{Flight, Landing, Shared};
 pub use journal::JournalStats;
 pub(crate) use journal::{Change, Journal};
 pub(crate) use lane::Count;
 use lane::Lanes;
+pub(crate) use loads::Duty;
+use loads::Loads;
 pub(crate) use maintenance::Maintainer;
 use maintenance::Sleep;
 use role::Role;
 pub(crate) use role::Tenure;
 use room::Need;
 use survey::Surveyor;
+use turns::Turns;
 pub(crate) use writer::{Halt, Writer};
 
 use crate::clock::{Clock, Timebase};
@@ -72,6 +79,8 @@ pub(crate) struct Engine {
     pub(crate) timers: Timers,
     pub(crate) heap: Heap,
     pub(crate) pins: Pins,
+    pub(crate) loads: Loads,
+    pub(crate) turns: Turns,
     pub(crate) budget: Budget,
     pub(crate) lanes: Lanes,
     pub(crate) config: Padded<Lock<Config>>,
@@ -110,6 +119,8 @@ impl Engine {
             timers,
             heap,
             pins: Pins::new(&ledger),
+            loads: Loads::new(&ledger),
+            turns: Turns::default(),
             budget: Budget::new(&ledger),
             lanes: Lanes::new(&ledger, size_of::<Self>())?,
             config: Padded(Lock::new(config.clone())),

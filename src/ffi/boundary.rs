@@ -1,6 +1,7 @@
 //! What every entry point does on the way in and out.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
@@ -93,6 +94,35 @@ pub(super) unsafe fn borrow_text<'a>(text: *const c_char, name: &'static str) ->
     }
     // SAFETY: passed on to the caller.
     unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| Error::InvalidArgument("the text is not UTF-8"))
+}
+
+/// Reads a struct that starts with its own size, from a header that may be older or newer.
+/// What the caller's lacks is zero, as is all of it for NULL.
+///
+/// # Safety
+///
+/// `T` starts with a `usize`, has only 8-byte fields, and is valid as all zeros. `options` is NULL,
+/// or points to as many bytes as that `usize` says.
+pub(super) unsafe fn borrow_sized<T: Copy>(options: *const T) -> Result<T> {
+    /// No version will come near this, so more is a size that was never set.
+    const LARGEST: usize = 1024;
+    let mut copy = MaybeUninit::<T>::zeroed();
+    // SAFETY: passed on to the caller.
+    if let Some(&size) = unsafe { options.cast::<usize>().as_ref() } {
+        if !(1..=LARGEST).contains(&size) || !size.is_multiple_of(size_of::<usize>()) {
+            return Err(Error::InvalidArgument("the options' `size` must be set to their sizeof"));
+        }
+        // SAFETY: the caller's struct has `size` bytes.
+        let (known, newer) =
+            unsafe { slice::from_raw_parts(options.cast::<u8>(), size) }.split_at(size.min(size_of::<T>()));
+        if newer.iter().any(|&byte| byte != 0) {
+            return Err(Error::InvalidArgument("the options set a field that is newer than this library"));
+        }
+        // SAFETY: `known` is no longer than a `T`.
+        unsafe { known.as_ptr().copy_to_nonoverlapping(copy.as_mut_ptr().cast(), known.len()) };
+    }
+    // SAFETY: each field is the caller's, or zero.
+    Ok(unsafe { copy.assume_init() })
 }
 
 /// A pointer that only returns a result, and so may be NULL.

@@ -2,14 +2,16 @@
 
 use std::ffi::c_char;
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::boundary::{Buffer, Out, borrow_cache, borrow_text, boundary};
+use super::options::{Host, kvcache_options_t};
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::{Cache, Error};
 
 /// An open cache.
-pub struct kvcache_t(pub(super) Cache);
+pub struct kvcache_t(pub(super) Cache, Arc<Host>);
 
 /// Opens a cache, and stores its handle in `*cache`; NULL on an error.
 ///
@@ -17,26 +19,49 @@ pub struct kvcache_t(pub(super) Cache);
 /// or NULL for the defaults. An error's message names the line and what is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_open(config: *const c_char, cache: *mut *mut kvcache_t) -> kvcache_status_t {
+    // SAFETY: the same rules apply.
+    unsafe { kvcache_open_with(config, ptr::null(), cache) }
+}
+
+/// As `kvcache_open`, with a removal listener, a log or a clock. `options` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_open_with(
+    config: *const c_char,
+    options: *const kvcache_options_t,
+    cache: *mut *mut kvcache_t,
+) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (text, handle) = unsafe { ((!config.is_null()).then(|| borrow_text(config, "config")), Out::new(cache)) };
+        let (text, place) = unsafe { ((!config.is_null()).then(|| borrow_text(config, "config")), Out::new(cache)) };
         if cache.is_null() {
             return Err(Error::NullArgument("cache"));
         }
-        handle.put(ptr::null_mut());
-        let opened = Cache::open(text.unwrap_or(Ok(""))?)?;
-        Ok(handle.put(Box::into_raw(Box::new(kvcache_t(opened)))))
+        place.put(ptr::null_mut());
+        // SAFETY: as above.
+        let host = unsafe { Host::new(options)? };
+        let opened = host.equip(Cache::builder().config(text.unwrap_or(Ok(""))?)).build()?;
+        let handle = Box::into_raw(Box::new(kvcache_t(opened.clone(), host.clone())));
+        place.put(handle);
+        host.listen(&opened, handle).map(|()| KVCACHE_OK)
     })
 }
 
 /// Closes the cache and frees its memory. No other call may be using the handle,
 /// and none may use it afterwards. NULL is ignored.
+///
+/// It waits for callbacks that are running on the library's threads. Owned values stay
+/// valid, and the last of them to be released frees what is left.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_close(cache: *mut kvcache_t) {
     boundary(|| {
-        if !cache.is_null() {
-            // SAFETY: the handle came from `kvcache_open`, and the caller gives it up.
-            drop(unsafe { Box::from_raw(cache) });
+        // SAFETY: the caller passes NULL or an open handle.
+        let Some(kvcache_t(open, host)) = (unsafe { cache.as_ref() }) else { return Ok(KVCACHE_OK) };
+        // SAFETY: the handle came from `kvcache_open_with`, and the caller gives it up.
+        let free = || drop(unsafe { Box::from_raw(cache) });
+        match open.engine.check_process() {
+            Ok(()) => host.clone().close(free)?,
+            // The threads that were in a callback do not exist in a forked child, and would never leave it.
+            Err(_) => free(),
         }
         Ok(KVCACHE_OK)
     });

@@ -8,13 +8,17 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod boundary;
+mod compute;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod lifecycle;
+mod options;
 mod persist;
 mod read;
 mod replica;
 mod stats;
 mod status;
 mod ttl;
+mod value;
+mod version;
 mod write;

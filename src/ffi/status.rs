@@ -56,6 +56,12 @@ pub const KVCACHE_ERR_REENTRANT: kvcache_status_t = -18;
 pub const KVCACHE_ERR_FORKED: kvcache_status_t = -19;
 /// A fault in the library itself.
 pub const KVCACHE_ERR_INTERNAL: kvcache_status_t = -20;
+/// Another caller's load of the key did not finish in time.
+pub const KVCACHE_ERR_TIMEOUT: kvcache_status_t = -21;
+/// The caller's own callback returned a failure.
+pub const KVCACHE_ERR_CALLBACK: kvcache_status_t = -22;
+/// Other writes kept changing the key under an update.
+pub const KVCACHE_ERR_CONTENDED: kvcache_status_t = -23;
 /// A file or a stream could not be opened, read or written.
 pub const KVCACHE_ERR_IO: kvcache_status_t = -30;
 /// A snapshot, log or feed is cut short or damaged. The message gives the offset.
@@ -96,6 +102,9 @@ fn status_of(error: &Error) -> kvcache_status_t {
         Error::InvalidArgument(_) => KVCACHE_ERR_INVALID_ARGUMENT,
         Error::Reentrant(_) => KVCACHE_ERR_REENTRANT,
         Error::Listen(_) => KVCACHE_ERR_LISTEN,
+        Error::LoadTimedOut => KVCACHE_ERR_TIMEOUT,
+        Error::CallbackFailed { .. } => KVCACHE_ERR_CALLBACK,
+        Error::Contended => KVCACHE_ERR_CONTENDED,
         Error::Forked => KVCACHE_ERR_FORKED,
         Error::Io { .. } => KVCACHE_ERR_IO,
         Error::Damaged { .. } => KVCACHE_ERR_DAMAGED,
@@ -133,6 +142,9 @@ pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
         KVCACHE_ERR_UNKNOWN_STAT => c"unknown statistic",
         KVCACHE_ERR_INVALID_ARGUMENT => c"invalid argument",
         KVCACHE_ERR_REENTRANT => c"a callback's call could never finish",
+        KVCACHE_ERR_TIMEOUT => c"timed out waiting for a load",
+        KVCACHE_ERR_CALLBACK => c"the callback failed",
+        KVCACHE_ERR_CONTENDED => c"the key kept changing",
         KVCACHE_ERR_FORKED => c"the cache belongs to the parent process",
         KVCACHE_ERR_INTERNAL => c"internal error",
         KVCACHE_ERR_IO => c"input or output failed",

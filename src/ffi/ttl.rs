@@ -54,7 +54,7 @@ fn nearest_second(ms: i64) -> i64 {
     ms.saturating_add(500) / 1000
 }
 
-fn status_of(outcome: Outcome) -> kvcache_status_t {
+pub(super) fn status_of(outcome: Outcome) -> kvcache_status_t {
     match outcome {
         Outcome::Changed => KVCACHE_OK,
         Outcome::Unchanged => KVCACHE_UNCHANGED,

@@ -18,7 +18,7 @@ pub const KVCACHE_SET_XX: u32 = 2;
 /// Write only if the key has the expected value.
 pub const KVCACHE_SET_IFEQ: u32 = 4;
 /// The length that `kvcache_set_get` stores for a key that had no value.
-pub const KVCACHE_NO_VALUE: usize = usize::MAX;
+pub const KVCACHE_NO_VALUE: u64 = u64::MAX;
 
 const CONDITIONS: u32 = KVCACHE_SET_NX | KVCACHE_SET_XX | KVCACHE_SET_IFEQ;
 
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn kvcache_set_get(
         let (is_written, old) =
             cache.set_fully(key, value, when, condition, Some(|old: Entry<'_>| buffer.fill(old.value())))?;
         if old.is_none() {
-            buffer.len.put(KVCACHE_NO_VALUE);
+            buffer.len.put(KVCACHE_NO_VALUE as usize);
         }
         Ok(written(is_written))
     })

@@ -2,9 +2,11 @@
 
 mod commands;
 mod concurrency;
+mod embedding;
 mod eviction;
 mod expiry;
 #[cfg(feature = "capi")]
 mod header;
+mod loading;
 mod memory;
 mod support;

@@ -1,0 +1,219 @@
+//! Get-or-load: one caller loads a missing key while the others wait.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::expiry::{Target, When};
+use super::value::Borrow;
+use super::write::put;
+use super::{Cache, Expiry, Value, ValueRef};
+use crate::engine::{Duty, Flight, Landing, Shared};
+use crate::error::{Error, Result};
+use crate::index::Key;
+
+impl Cache {
+    /// GET, and on a miss `load`, which returns the value and its expiry, or `None` if there is no such thing.
+    ///
+    /// Only one caller loads a key at a time. The others wait for its answer, for at most `timeout`,
+    /// and then fail with [`Error::LoadTimedOut`]. The caller's own `load` is never interrupted.
+    ///
+    /// - `load` runs on this thread with no lock held, and may call the cache. Asking for its own key,
+    ///   directly or through other loaders, is [`Error::Reentrant`].
+    /// - If it fails or panics, only its own caller hears of that. One of the waiters loads next.
+    /// - If the key is written, deleted, expired or flushed meanwhile, the value may be stale. Those who had
+    ///   already asked receive it, but it is not stored, and later callers load afresh.
+    /// - A value that the cache cannot take, being too large for example, is returned all the same,
+    ///   and the reason goes to the [log](crate::Builder::log).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let cache = kvcache::Cache::open("")?;
+    /// # let query = |_| Ok::<_, kvcache::Error>(Some("Ada".to_owned()));
+    /// let name = cache.get_or_load("user:1", Duration::from_secs(2), || {
+    ///     query(1).map(|row| row.map(|name| (name, Duration::from_secs(300))))
+    /// })?;
+    /// assert_eq!(name.as_deref(), Some(&b"Ada"[..]));
+    /// # Ok::<(), kvcache::Error>(())
+    /// ```
+    #[inline]
+    pub fn get_or_load<V: AsRef<[u8]> + Send + Sync + 'static, X: Into<Expiry>, E: From<Error>>(
+        &self,
+        key: impl AsRef<[u8]>,
+        timeout: impl Into<Option<Duration>>,
+        load: impl FnOnce() -> Result<Option<(V, X)>, E>,
+    ) -> Result<Option<ValueRef<'_>>, E> {
+        if let Some(value) = self.get(&key)? {
+            return Ok(Some(value));
+        }
+        let loaded = self.load_missing(key.as_ref(), timeout.into(), || load().map(timed))?;
+        Ok(loaded.map(|value| ValueRef(Borrow::Pinned(value))))
+    }
+
+    /// [`get_or_load`](Self::get_or_load), as a value that can be kept and sent to other threads.
+    pub fn get_or_load_owned<V: AsRef<[u8]> + Send + Sync + 'static, X: Into<Expiry>, E: From<Error>>(
+        &self,
+        key: impl AsRef<[u8]>,
+        timeout: impl Into<Option<Duration>>,
+        load: impl FnOnce() -> Result<Option<(V, X)>, E>,
+    ) -> Result<Option<Value>, E> {
+        match self.get_owned(&key)? {
+            None => self.load_missing(key.as_ref(), timeout.into(), || load().map(timed)),
+            hit => Ok(hit),
+        }
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for any async runtime. Tasks and threads share their loads.
+    ///
+    /// `load` is polled only if this caller is the one to load. Dropping the future is safe at any point: a
+    /// waiter takes over. That is also how to time it out, with the runtime's own timer.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// async fn page(cache: &kvcache::Cache, path: &str) -> kvcache::Result<Option<kvcache::Value>> {
+    ///     cache.get_or_load_async(path, async { Ok(Some((render(path).await, Duration::from_secs(60)))) }).await
+    /// }
+    /// # async fn render(path: &str) -> String { path.to_uppercase() }
+    /// # let cache = kvcache::Cache::open("")?;
+    /// # let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    /// # assert!(std::pin::pin!(page(&cache, "/a")).poll(&mut context).is_ready());
+    /// # assert_eq!(cache.get("/a")?.as_deref(), Some(&b"/A"[..]));
+    /// # Ok::<(), kvcache::Error>(())
+    /// ```
+    pub async fn get_or_load_async<V: AsRef<[u8]> + Send + Sync + 'static, X: Into<Expiry>, E: From<Error>>(
+        &self,
+        key: impl AsRef<[u8]>,
+        load: impl Future<Output = Result<Option<(V, X)>, E>>,
+    ) -> Result<Option<Value>, E> {
+        if let Some(value) = self.get_owned(&key)? {
+            return Ok(Some(value));
+        }
+        let key = self.key(key.as_ref())?;
+        loop {
+            match self.join(key)? {
+                Joined::Hit(value) => return Ok(Some(value)),
+                Joined::Lead(lead) => {
+                    let (_dependency, mut load) = (lead.flight.depend()?, pin!(load));
+                    let loaded = poll_fn(|context| lead.flight.run(|| load.as_mut().poll(context))).await?;
+                    return Ok(lead.finish(timed(loaded))?);
+                }
+                Joined::Wait(flight) => {
+                    let _dependency = flight.depend()?;
+                    if let Landing::Loaded(value) = flight.arrival().await {
+                        return Ok(value.map(Value::shared));
+                    }
+                }
+            }
+        }
+    }
+
+    /// What follows a miss.
+    #[inline(never)]
+    pub(crate) fn load_missing<V: AsRef<[u8]> + Send + Sync + 'static, E: From<Error>>(
+        &self,
+        key: &[u8],
+        timeout: Option<Duration>,
+        load: impl FnOnce() -> Result<Option<(V, When)>, E>,
+    ) -> Result<Option<Value>, E> {
+        let (key, mut first_wait) = (self.key(key)?, None);
+        loop {
+            match self.join(key)? {
+                Joined::Hit(value) => return Ok(Some(value)),
+                Joined::Lead(lead) => {
+                    let _dependency = lead.flight.depend()?;
+                    let loaded = lead.flight.run(load)?;
+                    return Ok(lead.finish(loaded)?);
+                }
+                Joined::Wait(flight) => {
+                    let (_dependency, since) = (flight.depend()?, first_wait.get_or_insert_with(Instant::now));
+                    if let Landing::Loaded(value) = flight.wait(timeout.and_then(|time| since.checked_add(time)))? {
+                        return Ok(value.map(Value::shared));
+                    }
+                }
+            }
+        }
+    }
+
+    fn join<'a>(&'a self, key: Key<'a>) -> Result<Joined<'a>> {
+        let engine = &self.engine;
+        engine.check_process()?;
+        let mut chain = engine.index.lock(key.hash);
+        if let Some(entry) = chain.seek_key(key).filter(|&entry| engine.fate(entry).is_none()) {
+            return Value::new(engine, entry).map(Joined::Hit);
+        }
+        Ok(match engine.loads.join(key, &chain)? {
+            Duty::Lead(flight) => Joined::Lead(Lead { cache: self, key, flight, landing: Landing::Abandoned }),
+            Duty::Wait(flight) => Joined::Wait(flight),
+        })
+    }
+}
+
+fn timed<V>(loaded: Option<(V, impl Into<Expiry>)>) -> Option<(V, When)> {
+    loaded.map(|(value, expiry)| (value, When::of(expiry)))
+}
+
+enum Joined<'a> {
+    /// The key has arrived since the miss.
+    Hit(Value),
+    Lead(Lead<'a>),
+    Wait(Arc<Flight>),
+}
+
+/// The duty to load a key. However it ends, dropping it wakes the waiters.
+struct Lead<'a> {
+    cache: &'a Cache,
+    key: Key<'a>,
+    flight: Arc<Flight>,
+    landing: Landing,
+}
+
+impl Lead<'_> {
+    fn finish(mut self, loaded: Option<(impl AsRef<[u8]> + Send + Sync + 'static, When)>) -> Result<Option<Value>> {
+        let engine = &self.cache.engine;
+        let mut shared: Option<Shared> = None;
+        if let Some((value, when)) = loaded {
+            let target = when.resolve_for_write(&engine.time)?;
+            // Making room runs the listener, which must not wait for this flight either.
+            let stored = self.flight.run(|| self.store(value.as_ref(), target)).unwrap_or_else(|error| {
+                engine.log(&format!("storing a loaded value failed: {error}"));
+                None
+            });
+            shared = Some(match stored {
+                Some(entry) => Arc::new(entry),
+                None => Arc::new(value),
+            });
+        }
+        self.landing = Landing::Loaded(shared.clone());
+        Ok(shared.map(Value::shared))
+    }
+
+    /// Stores the value unless it is stale, and returns the cache's copy.
+    fn store(&self, value: &[u8], target: Target) -> Result<Option<Value>> {
+        let (engine, key, mut draft) = (&self.cache.engine, self.key, None);
+        self.cache.check_value_len(value.len())?;
+        engine.command(&[key], key.bytes.len() + value.len(), |writer| {
+            if draft.is_none() && self.flight.is_listed() {
+                draft = Some(writer.draft(key.bytes, &[value], value.len())?);
+            }
+            let mut chain = engine.index.lock(key.hash);
+            if !self.flight.is_listed() {
+                return Ok(None);
+            }
+            writer.seek_and_reap(&mut chain, key);
+            put(writer, &mut chain, key, &mut draft, target)?;
+            engine.loads.withdraw(key, &self.flight);
+            Ok(chain.entry().and_then(|entry| Value::new(engine, entry).ok()))
+        })
+    }
+}
+
+impl Drop for Lead<'_> {
+    fn drop(&mut self) {
+        // If the loader forked, the child has no waiters, and cannot trust the locks.
+        if self.cache.engine.check_process().is_ok() {
+            self.cache.engine.loads.withdraw(self.key, &self.flight);
+            self.flight.land(std::mem::replace(&mut self.landing, Landing::Abandoned));
+        }
+    }
+}

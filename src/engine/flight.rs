@@ -1,0 +1,188 @@
+//! One load of one key, and the threads and tasks that wait for it.
+//!
+//! A loader may ask for other keys. Each flight therefore notes which one its
+//! loader needs, and a caller follows those notes before it waits: if they lead
+//! back to its own loader, the wait could never end, and is refused.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::mem::{self, ManuallyDrop};
+use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use crate::error::{Error, Result};
+
+/// Ends a search that has run into a circle of other callers, which they are about to break.
+const LONGEST_CHAIN: usize = 1024;
+
+/// A loaded value, shared by all who asked for it.
+pub(crate) type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// How a flight ended.
+#[derive(Clone)]
+pub(crate) enum Landing {
+    /// The source has this value for the key, or none.
+    Loaded(Option<Shared>),
+    /// The loader failed, panicked or was cancelled.
+    Abandoned,
+}
+
+pub(crate) struct Flight {
+    key: Vec<u8>,
+    /// Whether it is in the table of loads. Written under that table's lock.
+    is_listed: AtomicBool,
+    state: Mutex<State>,
+    landed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    landing: Option<Landing>,
+    /// Spares a load that nobody waits for a system call.
+    has_sleepers: bool,
+    wakers: BTreeMap<u64, Waker>,
+    tickets: u64,
+    needs: Option<Arc<Flight>>,
+}
+
+thread_local! {
+    /// The flight whose loader this thread is running. It is empty whenever the thread can exit, and
+    /// without a destructor it still works within the host's own.
+    static RUNNING: Cell<ManuallyDrop<Option<Arc<Flight>>>> = const { Cell::new(ManuallyDrop::new(None)) };
+}
+
+fn swap_running(flight: Option<Arc<Flight>>) -> Option<Arc<Flight>> {
+    ManuallyDrop::into_inner(RUNNING.replace(ManuallyDrop::new(flight)))
+}
+
+impl Flight {
+    pub(super) fn new(bytes: &[u8]) -> Option<Arc<Self>> {
+        let mut key = Vec::new();
+        key.try_reserve_exact(bytes.len()).ok()?;
+        key.extend_from_slice(bytes);
+        Some(Arc::new(Self { key, is_listed: AtomicBool::new(true), state: Mutex::default(), landed: Condvar::new() }))
+    }
+
+    pub(super) fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// About what it takes from the host's allocator, with its place in the table.
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of::<[usize; 8]>() + self.key.len()
+    }
+
+    /// False once a command on the key has made the value being loaded stale.
+    pub(crate) fn is_listed(&self) -> bool {
+        self.is_listed.load(Relaxed)
+    }
+
+    pub(super) fn unlist(&self) {
+        self.is_listed.store(false, Relaxed);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` as part of this flight's loader.
+    pub(crate) fn run<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Flight>>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                swap_running(self.0.take());
+            }
+        }
+        let _outer = Restore(swap_running(Some(self.clone())));
+        work()
+    }
+
+    /// Notes that the loader that this thread is running, if any, cannot finish before this flight.
+    pub(crate) fn depend(self: &Arc<Self>) -> Result<Dependency> {
+        let running = swap_running(None);
+        swap_running(running.clone());
+        // Noted before looking, so of two loaders that ask for each other's key at least one sees the circle.
+        let dependency = Dependency(running.inspect(|running| running.state().needs = Some(self.clone())));
+        let mut chain = std::iter::successors(Some(self.clone()), |flight| flight.state().needs.clone());
+        match &dependency.0 {
+            Some(running) if chain.by_ref().take(LONGEST_CHAIN).any(|flight| Arc::ptr_eq(&flight, running)) => {
+                Err(Error::Reentrant("a loader asked for its own key, or for one whose loader is waiting for it"))
+            }
+            _ => Ok(dependency),
+        }
+    }
+
+    /// Wakes every waiter. It runs their wakers, so no lock may be held.
+    pub(crate) fn land(&self, landing: Landing) {
+        let mut state = self.state();
+        state.landing = Some(landing);
+        let (has_sleepers, wakers) = (state.has_sleepers, mem::take(&mut state.wakers));
+        drop(state);
+        if has_sleepers {
+            self.landed.notify_all();
+        }
+        wakers.into_values().for_each(Waker::wake);
+    }
+
+    /// Blocks until the flight lands, or until `deadline`.
+    pub(crate) fn wait(&self, deadline: Option<Instant>) -> Result<Landing> {
+        let mut state = self.state();
+        state.has_sleepers = true;
+        let is_flying = |state: &mut State| state.landing.is_none();
+        let state = match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            Some(left) => {
+                self.landed.wait_timeout_while(state, left, is_flying).unwrap_or_else(PoisonError::into_inner).0
+            }
+            None => self.landed.wait_while(state, is_flying).unwrap_or_else(PoisonError::into_inner),
+        };
+        state.landing.clone().ok_or(Error::LoadTimedOut)
+    }
+
+    /// The landing, for a task to wait for.
+    pub(crate) fn arrival(&self) -> Arrival<'_> {
+        let mut state = self.state();
+        state.tickets += 1;
+        Arrival { flight: self, ticket: state.tickets }
+    }
+}
+
+/// A loader's need of another flight, for as long as this lives.
+pub(crate) struct Dependency(Option<Arc<Flight>>);
+
+impl Drop for Dependency {
+    fn drop(&mut self) {
+        self.0.as_ref().map(|flight| flight.state().needs.take());
+    }
+}
+
+pub(crate) struct Arrival<'f> {
+    flight: &'f Flight,
+    ticket: u64,
+}
+
+impl Future for Arrival<'_> {
+    type Output = Landing;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Landing> {
+        // A waker is the host's code, so it is cloned and dropped outside the lock.
+        let waker = context.waker().clone();
+        let mut state = self.flight.state();
+        if let Some(landing) = &state.landing {
+            return Poll::Ready(landing.clone());
+        }
+        let _previous = state.wakers.insert(self.ticket, waker);
+        drop(state);
+        Poll::Pending
+    }
+}
+
+/// Tasks that give up on a slow load leave nothing behind.
+impl Drop for Arrival<'_> {
+    fn drop(&mut self) {
+        let _waker = self.flight.state().wakers.remove(&self.ticket);
+    }
+}

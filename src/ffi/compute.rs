@@ -1,0 +1,170 @@
+//! Calls whose value comes from a callback: get-or-load, and read-modify-write.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use super::boundary::{borrow_bytes, boundary, cache_and_key};
+use super::lifecycle::kvcache_t;
+use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, kvcache_status_t};
+use super::ttl::{status_of, when_flagged};
+use super::value::{hand_over, kvcache_value_t, raw_parts};
+use crate::cache::When;
+use crate::{Error, MAX_VALUE_LEN, Result, Update};
+
+/// As a timeout: wait for as long as it takes.
+pub const KVCACHE_NO_TIMEOUT: i64 = i64::MAX;
+
+/// Where a loader or an updater puts its answer. It is valid until that callback returns.
+pub struct kvcache_reply_t(Result<Update<Vec<u8>, When>>);
+
+/// Fetches the key from its source, and returns what `kvcache_reply_value` returns, or
+/// KVCACHE_NOT_FOUND if the source has no such key. Any other status is a failure.
+pub type kvcache_loader_fn = Option<
+    unsafe extern "C" fn(
+        context: *mut c_void,
+        key: *const c_void,
+        key_len: usize,
+        reply: *mut kvcache_reply_t,
+    ) -> kvcache_status_t,
+>;
+
+/// Is shown the key's value, or NULL for a missing key. Returns what `kvcache_reply_value` or
+/// `kvcache_reply_delete` returns, or KVCACHE_UNCHANGED. Any other status is a failure.
+pub type kvcache_updater_fn = Option<
+    unsafe extern "C" fn(
+        context: *mut c_void,
+        value: *const c_void,
+        value_len: usize,
+        reply: *mut kvcache_reply_t,
+    ) -> kvcache_status_t,
+>;
+
+/// Runs a callback, for which the status `declined` means that it has nothing to store.
+fn ask(
+    declined: kvcache_status_t,
+    callback: impl FnOnce(*mut kvcache_reply_t) -> kvcache_status_t,
+) -> Result<Update<Vec<u8>, When>> {
+    let mut reply = kvcache_reply_t(Ok(Update::Leave));
+    match (callback(&raw mut reply), reply.0?) {
+        (KVCACHE_OK, Update::Leave) => Err(Error::InvalidArgument("the callback returned KVCACHE_OK without a reply")),
+        (KVCACHE_OK, update) => Ok(update),
+        (status, _) if status == declined => Ok(Update::Leave),
+        (status, _) => Err(Error::CallbackFailed { status }),
+    }
+}
+
+/// # Safety
+///
+/// `reply` is NULL, or the one that a running callback was given.
+unsafe fn answer(reply: *mut kvcache_reply_t, update: Result<Update<Vec<u8>, When>>) -> Result<kvcache_status_t> {
+    // SAFETY: passed on to the caller.
+    let reply = unsafe { reply.as_mut() }.ok_or(Error::NullArgument("reply"))?;
+    reply.0 = update;
+    reply.0.as_ref().map(|_| KVCACHE_OK).map_err(Error::clone)
+}
+
+fn copy_of(value: &[u8]) -> Result<Vec<u8>> {
+    if value.len() > MAX_VALUE_LEN {
+        return Err(Error::ValueTooLarge { len: value.len(), max: MAX_VALUE_LEN });
+    }
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(value.len()).map_err(|_| Error::AllocationFailed("a copy of the reply"))?;
+    copy.extend_from_slice(value);
+    Ok(copy)
+}
+
+/// Answers with a copy of this value. `time_ms` is its TTL; `flags` is 0, KVCACHE_TIME_UNIX or
+/// KVCACHE_TIME_KEEP. The last answer counts. If this fails, so does the call that asked.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_reply_value(
+    reply: *mut kvcache_reply_t,
+    value: *const c_void,
+    value_len: usize,
+    time_ms: i64,
+    flags: u32,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let value = unsafe { borrow_bytes(value, value_len, "value") };
+        let update = value.and_then(|value| Ok(Update::Set(copy_of(value)?, when_flagged(time_ms, flags)?)));
+        // SAFETY: as above.
+        unsafe { answer(reply, update) }
+    })
+}
+
+/// Answers that the key is to have no value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_reply_delete(reply: *mut kvcache_reply_t) -> kvcache_status_t {
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { answer(reply, Ok(Update::Delete)) })
+}
+
+/// As `kvcache_get_owned`, but a missing key is fetched with `load`, and stored.
+///
+/// Only one caller loads a key at a time. The others wait for its answer for at most `timeout_ms`,
+/// and then get KVCACHE_ERR_TIMEOUT. The caller's own `load` is never interrupted.
+///
+/// - KVCACHE_NOT_FOUND: the source has no such key. That is not remembered.
+/// - KVCACHE_ERR_CALLBACK: this caller's `load` failed. One of the waiters loads next.
+/// - KVCACHE_ERR_REENTRANT: a loader asked for its own key, directly or through other loaders.
+///
+/// If the key is written, deleted, expired or flushed during the load, those who had already asked
+/// receive the value, but it is not stored. A value that the cache cannot take is returned all the
+/// same, and the reason is logged.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_get_or_load(
+    cache: *mut kvcache_t,
+    key: *const c_void,
+    key_len: usize,
+    timeout_ms: i64,
+    load: kvcache_loader_fn,
+    context: *mut c_void,
+    value: *mut *mut kvcache_value_t,
+) -> kvcache_status_t {
+    let read = || {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (cache, bytes) = unsafe { cache_and_key(cache, key, key_len)? };
+        let load = load.ok_or(Error::NullArgument("load"))?;
+        // A computed timeout that has run out means not to wait, and never to wait for ever.
+        let timeout = (timeout_ms != KVCACHE_NO_TIMEOUT).then(|| Duration::from_millis(timeout_ms.max(0) as u64));
+        // SAFETY: the caller's function takes the caller's context.
+        let load = || match ask(KVCACHE_NOT_FOUND, |reply| unsafe { load(context, key, key_len, reply) })? {
+            Update::Set(value, when) => Ok(Some((value, when))),
+            Update::Delete | Update::Leave => Ok(None),
+        };
+        match cache.get_owned(bytes)? {
+            None => cache.load_missing(bytes, timeout, load),
+            hit => Ok(hit),
+        }
+    };
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { hand_over(value, read) })
+}
+
+/// Shows `update` the key's value, and atomically does what it answers.
+///
+/// If the value changes meanwhile, `update` runs again, so only its last run counts. Returns KVCACHE_OK
+/// after a change; otherwise KVCACHE_UNCHANGED, or KVCACHE_NOT_FOUND if the key is missing.
+///
+/// - KVCACHE_ERR_CALLBACK: `update` failed.
+/// - KVCACHE_ERR_CONTENDED: plain writes to the key beat it 100 times in a row, and for a second.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_update(
+    cache: *mut kvcache_t,
+    key: *const c_void,
+    key_len: usize,
+    update: kvcache_updater_fn,
+    context: *mut c_void,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (cache, key) = unsafe { cache_and_key(cache, key, key_len)? };
+        let update = update.ok_or(Error::NullArgument("update"))?;
+        let outcome = cache.update_when(key, |old| {
+            let (old, old_len) = raw_parts(old);
+            // SAFETY: the caller's function takes the caller's context.
+            ask(KVCACHE_UNCHANGED, |reply| unsafe { update(context, old, old_len, reply) })
+        });
+        outcome.map(status_of)
+    })
+}
