@@ -46,6 +46,9 @@ pub(super) fn diagnose(now: &Stats, earlier: Option<&Stats>, process: Process) -
     let mut findings: Vec<_> = [
         case.writes_refused().or_else(|| case.nearly_refusing()),
         case.near_cgroup_limit().or_else(|| case.limit_beyond_cgroup()).or_else(|| case.no_limit()),
+        case.log_refusing().or_else(|| case.rewrite_failed()),
+        case.replica_unlinked(),
+        case.feed_overrun(),
         case.memory_held(),
         case.too_small(),
         case.late_expiry(),
@@ -170,6 +173,40 @@ impl Case<'_> {
         (self.now.maxmemory == 0 && self.now.maxkeys == 0).then(|| {
             let summary = format!("Nothing bounds the {} that is resident.", Bytes(self.now.used_memory_rss));
             finding("no_limit", Severity::Notice, summary, "Set `maxmemory` to a size, or to a share such as `70%`.")
+        })
+    }
+
+    fn log_refusing(&self) -> Option<Finding> {
+        self.now.journal.aof_refusing_writes.then(|| {
+            let waiting = Bytes(self.now.journal.aof_buffer_length);
+            let summary = format!(
+                "Writes are refused because the log's disk is full, failing or stalled; {waiting} waits for it."
+            );
+            finding("log_refusing", Severity::Critical, summary, "Look at the disk under `dir`. Reads go on meanwhile.")
+        })
+    }
+
+    fn rewrite_failed(&self) -> Option<Finding> {
+        (self.growth(|stats| stats.journal.aof_failed_rewrites) > 0).then(|| {
+            let (size, period) = (Bytes(self.now.journal.aof_current_size), self.period());
+            let summary = format!("The log has grown to {size}, and a rewrite of it failed {period}.");
+            let advice = "A rewrite needs room under `dir` for a second copy of the keys and values.";
+            finding("rewrite_failed", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn replica_unlinked(&self) -> Option<Finding> {
+        (self.now.is_replica && !self.now.journal.link_is_up).then(|| {
+            let summary = "This replica is not following a primary, so its keys may be stale or missing.".into();
+            let advice = "Unless it is still loading a snapshot, give it a new feed, or promote it.";
+            finding("replica_unlinked", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn feed_overrun(&self) -> Option<Finding> {
+        (self.growth(|stats| stats.journal.backlog_overruns) > 0).then(|| {
+            let summary = format!("A replica fell behind the backlog {}, and has to start again.", self.period());
+            finding("feed_overrun", Severity::Warning, summary, "Raise `repl-backlog-size`, or give it a faster link.")
         })
     }
 

@@ -19,11 +19,15 @@ fn ids(now: &Stats, earlier: Option<&Stats>, process: Process) -> Vec<&'static s
 #[test]
 fn each_rule_fires_alone_on_its_own_case() {
     type Change = fn(&mut Stats);
-    let cases: [(Change, &[&str]); 12] = [
+    let cases: [(Change, &[&str]); 16] = [
         (|_| {}, &["healthy"]),
         (|s| s.rejected_writes = 1, &["writes_refused"]),
         (|s| s.policy = Policy::NoEviction, &["nearly_refusing"]),
         (|s| s.maxmemory = 0, &["healthy", "no_limit"]),
+        (|s| s.journal.aof_refusing_writes = true, &["log_refusing"]),
+        (|s| s.journal.aof_failed_rewrites = 1, &["rewrite_failed"]),
+        (|s| s.is_replica = true, &["replica_unlinked"]),
+        (|s| s.journal.backlog_overruns = 1, &["feed_overrun"]),
         (|s| s.breakdown.held = 60 * MIB, &["memory_held"]),
         (|s| (s.keyspace_misses, s.evicted_keys) = (5000, 5000), &["too_small"]),
         (|s| s.keyspace_misses = 5000, &["healthy"]),

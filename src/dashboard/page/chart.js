@@ -21,9 +21,11 @@ import * as format from "./format.js";
  * @property {Unit} unit
  * @property {Series[]} series Stacked series come first, the lowest first.
  * @property {boolean} [perSecond]
+ * @property {(timeline: Timeline) => boolean} [isInUse] False hides the whole card.
  */
 
 const AXIS_FONT = "11px Inter, system-ui, sans-serif";
+const SHORTEST_SPAN_SECONDS = 3;
 const BINARY_STEPS = Array.from({ length: 60 }, (_, power) => 2 ** power);
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 
@@ -53,6 +55,7 @@ export class Chart {
    * @param {ChartSpec} spec
    */
   constructor(card, spec) {
+    this.card = card;
     this.spec = spec;
     this.stacked = spec.series.filter(({ style }) => style === "stacked").length;
     // The tallest running total is painted first, and each lower one covers its foot.
@@ -77,6 +80,10 @@ export class Chart {
     this.resizer.observe(box);
   }
 
+  #now() {
+    return this.#times.at(-1) ?? 0;
+  }
+
   /** @returns {uPlot.Options} */
   #options() {
     const { unit, series } = this.spec;
@@ -84,10 +91,13 @@ export class Chart {
     return {
       width: 300,
       height: 130,
-      padding: [10, 4, 0, 0],
+      padding: [10, 18, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { x: false }, sync: { key: "page" } },
-      scales: { y: { range: (_, _min, max) => [0, unit === "ratio" ? 1 : Math.max(max * 1.06, 4)] } },
+      scales: {
+        x: { range: () => [Math.min(this.#times[0] ?? 0, this.#now() - SHORTEST_SPAN_SECONDS), this.#now()] },
+        y: { range: (_, _min, max) => [0, unit === "ratio" ? 1 : Math.max(max * 1.06, 4)] },
+      },
       axes: [
         {
           ...axis,
@@ -113,6 +123,7 @@ export class Chart {
 
   /** @param {Timeline} timeline */
   draw(timeline) {
+    this.card.hidden = this.spec.isInUse?.(timeline) === false;
     this.#times = timeline.times;
     this.#values = this.spec.series.map((series) => series.read(timeline));
     const floor = timeline.times.map(() => 0);

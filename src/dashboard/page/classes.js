@@ -45,23 +45,28 @@ export class ClassTable {
   #sort(column) {
     this.#descending = column !== this.#sortedBy || !this.#descending;
     this.#sortedBy = column;
-    this.draw(this.#classes);
+    this.#drawRows();
   }
 
-  /** @param {SizeClass[]} classes */
-  draw(classes) {
+  /** @param {CacheReport} cache */
+  draw({ size_classes: classes, stats }) {
     this.#classes = classes;
+    this.#drawRows();
+    const total = (/** @type {Column["read"]} */ read) => classes.reduce((sum, c) => sum + read(c), 0);
+    const large = stats.allocator_allocated - total((c) => c.used_bytes);
+    const wasted = `${format.bytes(total((c) => c.wasted_bytes))} wasted`;
+    find(".note", this.card).textContent = large > 0 ? `${wasted}; ${format.bytes(large)} is outside them` : wasted;
+  }
+
+  #drawRows() {
     const direction = this.#descending ? "descending" : "ascending";
     COLUMNS.forEach((column, i) => (this.headings[i].ariaSort = column === this.#sortedBy ? direction : null));
 
     const { read } = this.#sortedBy;
-    const rows = classes
+    const rows = this.#classes
       .toSorted((a, b) => (this.#descending ? read(b) - read(a) : read(a) - read(b)))
       .map((sizeClass) => COLUMNS.map((column) => element("td", {}, ...[column.show(column.read(sizeClass))].flat())))
       .map((cells) => element("tr", {}, ...cells));
     fill(find("tbody", this.card), rows);
-
-    const wasted = classes.reduce((sum, sizeClass) => sum + sizeClass.wasted_bytes, 0);
-    find(".note", this.card).textContent = `${classes.length} in use, ${format.bytes(wasted)} wasted`;
   }
 }

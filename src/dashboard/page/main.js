@@ -38,7 +38,8 @@ async function fetchJson(address) {
  * @returns {Promise<{ started: number, timeline: Timeline }>}
  */
 async function fetchHistory(cache, known) {
-  const rows = known?.cache.name === cache && known.timeline.rows.length < ROWS_BEFORE_RELOAD ? known.timeline.rows : [];
+  const rows =
+    known?.cache.name === cache && known.timeline.rows.length < ROWS_BEFORE_RELOAD ? known.timeline.rows : [];
   const after = String(rows.at(-1)?.[0] ?? 0);
   /** @type {HistoryPage} */
   const page = await fetchJson(`history.json?${new URLSearchParams({ cache, after })}`);
@@ -49,7 +50,10 @@ async function fetchHistory(cache, known) {
 
 /** @param {string} [trouble] Why the figures are stale, if they are. */
 function showLink(trouble) {
-  Object.assign(find("#link"), trouble ? { className: "critical", textContent: "Offline" } : { className: "ok", textContent: "Live" });
+  Object.assign(
+    find("#link"),
+    trouble ? { className: "critical", textContent: "Offline" } : { className: "ok", textContent: "Live" },
+  );
   const since = lastHeard ? ` These figures are from ${format.clock(lastHeard)}.` : "";
   Object.assign(find("#gone"), { hidden: !trouble, textContent: trouble ? `${trouble}${since} Still trying.` : "" });
   document.title = [trouble && "Offline", shown?.cache.name, "kvcache"].filter(Boolean).join(" · ");
@@ -96,7 +100,7 @@ async function refresh() {
   showLink();
   drawSummary(shown.cache, shown.timeline);
   drawCharts();
-  classTable.draw(shown.cache.size_classes);
+  classTable.draw(shown.cache);
 }
 
 const spanButtons = document.querySelectorAll("#spans button");
@@ -118,6 +122,6 @@ for (;;) {
     wake = () => resolve(undefined);
     setTimeout(resolve, POLL_MS);
   });
-  if (!document.hidden || !shown) await refresh();
+  if (!document.hidden || !shown) await refresh().catch(reportError);
   await pause;
 }

@@ -40,7 +40,11 @@ const limit = (name, label, colour) => ({
   read: (t) => t.gauge(name).map((value) => value || null),
 });
 
-/** A line far above the cache would flatten the stack. The bars under the chart show it instead. @type {Series["fits"]} */
+/**
+ * A line far above the cache would flatten the stack. The bars under the chart show it instead.
+ * @param {Values} values
+ * @param {Timeline} timeline
+ */
 function nearTheCache(values, timeline) {
   const highest = (/** @type {Values} */ series) => Math.max(...series.map(Number));
   return highest(values) <= 1.6 * highest([...timeline.gauge("used_memory_rss"), ...timeline.gauge("maxmemory")]);
@@ -85,7 +89,10 @@ const JEMALLOC = {
 
 /** @type {Record<string, ChartSpec>} */
 const ACTIVITY = {
-  "Hit ratio": { unit: "ratio", series: [{ label: "Hits of all reads", colour: "teal", style: "area", read: (t) => t.hitRatio() }] },
+  "Hit ratio": {
+    unit: "ratio",
+    series: [{ label: "Hits of all reads", colour: "teal", style: "area", read: (t) => t.hitRatio() }],
+  },
   Calls: {
     unit: "count",
     perSecond: true,
@@ -109,6 +116,10 @@ const ACTIVITY = {
   Compaction: { unit: "bytes", perSecond: true, series: [rate("compacted_bytes", "Moved", "teal", "area")] },
 };
 
+/** A feature that is off has only zeros. @type {(timeline: Timeline, section: string) => boolean} */
+const inUse = (timeline, section) =>
+  timeline.figures.some((figure) => figure.section === section && timeline.gauge(figure.name).some(Boolean));
+
 /** One chart for the figures of a section that share a kind and a unit. @param {Figure[]} figures */
 function otherSections(figures) {
   /** @type {Map<string, ChartSpec>} */
@@ -117,9 +128,12 @@ function otherSections(figures) {
     if (SECTIONS_LAID_OUT_BY_HAND.includes(section)) continue;
     const perSecond = kind === "counter";
     const title = `${format.words(section)}: ${unit === "count" ? (perSecond ? "events" : "counts") : unit}${perSecond ? " a second" : ""}`;
-    const spec = specs.get(title) ?? { unit, perSecond, series: [] };
+    const spec = specs.get(title) ?? { unit, perSecond, series: [], isInUse: (t) => inUse(t, section) };
     const label = format.words(name.replace(`${section}_`, ""));
-    spec.series.push({ ...(perSecond ? rate : gauge)(name, label, PALETTE[spec.series.length % PALETTE.length]), help });
+    spec.series.push({
+      ...(perSecond ? rate : gauge)(name, label, PALETTE[spec.series.length % PALETTE.length]),
+      help,
+    });
     specs.set(title, spec);
   }
   return specs;

@@ -34,14 +34,22 @@ function tiles(stats, recent) {
   const rate = (/** @type {string[]} */ ...names) => orDash(format.perSecond(count), recent.rate(...names).at(-1));
   const reads = ["keyspace_hits", "keyspace_misses"];
   const overall = stats.keyspace_hits / (stats.keyspace_hits + stats.keyspace_misses);
-  const full = stats.maxmemory ? `${percent(stats.used_memory_rss / stats.maxmemory)} of ${bytes(stats.maxmemory)}` : "no limit";
+  const full = stats.maxmemory
+    ? `${percent(stats.used_memory_rss / stats.maxmemory)} of ${bytes(stats.maxmemory)}`
+    : "no limit";
+  const late = `${format.milliseconds(stats.expire_lag_ms)} late`;
+  const sinceOpening = (/** @type {string} */ name) => `${count(stats[name])} since opening`;
   return [
     tile("Resident", bytes(stats.used_memory_rss), full),
     tile("Keys", count(stats.keys), `${count(stats.expires)} with a TTL`),
     tile("Hit ratio", orDash(percent, recent.hitRatio().at(-1)), `${orDash(percent, overall)} since opening`),
     tile("Calls", rate(...reads, "writes", "deletes"), `writes ${rate("writes")}`),
-    tile("Evictions", rate("evicted_keys"), `${count(stats.evicted_keys)} since opening`),
-    tile("Expirations", rate("expired_keys"), stats.expire_lag_ms ? `${format.milliseconds(stats.expire_lag_ms)} late` : "on time"),
+    tile("Evictions", rate("evicted_keys"), sinceOpening("evicted_keys")),
+    tile(
+      "Expirations",
+      rate("expired_keys"),
+      recent.rate("expired_keys_active").at(-1) ? late : sinceOpening("expired_keys"),
+    ),
   ];
 }
 
@@ -79,5 +87,8 @@ export function drawSummary({ policy, stats, diagnosis }, timeline) {
   fill(find("#diagnosis"), diagnosis.map(findingItem));
   fill(find("#tiles"), tiles(stats, timeline.last(10)));
   fill(find("#context"), context(stats));
-  fill(find("#figures tbody"), timeline.figures.map((figure) => figureRow(figure, stats[figure.name])));
+  fill(
+    find("#figures tbody"),
+    timeline.figures.map((figure) => figureRow(figure, stats[figure.name])),
+  );
 }

@@ -1,0 +1,77 @@
+/*
+ * A C host that the tests steer: one command for each line of input, and one line of output for each.
+ * Caches are numbered from 0 in the order that they open.
+ *
+ *     open CONFIG                       the dashboard's address
+ *     work CACHE COUNT MAX_LEN TTL_MS   writes new keys, and reads each and a missing one; a TTL of 0 is none
+ *     stat CACHE NAME                   the figure
+ *     close CACHE
+ *     respond TARGET                    through a dashboard of cache 0 with no port: status|type|body in hex
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <kvcache.h>
+
+enum { MAX_CACHES = 8, MAX_VALUE = 4096 };
+
+static kvcache_t *caches[MAX_CACHES];
+
+static void check(kvcache_status_t status) {
+    if (status < 0) {
+        fprintf(stderr, "kvcache: %s\n", kvcache_last_error());
+        exit(1);
+    }
+}
+
+static void work(kvcache_t *cache, unsigned count, unsigned max_len, int64_t ttl_ms) {
+    static uint64_t key;
+    static char value[MAX_VALUE];
+    while (count--) {
+        key++;
+        kvcache_status_t status = kvcache_set(cache, &key, sizeof key, value, key * 7919 % max_len, ttl_ms);
+        if (status != KVCACHE_ERR_FULL) check(status);
+        check(kvcache_get(cache, &key, sizeof key, value, sizeof value, NULL));
+        if (key % 3 == 0) check(kvcache_get(cache, "missing", 7, value, sizeof value, NULL));
+    }
+}
+
+static void respond(const char *target) {
+    static kvcache_dashboard_t *dashboard;
+    kvcache_response_t response;
+    if (!dashboard) check(kvcache_dashboard_open(caches, 1, &dashboard));
+    check(kvcache_dashboard_respond(dashboard, target, &response));
+    printf("%" PRIu32 "|%s|", response.status, response.content_type);
+    for (size_t i = 0; i < response.body_len; i++) printf("%02x", (unsigned char)response.body[i]);
+    kvcache_response_free(&response);
+}
+
+int main(void) {
+    char line[1024], text[1024];
+    unsigned opened = 0, cache, count, max_len;
+    int64_t ttl_ms;
+    uint64_t figure;
+    while (fgets(line, sizeof line, stdin)) {
+        if (sscanf(line, "open %[^\n]", text) == 1 && opened < MAX_CACHES) {
+            check(kvcache_open(text, &caches[opened]));
+            check(kvcache_config_get(caches[opened++], "dashboard", text, sizeof text, NULL));
+            printf("%s", text);
+        } else if (sscanf(line, "work %u %u %u %" SCNd64, &cache, &count, &max_len, &ttl_ms) == 4) {
+            work(caches[cache], count, max_len, ttl_ms ? ttl_ms : KVCACHE_NO_TTL);
+        } else if (sscanf(line, "stat %u %s", &cache, text) == 2) {
+            check(kvcache_stat(caches[cache], text, &figure));
+            printf("%" PRIu64, figure);
+        } else if (sscanf(line, "close %u", &cache) == 1) {
+            kvcache_close(caches[cache]);
+        } else if (sscanf(line, "respond %s", text) == 1) {
+            respond(text);
+        } else {
+            fprintf(stderr, "not a command: %s", line);
+            return 1;
+        }
+        putchar('\n');
+        fflush(stdout);
+    }
+    return 0;
+}
