@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod inspect;
 mod replay;
 mod units;
 
@@ -19,11 +20,14 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 enum Command {
     /// Run a request trace through the cache, to choose a policy and a size
     Replay(Box<replay::Args>),
+    /// Check a snapshot or a log, and describe its keys and the memory that they would take
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(args) => replay::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

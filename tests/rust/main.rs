@@ -9,4 +9,5 @@ mod expiry;
 mod header;
 mod loading;
 mod memory;
+mod persistence;
 mod support;

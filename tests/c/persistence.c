@@ -1,0 +1,112 @@
+/* Snapshots, the log and feeds, through the C API. */
+#define _POSIX_C_SOURCE 200809L
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <kvcache.h>
+
+#define EXPECT(condition)                                                                          \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "%s:%d: %s (%s)\n", __FILE__, __LINE__, #condition, kvcache_last_error()); \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+
+static kvcache_t *open_cache(const char *config) {
+    kvcache_t *cache;
+    EXPECT(kvcache_open(config, &cache) == KVCACHE_OK);
+    return cache;
+}
+
+static void snapshots(void) {
+    const char *path = "not UTF-8 \xff.rdb";
+    kvcache_t *saved = open_cache(NULL), *loaded = open_cache(NULL);
+    kvcache_load_options_t options = {0};
+    kvcache_load_report_t report;
+    EXPECT(kvcache_set(saved, "key", 3, "value", 5, 3600000) == KVCACHE_OK);
+    EXPECT(kvcache_save(saved, path) == KVCACHE_OK);
+
+    options.database = 1;
+    EXPECT(kvcache_load(loaded, path, &options, &report) == KVCACHE_OK);
+    EXPECT(report.loaded == 0 && report.other_database == 1);
+    options.reserved[6] = 1;
+    EXPECT(kvcache_load(loaded, path, &options, NULL) == KVCACHE_ERR_INVALID_ARGUMENT);
+    EXPECT(kvcache_load(loaded, path, NULL, NULL) == KVCACHE_OK);
+    EXPECT(kvcache_exists(loaded, "key", 3) == KVCACHE_OK);
+
+    EXPECT(truncate(path, 20) == 0);
+    EXPECT(kvcache_load(loaded, path, NULL, &report) == KVCACHE_ERR_DAMAGED && report.loaded == 0);
+    EXPECT(strstr(kvcache_last_error(), "at byte 20"));
+    EXPECT(unlink(path) == 0 && kvcache_load(loaded, path, NULL, NULL) == KVCACHE_ERR_IO);
+    EXPECT(kvcache_save(saved, "no/such/directory") == KVCACHE_ERR_IO);
+    EXPECT(kvcache_save(saved, NULL) == KVCACHE_ERR_NULL && kvcache_save(NULL, path) == KVCACHE_ERR_NULL);
+    EXPECT(kvcache_load(loaded, NULL, NULL, NULL) == KVCACHE_ERR_NULL);
+    EXPECT(kvcache_sync_log(saved) == KVCACHE_ERR_INVALID_ARGUMENT);
+    kvcache_close(saved);
+    kvcache_close(loaded);
+}
+
+static void the_log(void) {
+    const char *config = "appendonly yes; dbfilename dump.rdb";
+    kvcache_t *cache = open_cache(config), *second;
+    int status;
+    EXPECT(kvcache_set(cache, "key", 3, "value", 5, KVCACHE_NO_TTL) == KVCACHE_OK);
+    EXPECT(kvcache_sync_log(cache) == KVCACHE_OK && kvcache_rewrite_log(cache) == KVCACHE_OK);
+
+    /* A child can neither use its parent's files nor release them. */
+    pid_t child = fork();
+    if (child == 0) {
+        EXPECT(kvcache_set(cache, "key", 3, "child", 5, KVCACHE_NO_TTL) == KVCACHE_ERR_FORKED);
+        EXPECT(kvcache_sync_log(cache) == KVCACHE_ERR_FORKED && kvcache_save(cache, "x") == KVCACHE_ERR_FORKED);
+        kvcache_close(cache);
+        _exit(0);
+    }
+    EXPECT(waitpid(child, &status, 0) == child && status == 0 && access("dump.rdb", F_OK) != 0);
+    EXPECT(kvcache_open(config, &second) == KVCACHE_ERR_LOG_IN_USE && second == NULL);
+
+    EXPECT(kvcache_start_log_rewrite(cache) == KVCACHE_OK);
+    kvcache_close(cache);
+    EXPECT(unlink("dump.rdb") == 0);
+    cache = open_cache("appendonly yes");
+    EXPECT(kvcache_exists(cache, "key", 3) == KVCACHE_OK);
+    kvcache_close(cache);
+    EXPECT(unlink("appendonly.aof") == 0);
+}
+
+static int64_t send_answer(void *answer, const void *bytes, size_t len) {
+    (void)bytes, (void)len;
+    return *(int64_t *)answer;
+}
+
+static int64_t receive_answer(void *answer, void *buf, size_t len) {
+    return send_answer(answer, buf, len);
+}
+
+static void callbacks_that_fail(void) {
+    kvcache_t *cache = open_cache("replica yes");
+    int64_t answers[] = {-1, INT64_MAX, INT64_MIN, 0};
+    for (int64_t *answer = answers; answer < answers + 4; answer++) {
+        errno = EINTR;
+        EXPECT(kvcache_feed(cache, send_answer, answer) == KVCACHE_ERR_IO);
+        EXPECT(kvcache_follow(cache, receive_answer, answer) == (*answer ? KVCACHE_ERR_IO : KVCACHE_ERR_FEED_ENDED));
+    }
+    EXPECT(kvcache_feed(cache, NULL, NULL) == KVCACHE_ERR_NULL && kvcache_follow(cache, NULL, NULL) == KVCACHE_ERR_NULL);
+    EXPECT(kvcache_promote(NULL) == KVCACHE_ERR_NULL);
+    kvcache_close(cache);
+}
+
+int main(void) {
+    char directory[] = "/tmp/kvcache-XXXXXX";
+    EXPECT(mkdtemp(directory) && chdir(directory) == 0);
+    snapshots();
+    the_log();
+    callbacks_that_fail();
+    EXPECT(rmdir(directory) == 0); /* so no draft is left */
+    return 0;
+}
