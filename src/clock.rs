@@ -142,8 +142,8 @@ impl Timebase {
     }
 
     pub(crate) fn now(&self) -> u64 {
-        // From 1, so that a deadline of 0 is past on any clock.
-        self.injected.as_ref().map_or_else(time::boot_ms, |clock| clock.monotonic_ms() + 1)
+        // From 2, so that a deadline of 0, and the timers' bound of 1 for it, are past on any clock.
+        self.injected.as_ref().map_or_else(time::boot_ms, |clock| clock.monotonic_ms() + 2)
     }
 
     /// The time, at most a kernel tick ago.

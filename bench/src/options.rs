@@ -11,7 +11,7 @@ use crate::subjects::Subject;
 use crate::suites;
 
 /// Measures kvcache beside other caches, and prints Markdown.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 pub struct Options {
     /// The suites to run; without one, those marked "default"
     #[arg(value_parser = suites::parser())]

@@ -89,9 +89,9 @@ impl Handle {
         })
     }
 
-    /// Closing would keep the lock for as long as a forked child has its copy of the descriptor.
-    pub(super) fn unlock(&self) -> io::Result<()> {
-        self.call(Call::Lock, File::unlock)
+    /// If this fails, the lock goes when the file is closed.
+    pub(super) fn unlock(&self) {
+        let _ = self.file.unlock();
     }
 
     /// A lock is worth nothing if the file lost its name before the lock was taken.
@@ -134,6 +134,13 @@ impl Handle {
 
     fn remove(&self) -> io::Result<()> {
         self.call(Call::Remove, |_| fs::remove_file(&self.path))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // Closing alone would keep the lock for as long as a child process has its copy of the descriptor.
+        self.unlock();
     }
 }
 
@@ -204,8 +211,9 @@ impl Draft {
         self.sync()?;
         let draft = self.handle();
         draft.call(Call::Rename, |_| fs::rename(&draft.path, &self.target))?;
-        let file = self.handle.take().expect("committed once").file;
-        Ok(Handle { file, path: std::mem::take(&mut self.target) })
+        let mut handle = self.handle.take().expect("committed once");
+        handle.path = std::mem::take(&mut self.target);
+        Ok(handle)
     }
 }
 

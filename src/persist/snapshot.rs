@@ -66,7 +66,7 @@ pub(super) fn save(engine: &Arc<Engine>, path: &Path) -> Result<()> {
     let (mut draft, failed) = (begin_saving(path)?, failed("save to", path));
     write_snapshot(engine, Dead::LeftOut, &mut draft, failed)?;
     let saved = draft.commit().map_err(failed)?;
-    saved.sync_name().and_then(|()| saved.unlock()).map_err(|error| {
+    saved.sync_name().map_err(|error| {
         Error::OutcomeUnknown(format!("{} has been replaced, but may not outlast a power cut: {error}", path.display()))
     })
 }

@@ -5,7 +5,7 @@ pub mod kvcache;
 mod moka;
 mod quick_cache;
 mod segcache;
-mod valkey;
+pub mod valkey;
 
 use std::fmt;
 use std::time::Duration;

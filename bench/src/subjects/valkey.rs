@@ -35,7 +35,7 @@ impl Valkey {
         let process = Command::new(PROGRAM)
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
             .args(["--maxmemory", &limit.to_string(), "--maxmemory-policy", "allkeys-lru"])
-            .args(["--save", ""])
+            .args(["--save", "", "--enable-debug-command", "local"])
             .current_dir(&directory)
             .stdout(Stdio::null())
             .spawn()?;
@@ -60,6 +60,13 @@ impl Valkey {
             reply: Vec::new(),
         });
         Ok(Self { connection, server })
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    pub fn command(&self, text: &str) -> Result<()> {
+        let mut connection = self.connection();
+        connection.send(&text.split(' ').map(str::as_bytes).collect::<Vec<_>>())?;
+        connection.receive().map(drop)
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {

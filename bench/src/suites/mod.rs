@@ -5,6 +5,7 @@ mod expiry;
 mod hit_ratio;
 mod latency;
 mod memory;
+mod persistence;
 mod speed;
 mod wide;
 
@@ -18,6 +19,7 @@ const SUITES: &[Suite] = &[
     by_default("speed", speed::run, "throughput and write latency, beside the peers"),
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
+    by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),
     on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),
     on_request("wide", wide::run, "every call and policy, and extremes of size and threads"),
 ];

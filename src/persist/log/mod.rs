@@ -237,8 +237,7 @@ impl Log {
                 let mut state = self.0.lock();
                 state.running_threads -= 1;
                 if state.running_threads == 0 {
-                    // If this fails, the lock goes when the file is closed.
-                    let _ = state.file.unlock();
+                    state.file.unlock();
                 }
                 self.0.announce(&state);
             }

@@ -72,7 +72,7 @@ fn nothing_expires_during_a_replay() {
     ["persisted", "extended", "counted"].iter().for_each(|key| cache.set(key, "1", ms(100)).unwrap());
     clock.advance(ms(99));
     cache.persist("persisted").unwrap();
-cache.persist("persisted in the snapshot").unwrap();
+    cache.persist("persisted in the snapshot").unwrap();
     cache.expire("extended", 2 * HOUR, ExpireIf::ALWAYS).unwrap();
     cache.incr_by("counted", 1).unwrap();
     drop(cache);
@@ -87,12 +87,12 @@ cache.persist("persisted in the snapshot").unwrap();
 fn short_log(clock: &ManualClock) -> (Vec<u8>, Vec<(usize, Contents)>) {
     let directory = tempdir().unwrap();
     let cache = logged(directory.path(), clock, "appendfsync always").build().unwrap();
-    let steps: [&dyn Fn(&Cache) -> kvcache::Result<()>; _] = [
-        &|cache| cache.set("base", "0", None).and_then(|()| cache.rewrite_log()),
-        &|cache| cache.set("zeros", [0; 12], HOUR),
-        &|cache| cache.set("looks like a record", "#0000000b 00000000\r\n*1\r\n", None),
-        &|cache| cache.persist("zeros").map(drop),
-        &|cache| cache.delete("base").map(drop),
+    let steps: [fn(&Cache) -> kvcache::Result<()>; _] = [
+        |cache| cache.set("base", "0", None).and_then(|()| cache.rewrite_log()),
+        |cache| cache.set("zeros", [0; 12], HOUR),
+        |cache| cache.set("looks like a record", "#0000000b 00000000\r\n*1\r\n", None),
+        |cache| cache.persist("zeros").map(drop),
+        |cache| cache.delete("base").map(drop),
     ];
     let states = steps.map(|step| step(&cache).map(|()| (stat(&cache, "aof_current_size"), contents(&cache))).unwrap());
     (fs::read(directory.path().join(LOG)).unwrap(), states.into())
@@ -210,8 +210,8 @@ fn what_a_replay_had_no_room_for_does_not_come_back_later() {
     assert!((1..30_000).contains(&cache.len()) && stat(&cache, "used_memory_rss") <= 2 * MIB);
     assert!(!cache.exists("grown").unwrap());
     for id in 0..30_000 {
-cache.delete(key(id)).unwrap();
-}
+        cache.delete(key(id)).unwrap();
+    }
     drop(cache);
     assert!(open("").is_empty());
 }

@@ -80,7 +80,7 @@ fn random_command(cache: &Cache, random: &mut Rng, keys: u32) {
     let value = vec![random.u8(..); random.usize(..most)];
     let result = match random.u32(..20_000) {
         0 => cache.flush(),
-        ..9000 => cache.set(&key, value, expiry),
+        1..9000 => cache.set(&key, value, expiry),
         9000..10_000 => cache.set_if(&key, value, expiry, Condition::Absent).map(drop),
         10_000..11_000 => cache.append(&key, b"\0tail\0").map(drop),
         11_000..12_000 => cache.incr_by_expiring(format!("count{}", random.u8(..20)), 1, expiry).map(drop),

@@ -141,8 +141,8 @@ fn a_small_replica_keeps_its_limit_and_holds_a_subset_with_nothing_stale() {
     primary.set("grown", "stale", None).unwrap();
     fill(&primary, 0..10_000, 50);
     for link in &links {
-link.catch_up();
-}
+        link.catch_up();
+    }
     primary.set("grown", vec![0; MIB], None).unwrap();
     fill(&primary, 0..10_000, 200);
     let whole = contents(&primary);

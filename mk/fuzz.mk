@@ -1,0 +1,13 @@
+# `make fuzz` runs each target in fuzz/ for FUZZ_SECONDS. It needs `cargo install cargo-fuzz`.
+
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS := $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
+
+.PHONY: fuzz
+fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
+
+# The sanitizers need a nightly compiler; debug assertions and overflow checks do not.
+fuzz-%: FORCE
+	@mkdir -p fuzz/corpus/$*
+	$(CARGO) fuzz run --sanitizer none --debug-assertions $* fuzz/corpus/$* $(wildcard fuzz/seeds/$*) \
+	    -- -max_total_time=$(FUZZ_SECONDS) -max_len=16384
