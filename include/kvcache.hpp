@@ -124,6 +124,9 @@ struct Deleter {
     void operator()(Handle *handle) const noexcept { release(handle); }
 };
 
+template <class Handle, auto release>
+using Owner = std::unique_ptr<Handle, Deleter<release>>;
+
 }  // namespace detail
 
 /// The version of the library that is running.
@@ -205,7 +208,7 @@ public:
     operator std::string_view() const noexcept { return view(); }
 
 private:
-    std::unique_ptr<kvcache_value_t, detail::Deleter<kvcache_value_release>> value_;
+    detail::Owner<kvcache_value_t, kvcache_value_release> value_;
 };
 
 /// A loader's or an updater's answer.
@@ -559,9 +562,10 @@ public:
 
     Cache(Cache &&other) noexcept : CacheRef(std::exchange(other.cache_, nullptr)), options_(std::move(other.options_)) {}
 
-    Cache &operator=(Cache other) noexcept {
-        std::swap(cache_, other.cache_);
-        std::swap(options_, other.options_);
+    Cache &operator=(Cache &&other) noexcept {
+        Cache taken(std::move(other));
+        std::swap(cache_, taken.cache_);
+        std::swap(options_, taken.options_);
         return *this;
     }
 
@@ -593,6 +597,52 @@ private:
     static std::int64_t unix_ms(void *context) noexcept { return of(context).unix_time().time_since_epoch().count(); }
 
     std::unique_ptr<Options> options_;
+};
+
+namespace detail {
+
+inline std::vector<kvcache_t *> handles(const std::vector<CacheRef> &caches) {
+    std::vector<kvcache_t *> raw;
+    for (CacheRef cache : caches) raw.push_back(cache.native_handle());
+    return raw;
+}
+
+template <class Render>
+std::string render(Render function, const std::vector<CacheRef> &caches) {
+    const auto raw = handles(caches);
+    return read_text([&](auto... buffer) { return function(raw.data(), raw.size(), buffer...); }, (raw.size() + 1) << 16);
+}
+
+}  // namespace detail
+
+/// The texts of /metrics and /stats.json, for caches whose names differ.
+inline std::string metrics(const std::vector<CacheRef> &caches) { return detail::render(kvcache_metrics, caches); }
+inline std::string stats_json(const std::vector<CacheRef> &caches) { return detail::render(kvcache_stats_json, caches); }
+
+/// The dashboard without a port, for a host that has an HTTP server of its own.
+class Dashboard {
+public:
+    struct Response {
+        unsigned status;
+        std::string content_type, body;
+    };
+
+    explicit Dashboard(const std::vector<CacheRef> &caches) {
+        kvcache_dashboard_t *opened;
+        detail::check(kvcache_dashboard_open(detail::handles(caches).data(), caches.size(), &opened));
+        dashboard_.reset(opened);
+    }
+
+    /// Answers a GET of `target`: the path below where the dashboard is mounted, with its query.
+    Response respond(const std::string &target) const {
+        kvcache_response_t raw;
+        detail::check(kvcache_dashboard_respond(dashboard_.get(), detail::c_str(target), &raw));
+        const detail::Owner<kvcache_response_t, kvcache_response_free> owner(&raw);
+        return {raw.status, raw.content_type, {raw.body, raw.body_len}};
+    }
+
+private:
+    detail::Owner<kvcache_dashboard_t, kvcache_dashboard_close> dashboard_;
 };
 
 }  // namespace kvcache
