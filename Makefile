@@ -23,9 +23,10 @@ LINK := -L$(RELEASE) -Wl,-rpath,$(abspath $(RELEASE)) -lkvcache -pthread
 
 all: $(LIBRARY)
 
-# Cargo knows when to rebuild. Programs find the library by its SONAME.
+# Cargo knows when to rebuild. It optimizes across crates only if no rlib is built with the library.
+# Programs find the library by its SONAME.
 $(LIBRARY): FORCE
-	$(CARGO) build --release --package kvcache --features "$(FEATURES)"
+	$(CARGO) rustc --release --lib --crate-type cdylib,staticlib --features "$(FEATURES)"
 	@ln -sf libkvcache.so $@.0
 
 $(PROGRAMS)/%: %.c $(wildcard include/* tests/c/*.h) | $(LIBRARY)

@@ -189,6 +189,7 @@ impl Timebase {
         deadline.is_set() && deadline.0 < self.rough() + SECOND_MARGIN_MS && self.has_just_passed(deadline)
     }
 
+    #[inline(never)]
     fn has_just_passed(&self, Deadline(deadline): Deadline) -> bool {
         let recent = self.recent();
         deadline < recent || (deadline < recent + JIFFY_MARGIN_MS && deadline < self.now())

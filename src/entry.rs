@@ -55,6 +55,12 @@ pub(crate) fn len_for(key_len: usize, value_len: usize) -> usize {
     HEADER_LEN + key_len + value_len
 }
 
+/// Starts loading the line in which a key of ordinary length ends, for the entry at `address`.
+#[inline]
+pub(crate) fn prefetch_key(address: usize) {
+    crate::os::cpu::prefetch(address + HEADER_LEN + 31);
+}
+
 /// A view of an entry that something keeps alive for `'a`.
 ///
 /// # Invariants

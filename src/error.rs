@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed. The key is then as it was, though others may have been evicted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// A whole word for the tag, so that a `Result` is moved in whole words. Moving it in pieces stalls a write.
+#[repr(u64)]
 pub enum Error {
     /// The key is longer than [`MAX_KEY_LEN`](crate::MAX_KEY_LEN).
     KeyTooLarge {

@@ -138,7 +138,7 @@ impl Cache {
     /// Shows `view` the key's entry, if it is alive. `view` runs none of the caller's code.
     #[inline(always)]
     pub(crate) fn read<T>(&self, key: &[u8], access: Access, view: impl FnOnce(Entry<'_>) -> T) -> Result<Option<T>> {
-        let (key, reader) = (self.key(key)?, self.engine.readers.current()?);
+        let (reader, key) = (self.engine.readers.current()?, self.key(key)?);
         let found = self.engine.index.find(key, reader.call_slot());
         let entry = found.as_ref().map(Guard::entry);
         Ok(if self.is_hit(key, entry, reader.local(), access) { entry.map(view) } else { None })
@@ -158,7 +158,7 @@ impl Cache {
                 count(&reader.hits);
                 return true;
             }
-            engine.remove_if_idle(key);
+            engine.remove_if_idle(key.bytes);
         }
         count(&reader.misses);
         false

@@ -87,30 +87,36 @@ impl Cache {
         let key = self.key_to_write(key, value.len())?;
         let target = when.resolve_for_write(&self.engine.time)?;
         let mut draft = None;
-        self.engine.command(&[key], key.bytes.len() + value.len(), |writer| {
-            // The copy is made before the bucket is locked, while its line is on its way.
-            if draft.is_none() && !matches!(target, Target::Past) {
-                draft = Some(writer.draft(key.bytes, &[value], value.len())?);
-            }
-            let mut chain = writer.open(key);
-            let old = take_old.as_mut().and_then(|take| chain.entry().map(take)).transpose()?;
-            if take_old.is_some() {
-                writer.touch(&chain);
-            }
-            let holds = condition.holds(chain.entry());
-            if holds {
-                put(writer, &mut chain, key, &mut draft, target)?;
-            } else {
-                writer.touch(&chain);
-                if let Some(unused) = draft.take() {
-                    writer.discard(unused);
+        self.engine.command(
+            &[key],
+            key.bytes.len() + value.len(),
+            #[inline(always)]
+            |writer| {
+                // The copy is made before the bucket is locked, while its line is on its way.
+                if draft.is_none() && !matches!(target, Target::Past) {
+                    draft = Some(writer.draft(key.bytes, &[value], value.len())?);
+                    writer.evict_ahead(key);
                 }
-            }
-            if take_old.is_some() {
-                writer.count(if old.is_some() { Count::Hits } else { Count::Misses });
-            }
-            Ok((holds, old))
-        })
+                let mut chain = writer.open(key);
+                let old = take_old.as_mut().and_then(|take| chain.entry().map(take)).transpose()?;
+                if take_old.is_some() {
+                    writer.touch(&chain);
+                }
+                let holds = condition.holds(chain.entry());
+                if holds {
+                    put(writer, &mut chain, key, &mut draft, target)?;
+                } else {
+                    writer.touch(&chain);
+                    if let Some(unused) = draft.take() {
+                        writer.discard(unused);
+                    }
+                }
+                if take_old.is_some() {
+                    writer.count(if old.is_some() { Count::Hits } else { Count::Misses });
+                }
+                Ok((holds, old))
+            },
+        )
     }
 
     /// SET, with a value of `len` bytes that `fill` writes where it will be stored.

@@ -91,7 +91,7 @@ impl Budget {
     }
 
     pub(super) fn headroom(&self) -> usize {
-        (self.limit() / 36).max(64 << 10)
+        (self.limit() / 30).max(64 << 10)
     }
 
     /// The most that the ledger is to count.

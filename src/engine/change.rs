@@ -103,7 +103,7 @@ impl<'e> Writer<'e> {
         if chain.entry().is_none() && self.state.key_credit.balance() == 0 {
             self.take_key_credit()?;
         }
-        let Some(mut draft) = pending.take() else { return Ok(()) };
+        let Some(draft) = pending else { return Ok(()) };
         let (len, state) = (draft.len(), &mut *self.state);
         draft.stamp(
             deadline,
@@ -112,10 +112,10 @@ impl<'e> Writer<'e> {
                 None => tracker.word_for_new(key.hash, len, &mut state.learner, &state.pulse, time),
             },
         );
-        let replaced = chain.put(key.hash, draft).map_err(|draft| {
-            *pending = Some(draft);
-            Halt::Needs(Need::Block(Shortage::Pages(system::page_size())))
-        })?;
+        let replaced = chain.put(key.hash, pending);
+        if pending.is_some() {
+            return Err(Halt::Needs(Need::Block(Shortage::Pages(system::page_size()))));
+        }
 
         let (old_len, old_deadline) = match &replaced {
             Some(old) => (old.entry().len(), old.entry().deadline()),
@@ -244,7 +244,8 @@ impl<'e> Writer<'e> {
 impl Engine {
     /// Removes the dead key that a read has met, if that takes no waiting.
     #[cold]
-    pub(crate) fn remove_if_idle(&self, key: Key<'_>) {
+    pub(crate) fn remove_if_idle(&self, key: &[u8]) {
+        let key = self.index.key(key);
         if self.journal.get().is_none()
             && !self.role.is_replica()
             && let Some(mut writer) =

@@ -193,7 +193,9 @@ impl Writer<'_> {
         let Engine { budget, heap, .. } = self.engine;
         self.state.allocator.return_surplus_credit(heap);
         self.return_exact_key_credit();
-        let mut excess_bytes = heap.allocated().saturating_sub(budget.block_cap());
+        let (allocated, cap) = (heap.allocated(), budget.block_cap());
+        self.state.is_evicting &= allocated + self.state.allocator.hoard > cap;
+        let mut excess_bytes = allocated.saturating_sub(cap);
         if excess_bytes == 0 && budget.keys.taken() <= budget.max_keys() {
             return false;
         }

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::evict::{Hand, Learner, Pulse};
 use crate::heap::{Account, Allocator, Charge, Credit, Ledger};
 use crate::index::Retired;
-use crate::os::lock::{Backoff, Guard, Lock};
+use crate::os::lock::{Guard, Lock, retry};
 use crate::os::{system, thread};
 
 /// Below this share of the limit a lane's state would crowd out entries.
@@ -69,6 +69,8 @@ pub(super) struct LaneState {
     pub(super) is_prepared: bool,
     /// Commands until the next look at the chores.
     pub(super) until_chores: u8,
+    /// Whether this lane's writes have lately had to evict for their bytes.
+    pub(super) is_evicting: bool,
     pub(super) allocator: Allocator,
     pub(super) key_credit: Credit,
     pub(super) retired: Retired,
@@ -120,15 +122,9 @@ impl Lanes {
         })
     }
 
-    #[cold]
-    pub(super) fn wait_for_one(&self) -> (&Lane, Guard<'_, LaneState>) {
-        let mut backoff = Backoff::default();
-        loop {
-            if let Some(taken) = self.try_take() {
-                return taken;
-            }
-            backoff.wait();
-        }
+    #[inline]
+    pub(super) fn take(&self) -> (&Lane, Guard<'_, LaneState>) {
+        retry(|| self.try_take())
     }
 
     /// Allocates a lane's buffers, at its first use.

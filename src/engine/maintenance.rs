@@ -121,7 +121,7 @@ impl Engine {
             idle += usize::from(writer.state.retired.is_empty() && writer.state.notices.is_empty());
             writer.release();
         }
-        let occasion = if is_quiet { Occasion::Idle } else { Occasion::Routine };
+        let occasion = if is_quiet { Occasion::Idle } else { Occasion::Round };
         is_quiet &= idle == self.lanes.all().len();
         let needs_survey = !(was_settled && is_quiet) || self.has_unsettled_heap();
         let has_started = needs_survey && self.step(|writer| writer.survey(occasion))?;

@@ -199,7 +199,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn prefetch_for_write(&self, key: Key<'_>) {
         let bucket = self.index.bucket_of(key.hash);
-        self.index.prefetch_bucket(bucket);
+        self.index.prefetch_bucket_to_lock(bucket);
         self.timers.prefetch(bucket);
         self.tracker.prefetch(key.hash);
     }

@@ -81,10 +81,27 @@ impl Writer<'_> {
         Ok(effort.should_wait || awaits_listener)
     }
 
+    /// Keeps a full cache's lane stocked with one eviction a write. Called while the key's bucket is
+    /// on its way from memory, the eviction is nearly free, which a batch of them would not be.
+    #[inline(always)]
+    pub(crate) fn evict_ahead(&mut self, key: Key<'_>) {
+        if self.state.is_evicting
+            && self.state.allocator.stock() + self.state.retired.new_bytes() < self.state.allocator.hoard / 4
+        {
+            self.evict_one_ahead(key.bytes, key.hash);
+        }
+    }
+
+    #[inline(never)]
+    fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64) {
+        self.state.is_evicting = self.can_free_bytes() && self.free_one(&[Key { bytes, hash }], true).is_some();
+    }
+
     /// Frees enough for a block of `len`, or a batch's worth towards it.
     fn free_blocks(&mut self, len: usize, keys: &[Key<'_>]) -> bool {
         let (heap, size) = (&self.engine.heap, Block::size_for(len));
-        let is_stocked = self.state.allocator.is_well_stocked() || !self.state.retired.is_empty();
+        let is_stocked =
+            self.state.allocator.stock() >= self.state.allocator.hoard / 2 || !self.state.retired.is_empty();
         self.reclaim();
         if is_stocked && self.state.allocator.scrape_together(heap, len) {
             return true;
@@ -95,6 +112,7 @@ impl Writer<'_> {
         }
         let wanted = size.saturating_sub(self.state.allocator.credit()).max(self.state.allocator.hoard / 4);
         let has_freed = self.free_batch(wanted, keys);
+        self.state.is_evicting = has_freed;
         self.state.allocator.scrape_together(heap, len) || has_freed
     }
 

@@ -27,8 +27,10 @@ const TRIFLE: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Occasion {
-    /// Enough has been written or freed, or it is time.
-    Routine,
+    /// Enough has been written or freed.
+    Turnover,
+    /// It is time for a round of maintenance.
+    Round,
     /// Nothing has been written for a while, so dirty pages are unlikely to be reused.
     Idle,
     /// A write cannot get memory.
@@ -97,11 +99,11 @@ impl<'e> Writer<'e> {
         }
         if surveyor.is_planning.load(Relaxed) || surveyor.walk.is_under_way() {
             (0..bytes.div_ceil(Self::CHORE_BYTES)).all(|_| self.plan_step());
-            let owed = surveyor.walk.buckets_owed(bytes).min(MAX_DEBT + bytes / 16);
+            let owed = surveyor.walk.arrears_after(bytes).min(MAX_DEBT + bytes / 16);
             (0..owed).step_by(WALK_STRIDE).all(|done| self.walk_step((owed - done).min(WALK_STRIDE)));
         }
         if surveyor.bytes_until_survey.fetch_sub(turnover as isize, Relaxed) <= turnover as isize {
-            self.survey(Occasion::Routine);
+            self.survey(Occasion::Turnover);
         }
     }
 
@@ -136,10 +138,17 @@ impl<'e> Writer<'e> {
         }
 
         engine.index.trim_overflow();
-        let usage = engine.usage(if occasion == Occasion::Routine { Freshness::Shared } else { Freshness::Exact });
+        let is_routine = matches!(occasion, Occasion::Turnover | Occasion::Round);
+        let usage = engine.usage(if is_routine { Freshness::Shared } else { Freshness::Exact });
         budget.set_unavoidable_slack(usage.unavoidable_slack());
-        let keeps_dirty = occasion == Occasion::Routine && !budget.is_descending();
-        if usage.dirty > if keeps_dirty { budget.headroom().min(MAX_DIRTY) } else { 0 } {
+        let dirty_to_keep = match occasion {
+            _ if budget.is_descending() => 0,
+            Occasion::Turnover => budget.headroom(),
+            Occasion::Round if !is_between_passes => budget.headroom(),
+            Occasion::Round => budget.headroom() / 8,
+            Occasion::Idle | Occasion::Shortage => 0,
+        };
+        if usage.dirty > dirty_to_keep.min(MAX_DIRTY) {
             heap.purge();
         }
         budget.settle_ledger_cap();
@@ -192,7 +201,7 @@ impl<'e> Writer<'e> {
         let is_pressing = match occasion {
             Occasion::Shortage => reclaimable > 0,
             _ if budget.is_descending() => reclaimable > 0 && heap.allocated() <= budget.block_cap() + headroom / 2,
-            _ => reclaimable > headroom / 3 && budget.room(usage.active) < headroom * 2 / 3,
+            _ => reclaimable > headroom / 4 && budget.room(usage.active) < headroom * 3 / 4,
         };
         let share = if occasion == Occasion::Idle { 16 } else { 4 };
         let is_worthwhile = reclaimable > usage.active / share + TRIFLE && chores.flushed() == 0;
@@ -211,6 +220,8 @@ impl<'e> Writer<'e> {
         heap.set_evacuating(true);
         surveyor.is_planning.store(true, Relaxed);
         surveyor.passes.fetch_add(1, Relaxed);
+        // With a processor to spare, the maintenance thread keeps the pass ahead of what writers would owe.
+        engine.wake();
         true
     }
 
@@ -245,18 +256,18 @@ impl<'e> Writer<'e> {
         let Engine { index, heap, surveyor, .. } = self.engine;
         let mut doomed = [0; WALK_STRIDE];
         let (mut found, mut moves) = (0, 0);
-        for bucket in buckets.rev() {
-            index.prefetch_overflow(bucket.wrapping_sub(8));
-            let mut has_doomed = false;
+        let is_doomed = heap.space().doom_test();
+        buckets.clone().for_each(|bucket| index.prefetch_overflow(bucket));
+        for bucket in buckets {
+            doomed[found] = bucket;
+            found += usize::from(index.peek_any(bucket, &is_doomed));
+        }
+        for &bucket in &doomed[..found] {
             index.peek_addresses(bucket, |address| {
-                if heap.space().is_doomed(address) {
-                    cpu::prefetch(address);
-                    cpu::prefetch(address + cpu::CACHE_LINE);
-                    has_doomed = true;
+                if is_doomed(address) {
+                    (0..3).for_each(|line| cpu::prefetch(address + line * cpu::CACHE_LINE));
                 }
             });
-            doomed[found] = bucket;
-            found += usize::from(has_doomed);
         }
         for &bucket in &doomed[..found] {
             moves += index.lock_bucket(bucket).map_or(0, |mut chain| self.evacuate_chain(&mut chain));
@@ -291,7 +302,7 @@ impl<'e> Writer<'e> {
             let mut is_staying = heap.space().is_doomed(block.address());
             let mut copy = Draft::new(heap, block, entry.key(), &[entry.value()], entry.value().len());
             copy.stamp(entry.deadline(), entry.access().load(Relaxed));
-            if let Ok(Some(original)) = chain.put(0, copy) {
+            if let Some(original) = chain.put(0, &mut Some(copy)) {
                 self.retire(original);
                 self.count(Count::Moved);
                 self.lane.add(Count::MovedBytes, len as isize);

@@ -43,7 +43,7 @@ impl Engine {
     #[inline]
     pub(crate) fn writer(&self) -> Result<Writer<'_>> {
         self.check_process()?;
-        self.writer_on(self.lanes.try_take().unwrap_or_else(|| self.lanes.wait_for_one()))
+        self.writer_on(self.lanes.take())
     }
 
     /// A writer, if one can be had without waiting.
@@ -101,20 +101,16 @@ impl Engine {
         mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
     ) -> Result<T> {
         let mut writer = self.writer()?;
-        let mut effort = Effort::default();
-        let result = loop {
+        let mut effort = None;
+        loop {
             match attempt(&mut writer) {
-                Ok(value) => break Ok(value),
-                Err(Halt::Failed(error)) => break Err(error),
-                Err(Halt::Needs(need)) => match writer.make_room(need, keys, &mut effort) {
-                    Ok(false) => {}
-                    Ok(true) => writer = writer.step_aside(&mut effort)?,
-                    Err(error) => break Err(error),
-                },
+                Ok(value) => {
+                    writer.finish(keys);
+                    return Ok(value);
+                }
+                Err(halt) => writer = writer.overcome(halt, keys, effort.get_or_insert_default())?,
             }
-        };
-        writer.finish(keys);
-        result
+        }
     }
 
     #[inline]
@@ -149,7 +145,7 @@ impl Engine {
             }
             LISTENER_DEPTH.set(depth);
         }
-        let (lane, state) = self.lanes.wait_for_one();
+        let (lane, state) = self.lanes.take();
         let mut writer = Writer { engine: self, lane, state };
         notices.drain(..).for_each(|notice| writer.retire(notice.unlinked));
         writer.reclaim_if_due();
@@ -239,12 +235,26 @@ impl<'e> Writer<'e> {
         }
     }
 
-    /// Lets go of the lane in mid-command, for the listener to run or other threads to get on.
-    #[cold]
-    fn step_aside(self, effort: &mut Effort) -> Result<Self> {
+    /// Gets ready for another attempt, or ends the command with its error.
+    #[inline(never)]
+    fn overcome(mut self, halt: Halt, keys: &[Key<'_>], effort: &mut Effort) -> Result<Self> {
         let engine = self.engine;
-        self.release();
-        effort.pause(engine);
-        engine.writer()
+        let must_step_aside = match halt {
+            Halt::Needs(need) => self.make_room(need, keys, effort),
+            Halt::Failed(error) => Err(error),
+        };
+        match must_step_aside {
+            Ok(false) => Ok(self),
+            // For the listener to run, or other threads to get on.
+            Ok(true) => {
+                self.release();
+                effort.pause(engine);
+                engine.writer()
+            }
+            Err(error) => {
+                self.finish(keys);
+                Err(error)
+            }
+        }
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct Hand {
     pool: Pool,
     /// Buckets visited since the last victim.
     fruitless: usize,
+    /// Whether the last victim took few samples, so that many of the entries ahead will be victims.
+    is_hasty: bool,
 }
 
 impl Hand {
@@ -81,7 +83,8 @@ impl Hand {
         for taken in 0..samples {
             if is_adaptive && self.pool.best_score().is_some_and(|best| adaptive::is_good_enough(best, taken, learner))
             {
-                break;
+                self.is_hasty = true;
+                return true;
             }
             while self.offered == self.scored.len() {
                 if self.has_made_sweeps(2, terrain) || !self.advance(terrain, learner, pulse) {
@@ -94,6 +97,7 @@ impl Hand {
                 self.pool.offer(candidate, capacity.max(1));
             }
         }
+        self.is_hasty = false;
         true
     }
 
@@ -124,7 +128,12 @@ impl Hand {
         let bucket = std::mem::replace(&mut self.upcoming[self.turn % LINE_LEAD], last as u32);
         index.prefetch_bucket(last);
         index.prefetch_overflow(self.upcoming[(self.turn + OVERFLOW_LEAD) % LINE_LEAD] as usize);
-        index.prefetch_entries(self.upcoming[(self.turn + ENTRY_LEAD) % LINE_LEAD] as usize);
+        let soon = self.upcoming[(self.turn + ENTRY_LEAD) % LINE_LEAD] as usize;
+        if self.is_hasty {
+            index.prefetch_keys(soon)
+        } else {
+            index.prefetch_entries(soon)
+        }
         self.turn += 1;
         self.fruitless += 1;
 

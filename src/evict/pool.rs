@@ -34,6 +34,8 @@ impl Pool {
     }
 
     fn insert(&mut self, candidate: Candidate, capacity: usize) {
+        // A victim's key will be hashed.
+        crate::entry::prefetch_key(candidate.address);
         let members = &mut self.candidates[..self.len];
         // In a small cache the hand comes round to entries that are still here.
         let same = members.iter().position(|member| member.address == candidate.address);

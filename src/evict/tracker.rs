@@ -147,6 +147,7 @@ impl Tracker {
             || self.note_read_slowly(entry, pulse, time)
     }
 
+    #[inline(never)]
     fn note_read_slowly(&self, entry: Entry<'_>, pulse: &Pulse, time: &Timebase) -> bool {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         if !word.same_epoch(current) {
@@ -219,7 +220,7 @@ impl Tracker {
         let current = self.current();
         if current.scheme() == Scheme::ADAPTIVE {
             let field = Word(entry.access().load(Relaxed)).field_like(current);
-            self.adaptive.note_eviction(hash, field, learner);
+            self.adaptive.note_eviction(hash, field, entry.len(), learner);
         }
     }
 

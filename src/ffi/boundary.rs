@@ -31,12 +31,22 @@ pub(super) unsafe fn borrow_cache<'a>(cache: *mut kvcache_t) -> Result<&'a Cache
     }
 }
 
-/// The length to use for an array. A length such as `(size_t)-1` is capped, so that no
-/// slice larger than the address space is made; the cache still refuses it as too large.
+/// A length such as `(size_t)-1` is cut to this, so that no slice larger than
+/// the address space is made. The cache still refuses it as too large.
+const LONGEST: usize = 1 << 48;
+
+/// The pointer and length to make a slice from.
 #[inline(always)]
-fn checked_len<T>(items: *const T, len: usize, name: &'static str) -> Result<usize> {
-    const LONGEST: usize = 1 << 48;
-    if items.is_null() && len > 0 { Err(Error::NullArgument(name)) } else { Ok(len.min(LONGEST)) }
+fn slice_parts<T>(items: *mut T, len: usize, name: &'static str) -> Result<(*mut T, usize)> {
+    if !items.is_null() && len <= LONGEST {
+        return Ok((items, len));
+    }
+    std::hint::cold_path();
+    match len {
+        0 => Ok((std::ptr::dangling_mut(), 0)),
+        _ if items.is_null() => Err(Error::NullArgument(name)),
+        _ => Ok((items, LONGEST)),
+    }
 }
 
 /// NULL is accepted only with length zero.
@@ -46,9 +56,9 @@ fn checked_len<T>(items: *const T, len: usize, name: &'static str) -> Result<usi
 /// `items` is NULL or points to `len` items that do not change during `'a`.
 #[inline(always)]
 pub(super) unsafe fn borrow_array<'a, T>(items: *const T, len: usize, name: &'static str) -> Result<&'a [T]> {
-    let len = checked_len(items, len, name)?;
+    let (items, len) = slice_parts(items.cast_mut(), len, name)?;
     // SAFETY: passed on to the caller.
-    Ok(if items.is_null() { &[] } else { unsafe { slice::from_raw_parts(items, len) } })
+    Ok(unsafe { slice::from_raw_parts(items, len) })
 }
 
 /// # Safety
@@ -56,9 +66,9 @@ pub(super) unsafe fn borrow_array<'a, T>(items: *const T, len: usize, name: &'st
 /// `items` is NULL or points to `len` writable items that nothing else uses during `'a`.
 #[inline(always)]
 pub(super) unsafe fn borrow_array_mut<'a, T>(items: *mut T, len: usize, name: &'static str) -> Result<&'a mut [T]> {
-    let len = checked_len(items, len, name)?;
+    let (items, len) = slice_parts(items, len, name)?;
     // SAFETY: passed on to the caller.
-    Ok(if items.is_null() { &mut [] } else { unsafe { slice::from_raw_parts_mut(items, len) } })
+    Ok(unsafe { slice::from_raw_parts_mut(items, len) })
 }
 
 /// # Safety

@@ -84,7 +84,7 @@ impl Allocator {
     }
 
     /// Keeps `block` for a later write, or frees it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recycle(&mut self, heap: &Heap, block: Block) {
         let is_doomed = heap.evacuating.load(Relaxed) && heap.space.is_doomed(block.address());
         if is_doomed || block.len() > Stack::MAX_LEN.min(self.hoard) {
@@ -96,6 +96,7 @@ impl Allocator {
         }
     }
 
+    #[inline(never)]
     fn free(&mut self, heap: &Heap, block: Block) {
         let size = block.size();
         arena::free(&heap.space, block);
@@ -120,9 +121,10 @@ impl Allocator {
         }
     }
 
-    /// Whether so much lies spare that evicting more for a small write would be waste.
-    pub(crate) fn is_well_stocked(&self) -> bool {
-        self.spare.bytes() + self.credit.balance() >= self.hoard / 2
+    /// Bytes in spare blocks and credit.
+    #[inline]
+    pub(crate) fn stock(&self) -> usize {
+        self.spare.bytes() + self.credit.balance()
     }
 
     pub(crate) fn credit(&self) -> usize {

@@ -5,6 +5,7 @@
 use std::ptr::NonNull;
 
 use super::{class, ctl};
+use crate::os::cpu::{self, CACHE_LINE};
 
 /// The smallest block, and the alignment of every one.
 pub(super) const QUANTUM: usize = 16;
@@ -110,6 +111,13 @@ impl Stack {
         // SAFETY: by the invariant, the block is ours and starts with a link.
         *top = unsafe { start.cast::<Link>().read() };
         self.bytes -= class::size(class);
+        // The next write's lock will wait for its copy, so have that block's lines ready.
+        if let Some(next) = *top {
+            let last = len.min(2 * CACHE_LINE) - 1;
+            for offset in [0, last / 2, last] {
+                cpu::prefetch_to_write(next.addr().get() + offset);
+            }
+        }
         // INVARIANT: `len` is of the block's class.
         Some(Block { start, len: len.max(QUANTUM) })
     }

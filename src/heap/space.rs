@@ -194,6 +194,16 @@ impl Space {
         self.cell_at(address).is_some_and(|cell| cell.load(Relaxed) & DOOMED != 0)
     }
 
+    /// [`is_doomed`](Self::is_doomed) without a branch, for asking about many addresses.
+    /// For one outside every cell the answer may be either.
+    pub(crate) fn doom_test(&self) -> impl Fn(usize) -> bool {
+        let (cells, origin) = (&*self.cells, self.base().addr().get() + self.start);
+        assert!(!cells.is_empty(), "an arena has taken a chunk for its metadata");
+        move |address| {
+            cells[(address.wrapping_sub(origin) / CELL_BYTES).min(cells.len() - 1)].load(Relaxed) & DOOMED != 0
+        }
+    }
+
     pub(crate) fn chunks(&self) -> usize {
         *self.top.lock()
     }

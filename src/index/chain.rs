@@ -9,8 +9,9 @@ use super::line::{Line, Reference};
 use super::shape::Shape;
 use super::tags::{FILLER, tag_of};
 use super::{Index, Key};
-use crate::entry::{Draft, Entry, Unlinked};
+use crate::entry::{self, Draft, Entry, Unlinked};
 use crate::os::atomic::Ordering::AcqRel;
+use crate::os::cpu;
 
 /// An occupied slot.
 #[derive(Clone, Copy)]
@@ -98,7 +99,15 @@ impl<'i> Chain<'i> {
     /// Puts the cursor on the entry for `key`, or on none.
     #[inline(always)]
     pub(crate) fn seek_key(&mut self, key: Key<'_>) -> Option<Entry<'_>> {
-        self.cursor = self.find(|line| line.tags().matching(tag_of(key.hash)), |entry| key.is(entry.key()));
+        // A key that is absent, or is not in the head, needs this line next.
+        self.index.overflow.after(self.head).map(cpu::prefetch_item);
+        self.cursor = self.find(
+            |line| line.tags().matching(tag_of(key.hash)),
+            |entry| {
+                entry::prefetch_key(entry.address());
+                key.is(entry.key())
+            },
+        );
         self.entry()
     }
 
@@ -115,41 +124,42 @@ impl<'i> Chain<'i> {
         self.cursor.as_ref().map(|place| self.view(place))
     }
 
-    /// Publishes `draft` in place of the entry under the cursor, which it returns, or else as a
-    /// new one with `hash`. The cursor is then on it. Fails if an overflow line cannot be had.
+    /// Publishes the draft in place of the entry under the cursor, which it returns, or else as a
+    /// new one with `hash`. The cursor is then on it. If an overflow line cannot be had, the draft stays.
     #[inline(always)]
-    pub(crate) fn put<'h>(&mut self, hash: u64, draft: Draft<'h>) -> Result<Option<Unlinked>, Draft<'h>> {
-        let start = draft.start();
+    pub(crate) fn put(&mut self, hash: u64, draft: &mut Option<Draft<'_>>) -> Option<Unlinked> {
+        let start = draft.as_ref()?.start();
         let reference = self.index.references.encode(start);
-        let old = self.cursor;
-        self.cursor = match old {
-            Some(old) if matches!(reference, Reference::Narrow(_)) || self.vacate(old.line, old.slot ^ 1) => {
-                old.line.point(old.slot, reference);
-                Some(Place { start, ..old })
+        let old = if let Some(Place { line, slot, start: old }) = self.cursor {
+            if matches!(reference, Reference::Wide(_)) && !self.vacate(line, slot ^ 1) {
+                return None;
             }
-            Some(_) => return Err(draft),
-            None => match self.add(tag_of(hash), start) {
-                None => return Err(draft),
-                added => added,
-            },
+            line.point(slot, reference);
+            self.cursor = Some(Place { line, slot, start });
+            Some(old)
+        } else {
+            let Place { line, slot, .. } = self.add(tag_of(hash), start)?;
+            self.cursor = Some(Place { line, slot, start });
+            None
         };
         // INVARIANT: the slot owns the entry now.
-        let _ = draft.into_block();
+        std::mem::forget(draft.take());
         // SAFETY: the only reference to the old entry has just been overwritten.
-        Ok(old.map(|old| unsafe { Unlinked::from_raw(old.start) }))
+        old.map(|old| unsafe { Unlinked::from_raw(old) })
     }
 
     /// Takes out the entry under the cursor.
     #[inline]
     pub(crate) fn remove(&mut self) -> Option<Unlinked> {
-        let place = self.cursor.take()?;
-        place.line.clear(place.slot);
+        let Place { line, slot, start } = self.cursor?;
+        self.cursor = None;
+        line.clear(slot);
         self.tidy();
         // SAFETY: the only reference to the entry has just been cleared.
-        Some(unsafe { Unlinked::from_raw(place.start) })
+        Some(unsafe { Unlinked::from_raw(start) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&self, tag: u8, start: NonNull<u8>) -> Option<Place<'i>> {
         let reference = self.index.references.encode(start);
         let mut line = self.head;

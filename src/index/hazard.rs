@@ -147,6 +147,18 @@ impl<'r, T> Reader<'r, T> {
     }
 }
 
+/// Where a lookup announces the entry that it is about to read.
+#[derive(Clone, Copy)]
+pub(super) struct Hazard<'r>(&'r AtomicUsize);
+
+impl Hazard<'_> {
+    /// Release, because this also ends the reading of whatever the slot named before.
+    #[inline]
+    pub(super) fn announce(self, address: usize) {
+        self.0.store(address, Release);
+    }
+}
+
 /// One of this thread's hazard slots. Dropping it withdraws what it names.
 pub(crate) struct Slot<'r> {
     address: &'r AtomicUsize,
@@ -159,17 +171,16 @@ impl<'r> Slot<'r> {
         Self { address, not_send: PhantomData }
     }
 
-    /// Release, because this also ends the reading of whatever the slot named before.
     #[inline]
-    pub(super) fn announce(&self, address: usize) {
-        self.address.store(address, Release);
+    pub(super) fn hazard(&self) -> Hazard<'r> {
+        Hazard(self.address)
     }
 }
 
 impl Drop for Slot<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.announce(EMPTY);
+        self.hazard().announce(EMPTY);
     }
 }
 
@@ -181,15 +192,15 @@ pub(crate) struct BatchSlots<'r> {
 
 impl BatchSlots<'_> {
     #[inline]
-    pub(super) fn announce(&self, slot: usize, address: usize) {
-        self.slots[slot].store(address, Release);
+    pub(super) fn hazard(&self, slot: usize) -> Hazard<'_> {
+        Hazard(&self.slots[slot])
     }
 }
 
 impl Drop for BatchSlots<'_> {
     #[inline]
     fn drop(&mut self) {
-        (0..BATCH).for_each(|slot| self.announce(slot, EMPTY));
+        (0..BATCH).for_each(|slot| self.hazard(slot).announce(EMPTY));
         self.batching.store(0, Release);
     }
 }

@@ -66,6 +66,18 @@ impl References {
     }
 }
 
+impl References {
+    /// Whether `test` holds for an address in `line`. It is asked about free slots too,
+    /// with an address below every entry: that is quicker than finding out which they are.
+    #[inline]
+    pub(super) fn any_in(&self, line: &Line, test: impl Fn(usize) -> bool) -> bool {
+        let test = |units: u64| test(self.base.addr().get() + units as usize * UNIT);
+        line.words.iter().map(|word| word.load(Relaxed)).fold(false, |any, word| {
+            any | if word >= WIDE { test(word - WIDE) } else { test(word >> 32) | test(word & 0xffff_ffff) }
+        })
+    }
+}
+
 /// Anyone may read a line. Only the holder of its bucket's lock may change it.
 #[derive(Default)]
 #[repr(C, align(64))]

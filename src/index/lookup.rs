@@ -4,7 +4,7 @@
 
 use std::ptr::NonNull;
 
-use super::hazard::{BATCH, BatchSlots, Guard, Slot};
+use super::hazard::{BATCH, BatchSlots, Guard, Hazard, Slot};
 use super::line::Line;
 use super::tags::tag_of;
 use super::{Index, Key};
@@ -63,35 +63,36 @@ impl Index {
 
     #[inline(always)]
     pub(crate) fn find<'r>(&self, key: Key<'_>, slot: Slot<'r>) -> Option<Guard<'r>> {
-        let announce = |address| slot.announce(address);
         // Nine hits in ten are the first matching tag of the head line.
         let lead = self.first_lead(&self.buckets[self.bucket_of(key.hash)], key);
         let start = match lead {
-            Some(lead) if follow(lead, key, announce) == Some(true) => lead.start,
-            _ => self.search(key, announce)?,
+            Some(lead) if follow(lead, key, slot.hazard()) == Some(true) => lead.start,
+            _ => self.search(key.bytes, key.hash, slot.hazard())?,
         };
         // SAFETY: `follow` was the last to use the slot, and confirmed the entry.
         Some(unsafe { Guard::new(start, slot) })
     }
 
     /// The whole lookup. What it returns is what it announced last, and is confirmed.
+    /// The key comes in parts so that the caller can keep it in registers.
     #[inline(never)]
-    fn search(&self, key: Key<'_>, announce: impl Fn(usize) + Copy) -> Option<NonNull<u8>> {
+    fn search(&self, bytes: &[u8], hash: u64, hazard: Hazard<'_>) -> Option<NonNull<u8>> {
+        let key = Key { bytes, hash };
         loop {
             let shape = self.shape();
             let head = &self.buckets[shape.bucket_of(key.hash)];
             // The link is read before the tags: if there is none, every entry is in the head, and stays there.
             let mut next = self.overflow.after(head);
             let has_overflow = next.map(cpu::prefetch_item).is_some();
-            let mut found = self.probe(head, key, announce);
+            let mut found = self.probe(head, key, hazard);
             while found.is_none()
                 && let Some(line) = next
             {
-                found = self.probe(line, key, announce);
+                found = self.probe(line, key, hazard);
                 next = self.overflow.after(line);
             }
             if found.is_none() && has_overflow {
-                found = self.probe(head, key, announce);
+                found = self.probe(head, key, hazard);
             }
             if found.is_some() || self.shape() == shape {
                 return found;
@@ -100,10 +101,10 @@ impl Index {
     }
 
     #[inline(always)]
-    fn probe(&self, line: &Line, key: Key<'_>, announce: impl Fn(usize) + Copy) -> Option<NonNull<u8>> {
+    fn probe(&self, line: &Line, key: Key<'_>, hazard: Hazard<'_>) -> Option<NonNull<u8>> {
         for slot in line.tags().matching(tag_of(key.hash)) {
             while let Some(lead) = self.lead(line, slot) {
-                match follow(lead, key, announce) {
+                match follow(lead, key, hazard) {
                     Some(true) => return Some(lead.start),
                     Some(false) => break,
                     None => {}
@@ -130,7 +131,7 @@ impl Index {
         let mut any_overflowing = false;
         let take = |position: usize, lead: Option<Lead<'_>>| {
             if let Some(Lead { start, .. }) = lead {
-                slots.announce(position, start.addr().get());
+                slots.hazard(position).announce(start.addr().get());
                 cpu::prefetch(start.addr().get());
                 prefetch_body(start);
             }
@@ -155,7 +156,7 @@ impl Index {
             let start = match leads[position] {
                 // SAFETY: announced above, before the fence.
                 Some(lead) if unsafe { lead.is_for(key) } == Some(true) => Some(lead.start),
-                _ => self.search(key, |address| slots.announce(position, address)),
+                _ => self.search(key.bytes, key.hash, slots.hazard(position)),
             };
             // SAFETY: confirmed, and named by this position's slot until after `visit` returns.
             visit(position, start.map(|start| unsafe { Entry::from_raw(start) }));
@@ -165,10 +166,10 @@ impl Index {
 
 /// Announces the lead's entry, and says whether it is `key`'s.
 #[inline(always)]
-fn follow(lead: Lead<'_>, key: Key<'_>, announce: impl Fn(usize)) -> Option<bool> {
+fn follow(lead: Lead<'_>, key: Key<'_>, hazard: Hazard<'_>) -> Option<bool> {
     cpu::prefetch(lead.start.addr().get());
     prefetch_body(lead.start);
-    announce(lead.start.addr().get());
+    hazard.announce(lead.start.addr().get());
     fence(SeqCst);
     // SAFETY: just announced.
     unsafe { lead.is_for(key) }

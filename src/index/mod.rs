@@ -46,7 +46,7 @@ use crate::heap::{Account, Heap, Table};
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::Acquire;
 use crate::os::cpu::{self, Padded};
-use crate::os::lock::{Backoff, Lock};
+use crate::os::lock::{Lock, retry};
 
 pub(crate) struct Index {
     shape: AtomicU64,
@@ -110,6 +110,11 @@ impl Index {
         cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket).addr());
     }
 
+    #[inline]
+    pub(crate) fn prefetch_bucket_to_lock(&self, bucket: usize) {
+        cpu::prefetch_to_write(self.buckets.as_ptr().wrapping_add(bucket).addr());
+    }
+
     /// Starts loading the bucket's first overflow line, if it has one.
     #[inline]
     pub(crate) fn prefetch_overflow(&self, bucket: usize) {
@@ -120,6 +125,15 @@ impl Index {
     #[inline]
     pub(crate) fn prefetch_entries(&self, bucket: usize) {
         self.peek_addresses(bucket, cpu::prefetch);
+    }
+
+    /// Starts loading the headers and keys of the bucket's entries.
+    #[inline]
+    pub(crate) fn prefetch_keys(&self, bucket: usize) {
+        self.peek_addresses(bucket, |address| {
+            cpu::prefetch(address);
+            crate::entry::prefetch_key(address);
+        });
     }
 
     /// Shows where the bucket's entries are, without locking it: a hint, never to be dereferenced.
@@ -134,13 +148,20 @@ impl Index {
         }
     }
 
-    /// Locks the bucket that `hash` belongs to.
+    /// Whether `test` holds for the address of any of the bucket's entries, or for that of a free slot.
     #[inline]
-    pub(crate) fn lock(&self, hash: u64) -> Chain<'_> {
-        self.try_lock(hash).unwrap_or_else(|| wait_for(|| self.try_lock(hash)))
+    pub(crate) fn peek_any(&self, bucket: usize, test: impl Fn(usize) -> bool) -> bool {
+        let lines = std::iter::successors(self.buckets.get(bucket), |line| self.overflow.after(line));
+        lines.fold(false, |any, line| any | self.references.any_in(line, &test))
     }
 
-    #[inline]
+    /// Locks the bucket that `hash` belongs to.
+    #[inline(always)]
+    pub(crate) fn lock(&self, hash: u64) -> Chain<'_> {
+        retry(|| self.try_lock(hash))
+    }
+
+    #[inline(always)]
     pub(crate) fn try_lock(&self, hash: u64) -> Option<Chain<'_>> {
         let bucket = self.bucket_of(hash);
         // A split or merge holds the lock, so if the answer stands now it stands until we unlock.
@@ -150,11 +171,10 @@ impl Index {
     /// Locks a bucket by its number, unless it has been merged away.
     #[inline]
     pub(crate) fn lock_bucket(&self, bucket: usize) -> Option<Chain<'_>> {
-        let attempt = || match bucket < self.bucket_count() {
+        retry(|| match bucket < self.bucket_count() {
             true => Chain::try_lock(self, bucket).filter(|_| bucket < self.bucket_count()).map(Some),
             false => Some(None),
-        };
-        attempt().unwrap_or_else(|| wait_for(attempt))
+        })
     }
 
     /// Locks the bucket at a position in the order of [`Span`].
@@ -167,21 +187,10 @@ impl Index {
     /// Locks the buckets of two hashes; the second is `None` if they share one.
     pub(crate) fn lock_both(&self, first: u64, second: u64) -> (Chain<'_>, Option<Chain<'_>>) {
         // Never waiting with one of them held rules out deadlock.
-        wait_for(|| {
+        retry(|| {
             let chain = self.try_lock(first)?;
             let other = if self.bucket_of(second) == chain.bucket() { None } else { Some(self.try_lock(second)?) };
             Some((chain, other))
         })
-    }
-}
-
-#[cold]
-fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let mut backoff = Backoff::default();
-    loop {
-        if let Some(result) = attempt() {
-            return result;
-        }
-        backoff.wait();
     }
 }

@@ -36,6 +36,11 @@ impl Retired {
         }
     }
 
+    #[inline]
+    pub(crate) fn new_bytes(&self) -> usize {
+        self.new_bytes
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -1,9 +1,9 @@
 //! Growing and shrinking, a bucket at a time.
 
 use super::shape::{Shape, parent_of};
-use super::{Chain, Index, wait_for};
+use super::{Chain, Index};
 use crate::os::atomic::Ordering::{AcqRel, Acquire};
-use crate::os::lock::Guard;
+use crate::os::lock::{Guard, retry};
 
 /// The right to change the number of buckets.
 pub(crate) struct Resizer<'i> {
@@ -18,7 +18,7 @@ impl Index {
     }
 
     pub(crate) fn wait_for_resizer(&self) -> Resizer<'_> {
-        wait_for(|| self.resizer())
+        retry(|| self.resizer())
     }
 
     /// Lets overflow lines that a burst or a larger table needed empty, and gives back those that have.
@@ -31,12 +31,12 @@ impl<'i> Resizer<'i> {
     /// Starts loading the entries that the next `splits` will rehash.
     pub(crate) fn prefetch_splits(&self, splits: usize) {
         let next = self.index.bucket_count();
-        (next..next + splits).for_each(|child| self.index.prefetch_entries(parent_of(child)));
+        (next..next + splits).for_each(|child| self.index.prefetch_keys(parent_of(child)));
     }
 
     /// Starts loading the entries that the next `merges` will rehash.
     pub(crate) fn prefetch_merges(&self, merges: usize) {
-        (0..self.index.bucket_count()).rev().take(merges).for_each(|child| self.index.prefetch_entries(child));
+        (0..self.index.bucket_count()).rev().take(merges).for_each(|child| self.index.prefetch_keys(child));
     }
 
     /// Adds a bucket, unless the limit leaves no room. `moved` learns from and to which
@@ -57,7 +57,7 @@ impl<'i> Resizer<'i> {
     }
 
     fn lock(&self, bucket: usize) -> Chain<'i> {
-        wait_for(|| Chain::try_lock(self.index, bucket))
+        retry(|| Chain::try_lock(self.index, bucket))
     }
 
     fn transfer(
@@ -87,7 +87,7 @@ impl<'i> Resizer<'i> {
         // A writer with an old shape may hold one of these locks, and must not have it zeroed
         // under it. So take them all, and let the zeroing be what unlocks them.
         for line in surplus {
-            wait_for(|| line.try_lock().then_some(()));
+            retry(|| line.try_lock().then_some(()));
         }
         if !buckets.shrink(count) {
             surplus.iter().for_each(|line| line.unlock());

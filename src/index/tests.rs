@@ -62,7 +62,7 @@ impl World {
         let draft = Draft::new(&self.heap, block, key.bytes, &[value.as_bytes()], value.len());
         let mut chain = self.index.lock(key.hash);
         chain.seek_key(key);
-        let replaced = chain.put(key.hash, draft).ok().unwrap();
+        let replaced = chain.put(key.hash, &mut Some(draft));
         drop(chain);
         self.reclaim(replaced);
     }

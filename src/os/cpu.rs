@@ -24,6 +24,18 @@ pub(crate) fn prefetch(address: usize) {
     let _ = address;
 }
 
+/// As [`prefetch`], for a line that is about to be written: it also takes the line from other cores.
+#[inline(always)]
+pub(crate) fn prefetch_to_write(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses nothing, and processors without this one treat it as a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}
+
 /// Starts loading the line that `item` begins in.
 #[inline(always)]
 pub(crate) fn prefetch_item<T>(item: &T) {

@@ -35,6 +35,18 @@ impl Backoff {
     }
 }
 
+/// Repeats `attempt`, backing off, until it succeeds.
+#[inline(always)]
+pub(crate) fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        backoff.wait();
+    }
+}
+
 /// Mutual exclusion without poisoning.
 ///
 /// # Invariants
@@ -63,13 +75,7 @@ impl<T> Lock<T> {
     }
 
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        let mut backoff = Backoff::default();
-        loop {
-            if let Some(guard) = self.try_lock() {
-                return guard;
-            }
-            backoff.wait();
-        }
+        retry(|| self.try_lock())
     }
 }
 

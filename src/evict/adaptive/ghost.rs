@@ -1,4 +1,4 @@
-//! A memory of recently evicted keys, at three bytes for each resident one.
+//! A memory of recently evicted keys, at two and a half bytes for each resident one.
 //!
 //! Each word holds five slots, newest first, of `tag 9 | level 3`. Threads
 //! overwrite each other's changes now and then, which only forgets a key.
@@ -26,12 +26,12 @@ pub(super) struct Ghost {
 }
 
 fn words_for(keys: usize) -> usize {
-    (keys * 3).div_ceil(8).min(u32::MAX as usize)
+    (keys * 5).div_ceil(16).min(u32::MAX as usize)
 }
 
 #[inline]
 fn tag_of(hash: u64) -> u64 {
-    (hash >> 55).max(1)
+    ((hash >> 32) & TAG).max(1)
 }
 
 impl Ghost {
@@ -64,7 +64,9 @@ impl Ghost {
     #[inline]
     fn word_of(&self, hash: u64) -> Option<&AtomicU64> {
         let len = self.len.load(Relaxed);
-        self.words.get(..len)?.get(((hash >> 20) as u32 as usize * len) >> 32)
+        // The bits that choose the bucket lead, so that evictions follow the hand through memory.
+        let position = hash.rotate_right((len / 8 + 1).ilog2()) >> 32;
+        self.words.get(..len)?.get((position as usize * len) >> 32)
     }
 
     #[inline]

@@ -31,15 +31,29 @@ use crate::os::cpu::Padded;
 
 /// The most entries inspected for an eviction, and the candidates kept.
 pub(super) const SAMPLES: usize = 14;
-pub(super) const POOL: usize = 4;
+pub(super) const POOL: usize = 8;
+/// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
+const WORTHLESS_RANK: f32 = 0.0003;
+/// With fewer, the hand would empty the buckets behind it and leave those ahead overflowing.
+const FEWEST_SAMPLES: usize = 3;
 
 /// The clock ticks this often while a cache's worth of new entries comes in.
 const TICKS_PER_TURNOVER: u64 = 64;
 /// Inserted weight is counted in these parts of a tick.
 const TICK: u64 = 1 << 40;
 
-pub(super) fn is_good_enough(_best: u64, _taken: usize, _learner: &Learner) -> bool {
-    false
+/// Whether the search for a victim may stop after `taken` samples, with `best` the lowest score so far.
+#[inline]
+pub(super) fn is_good_enough(best: u64, taken: usize, learner: &Learner) -> bool {
+    best <= learner.worthless && taken >= FEWEST_SAMPLES
+}
+
+/// The square root of the size is a compromise between missing few requests and missing few bytes.
+/// Squaring the rank instead gives the same order, and positive floats sort as their bits do.
+#[inline]
+fn score(rank: f32, len: usize, learner: &Learner) -> u64 {
+    let size = if learner.weighs_size { len as u32 as f32 } else { 1.0 };
+    (rank * rank / size).to_bits().into()
 }
 
 /// What one writer gathers before it shares it.
@@ -47,6 +61,8 @@ pub(super) fn is_good_enough(_best: u64, _taken: usize, _learner: &Learner) -> b
 pub(crate) struct Learner {
     weight: u64,
     tally: Tally,
+    /// The score of a worthless entry of the last victim's size.
+    worthless: u64,
     /// Whether it is bytes that are short, so that size matters, and not the number of keys.
     pub(crate) weighs_size: bool,
 }
@@ -115,7 +131,8 @@ impl Adaptive {
     }
 
     #[inline]
-    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>, learner: &mut Learner) {
+    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>, len: usize, learner: &mut Learner) {
+        learner.worthless = score(WORTHLESS_RANK, len, learner);
         self.ghost.push(hash, field.map_or(0, |field| Field(field).class().level()));
         self.model.note_eviction(&mut learner.tally, self.keys.load(Relaxed));
     }
@@ -149,10 +166,6 @@ impl Inspector<'_> {
         }
         let age = field.kept_from_wrapping(clock).map_or(field, rewrite).age(clock);
         self.learner.tally.count_exposure(field.class(), age);
-        let rank = self.model.rank(field.class(), age);
-        // The square root is a compromise between missing few requests and missing few bytes.
-        // Squaring the rank gives the same order, and positive floats sort as their bits do.
-        let size = if self.learner.weighs_size { entry.len() as u32 as f32 } else { 1.0 };
-        (rank * rank / size).to_bits().into()
+        score(self.model.rank(field.class(), age), entry.len(), self.learner)
     }
 }
