@@ -31,8 +31,8 @@ pub fn advise(report: &Report) -> Advice<'_> {
     let choice = &rows[at][column];
 
     let against_lru = match change(choice.misses, rows[at][0].misses) * 100.0 {
-        percent if percent <= -0.05 => format!("{:.1}% fewer misses than", -percent),
-        percent if percent >= 0.05 => format!("{percent:.1}% more misses than"),
+        percent if percent <= -0.05 => format!("{:.1}% fewer than", -percent),
+        percent if percent >= 0.05 => format!("{percent:.1}% more than"),
         _ => "the same as".to_owned(),
     };
     let mut reason = format!("It misses {:.2}% of reads, {against_lru} exact LRU.", report.miss_ratio(choice) * 100.0);

@@ -68,7 +68,10 @@ fn grid(report: &Report, missed: fn(&Outcome) -> u64, total: u64, out: &mut Stri
             let ratio = missed(outcome) as f64 / total as f64 * 100.0;
             let against_lru = match column {
                 0 => String::new(),
-                _ => format!(" {:>8}", format!("({:+.1}%)", change(missed(outcome), missed(&row[0])) * 100.0)),
+                _ => format!(
+                    " {:>8}",
+                    format!("({:+.1}%)", change(missed(outcome), missed(&row[0])) * 100.0).replace("-0.0%", "+0.0%")
+                ),
             };
             format!("{ratio:.2}%{against_lru}{}", if outcome.refused > 0 { '*' } else { ' ' })
         });

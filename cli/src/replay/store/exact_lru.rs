@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use kvcache::Ttl;
+use smallvec::SmallVec;
 
 use super::{Store, entry_bytes};
 use crate::replay::capacity::Capacity;
@@ -19,18 +20,27 @@ const ANCHOR: u32 = 0;
 const NEVER: u64 = u64::MAX;
 
 struct Node {
-    /// The buffer is reused with the node.
-    key: Vec<u8>,
-    hash: u64,
+    /// Inline when short, which saves most hits a cache miss.
+    key: SmallVec<[u8; 24]>,
     weight: u64,
     /// `NEVER` also in a free node.
     deadline_ms: u64,
+    /// When the node is next looked at, no later than its deadline. An alarm outlives
+    /// its entry and serves the next, so most writes leave the heap alone.
+    alarm_ms: u64,
     newer: u32,
     older: u32,
 }
 
 impl Node {
-    const UNUSED: Self = Self { key: Vec::new(), hash: 0, weight: 0, deadline_ms: NEVER, newer: ANCHOR, older: ANCHOR };
+    const UNUSED: Self = Self {
+        key: SmallVec::new_const(),
+        alarm_ms: NEVER,
+        weight: 0,
+        deadline_ms: NEVER,
+        newer: ANCHOR,
+        older: ANCHOR,
+    };
 }
 
 pub struct ExactLru {
@@ -40,8 +50,8 @@ pub struct ExactLru {
     free: Vec<u32>,
     index: HashTable<u32>,
     hasher: RandomState,
-    /// Soonest first. An item is stale if its node now has another deadline.
-    deadlines: BinaryHeap<Reverse<(u64, u32)>>,
+    /// Times and nodes, soonest first.
+    alarms: BinaryHeap<Reverse<(u64, u32)>>,
     now_ms: u64,
     evicted: u64,
 }
@@ -55,7 +65,7 @@ impl ExactLru {
             free: Vec::new(),
             index: HashTable::new(),
             hasher: RandomState::default(),
-            deadlines: BinaryHeap::new(),
+            alarms: BinaryHeap::new(),
             now_ms: 0,
             evicted: 0,
         }
@@ -66,7 +76,7 @@ impl ExactLru {
     }
 
     fn find(&self, key: &[u8]) -> Option<u32> {
-        self.index.find(self.hasher.hash_one(key), |&id| self.nodes[id as usize].key == key).copied()
+        self.index.find(self.hasher.hash_one(key), |&id| *self.nodes[id as usize].key == *key).copied()
     }
 
     fn unlink(&mut self, id: u32) {
@@ -100,36 +110,41 @@ impl ExactLru {
         };
         let hash = self.hasher.hash_one(key);
         let node = self.node(id);
-        key.clone_into(&mut node.key);
-        (node.hash, node.weight) = (hash, 0);
+        node.key.clear();
+        node.key.extend_from_slice(key);
+        node.weight = 0;
         self.link_as_newest(id);
-        self.index.insert_unique(hash, id, |&id| self.nodes[id as usize].hash);
+        self.index.insert_unique(hash, id, |&id| self.hasher.hash_one(&*self.nodes[id as usize].key));
         Ok(id)
     }
 
     fn remove(&mut self, id: u32) {
         self.unlink(id);
-        let Node { hash, weight, .. } = *self.node(id);
+        let hash = self.hasher.hash_one(&*self.nodes[id as usize].key);
         if let Ok(entry) = self.index.find_entry(hash, |&other| other == id) {
             entry.remove();
         }
-        self.weight -= weight;
+        self.weight -= self.node(id).weight;
         self.node(id).deadline_ms = NEVER;
         self.free.push(id);
     }
 
     fn set_deadline(&mut self, id: u32, ttl_ms: Option<u64>) {
-        let deadline_ms = ttl_ms.map_or(NEVER, |ttl_ms| self.now_ms + ttl_ms);
-        self.node(id).deadline_ms = deadline_ms;
-        if deadline_ms == NEVER {
+        self.node(id).deadline_ms = ttl_ms.map_or(NEVER, |ttl_ms| self.now_ms + ttl_ms);
+        self.set_alarm(id);
+    }
+
+    fn set_alarm(&mut self, id: u32) {
+        let Node { deadline_ms, alarm_ms, .. } = *self.node(id);
+        if alarm_ms <= deadline_ms {
             return;
         }
-        self.deadlines.push(Reverse((deadline_ms, id)));
-        // Stale items would otherwise pile up with the length of the trace.
-        if self.deadlines.len() > 2 * self.nodes.len() {
-            let timed = (0..).zip(&self.nodes).filter(|(_, node)| node.deadline_ms != NEVER);
-            self.deadlines.clear();
-            self.deadlines.extend(timed.map(|(id, node)| Reverse((node.deadline_ms, id))));
+        self.node(id).alarm_ms = deadline_ms;
+        self.alarms.push(Reverse((deadline_ms, id)));
+        // Superseded alarms could otherwise pile up with the length of the trace.
+        if self.alarms.len() > 2 * self.nodes.len() {
+            let set = (0..).zip(&self.nodes).filter(|(_, node)| node.alarm_ms != NEVER);
+            self.alarms = set.map(|(id, node)| Reverse((node.alarm_ms, id))).collect();
         }
     }
 }
@@ -190,12 +205,17 @@ impl Store for ExactLru {
 
     fn advance(&mut self, millis: u64) {
         self.now_ms += millis;
-        while let Some(&Reverse((deadline_ms, id))) = self.deadlines.peek()
-            && deadline_ms < self.now_ms
+        while let Some(&Reverse((alarm_ms, id))) = self.alarms.peek()
+            && alarm_ms < self.now_ms
         {
-            self.deadlines.pop();
-            if self.node(id).deadline_ms == deadline_ms {
+            self.alarms.pop();
+            if self.node(id).alarm_ms == alarm_ms {
+                self.node(id).alarm_ms = NEVER;
+            }
+            if self.node(id).deadline_ms < self.now_ms {
                 self.remove(id);
+            } else {
+                self.set_alarm(id);
             }
         }
     }
@@ -241,7 +261,7 @@ mod tests {
                 }
             }
             assert_eq!(lru.index.len(), list.len());
-            assert!(lru.nodes.len() <= 41 && lru.deadlines.len() <= 82);
+            assert!(lru.nodes.len() <= 41 && lru.alarms.len() <= 82);
         }
     }
 }

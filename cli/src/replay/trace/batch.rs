@@ -9,7 +9,7 @@ use kvcache::MAX_KEY_LEN;
 use super::Summary;
 use super::recall::Recall;
 
-const BATCH_REQUESTS: usize = 16 << 10;
+const BATCH_REQUESTS: usize = 8 << 10;
 const BATCH_KEY_BYTES: usize = 1 << 20;
 /// A thousand years. A time plus a TTL then fits in the cache's deadlines.
 const MAX_SPAN_MS: u64 = 1000 * 365 * 86_400_000;
@@ -53,7 +53,25 @@ pub struct Request {
     pub ttl_ms: Option<u64>,
     /// Since the first request. Never falls.
     pub time_ms: u64,
+    pub(super) sizing: Sizing,
     key_len: u16,
+}
+
+impl Request {
+    /// Cuts this request's key from the front of a batch's `keys`.
+    pub(super) fn take_key<'k>(&self, keys: &mut &'k [u8]) -> &'k [u8] {
+        let key;
+        (key, *keys) = keys.split_at(self.key_len.into());
+        key
+    }
+}
+
+/// What the trace itself says about a value's size.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sizing {
+    Unknown,
+    Stated,
+    Appended,
 }
 
 #[derive(Default)]
@@ -65,9 +83,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Request)> {
-        self.requests
-            .iter()
-            .scan(&self.keys[..], |keys, request| Some((keys.split_off(..usize::from(request.key_len))?, request)))
+        let mut keys = &self.keys[..];
+        self.requests.iter().map(move |request| (request.take_key(&mut keys), request))
     }
 }
 
@@ -109,51 +126,62 @@ impl<'a> Batcher<'a> {
         Ok(())
     }
 
-    /// The size of the value last written to `key`, or 0 if that is not known.
-    pub fn last_size(&self, key: &[u8]) -> u64 {
-        self.recall.written(key).map_or(0, |value| value.size)
+    #[inline]
+    pub fn push(&mut self, key: &[u8], op: Op, size: Option<u64>, ttl_ms: Option<u64>) -> Result<()> {
+        let sizing = if size.is_some() { Sizing::Stated } else { Sizing::Unknown };
+        self.push_sized(key, op, sizing, size.unwrap_or(0), ttl_ms)
+    }
+
+    /// Adds a write that makes a value `size` bytes longer.
+    pub fn push_append(&mut self, key: &[u8], op: Op, size: u64) -> Result<()> {
+        self.push_sized(key, op, Sizing::Appended, size, None)
     }
 
     #[inline]
-    pub fn push(&mut self, key: &[u8], op: Op, size: Option<u64>, ttl_ms: Option<u64>) -> Result<()> {
+    fn push_sized(&mut self, key: &[u8], op: Op, sizing: Sizing, size: u64, ttl_ms: Option<u64>) -> Result<()> {
         ensure!(key.len() <= MAX_KEY_LEN, "the key has {} bytes; the limit is {MAX_KEY_LEN}", key.len());
-        self.totals.sized |= size.is_some();
-        let value = self.recall.complete(key, op, size, ttl_ms.map(|ttl| ttl.min(MAX_SPAN_MS)));
-        self.totals.requests += 1;
-        if op == Op::Read {
-            self.totals.reads += 1;
-            self.totals.read_bytes = self.totals.read_bytes.saturating_add(value.size);
-        }
+        let ttl_ms = ttl_ms.map(|ttl_ms| ttl_ms.min(MAX_SPAN_MS));
         self.batch.keys.extend_from_slice(key);
         self.batch.requests.push(Request {
             op,
-            size: value.size,
-            ttl_ms: value.ttl_ms,
+            size,
+            ttl_ms,
             time_ms: self.time_ms,
+            sizing,
             key_len: key.len() as u16,
         });
         if self.batch.requests.len() == BATCH_REQUESTS || self.batch.keys.len() >= BATCH_KEY_BYTES {
-            let next = Batch {
-                keys: Vec::with_capacity(self.batch.keys.capacity()),
-                requests: Vec::with_capacity(BATCH_REQUESTS),
-            };
-            (self.deliver)(mem::replace(&mut self.batch, next))?;
+            self.send()?;
         }
         Ok(())
     }
 
-    pub fn finish(self, summary: &mut Summary) -> Result<()> {
-        summary.requests = self.totals.requests;
-        summary.reads = self.totals.reads;
-        summary.read_bytes = self.totals.read_bytes;
-        summary.sized = self.totals.sized;
-        summary.duration_ms = self.start_ms.map(|_| self.time_ms);
-        if self.late_rows > 0 {
-            summary.notes.push(format!(
-                "rows with a time before an earlier row's, replayed without turning the clock back: {}",
-                self.late_rows
-            ));
+    fn send(&mut self) -> Result<()> {
+        let next = Batch {
+            keys: Vec::with_capacity(self.batch.keys.capacity()),
+            requests: Vec::with_capacity(BATCH_REQUESTS),
+        };
+        let mut batch = mem::replace(&mut self.batch, next);
+        self.recall.complete(&batch.keys, &mut batch.requests);
+        for request in &batch.requests {
+            self.totals.requests += 1;
+            self.totals.sized |= request.sizing != Sizing::Unknown;
+            if request.op == Op::Read {
+                self.totals.reads += 1;
+                self.totals.read_bytes = self.totals.read_bytes.saturating_add(request.size);
+            }
         }
-        (self.deliver)(self.batch)
+        (self.deliver)(batch)
+    }
+
+    /// Sends what is left, and gives the figures for the whole trace.
+    pub fn finish(mut self) -> Result<Summary> {
+        self.send()?;
+        self.totals.duration_ms = self.start_ms.map(|_| self.time_ms);
+        if self.late_rows > 0 {
+            let note = "rows with a time before an earlier row's, replayed without turning the clock back";
+            self.totals.notes.push(format!("{note}: {}", self.late_rows));
+        }
+        Ok(self.totals)
     }
 }

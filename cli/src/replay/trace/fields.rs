@@ -29,8 +29,7 @@ impl TimeUnit {
     }
 }
 
-/// Plain digits, which nearly every number in a trace is.
-#[inline]
+/// A number of plain digits.
 pub fn digits(text: &[u8]) -> Option<u64> {
     if text.is_empty() || text.len() > 19 {
         return None;
@@ -41,16 +40,14 @@ pub fn digits(text: &[u8]) -> Option<u64> {
 /// A finite number, with a decimal point or an unambiguous decimal comma.
 #[inline]
 pub fn number(text: &[u8]) -> Option<f64> {
-    if let Some(whole) = digits(text) {
-        return Some(whole as f64);
-    }
-    let text = str::from_utf8(text).ok()?;
-    let value: f64 = match text.parse() {
-        Ok(value) => value,
-        Err(_) if may_group_thousands(text.as_bytes(), b',') => return None,
-        Err(_) => text.replacen(',', ".", 1).parse().ok()?,
-    };
+    let value: f64 = fast_float2::parse(text).ok().or_else(|| with_decimal_comma(text))?;
     value.is_finite().then_some(value)
+}
+
+#[cold]
+fn with_decimal_comma(text: &[u8]) -> Option<f64> {
+    let text = str::from_utf8(text).ok().filter(|_| !may_group_thousands(text, b','))?;
+    text.replacen(',', ".", 1).parse().ok()
 }
 
 /// Whether `text` is like `1,500`, which means 1500 in some countries and 1.5 in others.
@@ -62,7 +59,7 @@ fn may_group_thousands(text: &[u8], mark: u8) -> bool {
 #[inline]
 pub fn size(text: &[u8], unit: f64) -> Result<u64> {
     let bytes = match number(text) {
-        Some(count) if unit == 1.0 && (count.fract() != 0.0 || may_group_thousands(text, b'.')) => None,
+        Some(count) if unit == 1.0 && (count != count as u64 as f64 || may_group_thousands(text, b'.')) => None,
         Some(count) => (count >= 0.0).then_some((count * unit) as u64),
         None => str::from_utf8(text)
             .ok()

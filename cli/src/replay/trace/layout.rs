@@ -51,7 +51,7 @@ struct Line {
 impl Line {
     /// The fields up to the last that holds anything; none if the quoting is broken.
     fn fields(&self, delimiter: Delimiter) -> Vec<Vec<u8>> {
-        let fields = delimiter.split(&self.text).map(|field| field.map(Vec::from));
+        let fields = delimiter.split(&self.text).map(|field| field.map(|field| field.unescaped()));
         let mut fields: Vec<_> = fields.collect::<Result<_>>().unwrap_or_default();
         while fields.last().is_some_and(Vec::is_empty) {
             fields.pop();

@@ -92,22 +92,24 @@ pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) 
     );
 
     let layout = layout::detect(&head, head.len() as u64 == HEAD_BYTES, options)?;
-    let mut summary = Summary { layout: layout.format.to_string(), notes: layout.notes, ..Summary::default() };
+    let mut notes = layout.notes;
     let mut batcher = Batcher::new(options.value_size, deliver);
     let input = head.chain(input);
-    match layout.format {
+    match &layout.format {
         Format::Table(delimiter, columns) => {
-            let mut table = Table::new(delimiter, &columns, options);
-            each_row(input, layout.first_row, &mut summary, |row| table.parse(row, &mut batcher))?;
-            summary.notes.extend(table.notes());
+            let mut table = Table::new(*delimiter, columns, options);
+            each_row(input, layout.first_row, &mut notes, |row| table.parse(row, &mut batcher))?;
+            notes.extend(table.notes());
         }
         Format::Monitor => {
             let mut monitor = Monitor::default();
-            each_row(input, layout.first_row, &mut summary, |row| monitor.parse(row, &mut batcher))?;
-            summary.notes.extend(monitor.notes());
+            each_row(input, layout.first_row, &mut notes, |row| monitor.parse(row, &mut batcher))?;
+            notes.extend(monitor.notes());
         }
     }
-    batcher.finish(&mut summary)?;
+    let mut summary = batcher.finish()?;
+    summary.layout = layout.format.to_string();
+    summary.notes.splice(..0, notes);
     ensure!(summary.requests > 0, "the trace holds no requests");
     ensure!(summary.reads > 0, "the trace holds no reads, so it has no miss ratio");
     Ok(summary)
@@ -117,7 +119,7 @@ pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) 
 fn each_row(
     input: impl Read,
     first_row: u64,
-    summary: &mut Summary,
+    notes: &mut Vec<String>,
     mut parse: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut comments = 0_u64;
@@ -132,7 +134,7 @@ fn each_row(
         parse(line).with_context(|| format!("line {number}"))
     })?;
     if comments > 0 {
-        summary.notes.push(format!("comment lines skipped: {comments}"));
+        notes.push(format!("comment lines skipped: {comments}"));
     }
     Ok(())
 }

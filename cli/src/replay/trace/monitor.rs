@@ -143,8 +143,10 @@ impl Monitor {
                 self.key.extend((prefix.database as u32).to_le_bytes());
             }
             self.key.extend_from_slice(self.words.get(step.key).unwrap_or_default());
-            let appended_to = if name == b"append" { out.last_size(&self.key) } else { 0 };
-            out.push(&self.key, step.op, step.size.map(|size| size + appended_to), step.ttl_ms)?;
+            match step.size {
+                Some(size) if name == b"append" => out.push_append(&self.key, step.op, size)?,
+                size => out.push(&self.key, step.op, size, step.ttl_ms)?,
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Supplies the size and TTL that a read does not state.
+//! Supplies the size and TTL that a request does not state.
 //!
 //! A smaller cache misses where the traced one hit, and the application would
 //! then have stored the value again, most likely as it last wrote it. A map of
@@ -6,25 +6,21 @@
 //! which a newer key displaces an older one.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use foldhash::quality::FixedState;
 
-use super::Op;
+use super::batch::{Op, Request, Sizing};
 
 const SLOTS: usize = 1 << 20;
+/// Slots are loaded this many at a time, so that their cache misses overlap.
+const GROUP: usize = 32;
 
-#[derive(Clone, Copy)]
-pub struct Value {
-    pub size: u64,
-    pub ttl_ms: Option<u64>,
-}
-
-/// A key's hash, its value's size, and its TTL or 0. An array, because
-/// zeroed arrays come from the allocator without their pages being touched.
-type Slot = [u64; 3];
+/// The top of a key's hash, its value's size, and the halves of its TTL (0 for none).
+/// An array, because zeroed arrays come from the allocator with their pages untouched.
+type Slot = [u32; 4];
 
 pub struct Recall {
-    /// Empty until the first write: most traces have none.
     slots: Vec<Slot>,
     default_size: u64,
     written_bytes: u64,
@@ -33,51 +29,58 @@ pub struct Recall {
 
 impl Recall {
     pub fn new(default_size: u64) -> Self {
-        Self { slots: Vec::new(), default_size, written_bytes: 0, writes: 0 }
+        Self { slots: vec![[0; 4]; SLOTS], default_size, written_bytes: 0, writes: 0 }
     }
 
-    /// What was last written to `key`, if that is still known.
-    pub fn written(&self, key: &[u8]) -> Option<Value> {
-        if self.slots.is_empty() {
-            return None;
-        }
-        let hash = FixedState::default().hash_one(key);
-        let [owner, size, ttl_ms] = self.slots[hash as usize % SLOTS];
-        (owner == hash).then_some(Value { size, ttl_ms: (ttl_ms > 0).then_some(ttl_ms) })
-    }
-
-    /// Fills in what a request leaves out, and remembers what it writes.
-    #[inline]
-    pub fn complete(&mut self, key: &[u8], op: Op, size: Option<u64>, ttl_ms: Option<u64>) -> Value {
-        let last = self.written(key);
-        let inherits_ttl = matches!(op, Op::Read | Op::Write { keep_ttl: true, .. });
-        let value = Value {
-            size: size.or(last.map(|last| last.size)).unwrap_or_else(|| self.usual_size()),
-            ttl_ms: ttl_ms.or(last.and_then(|last| last.ttl_ms).filter(|_| inherits_ttl)),
-        };
-        match op {
-            Op::Write { .. } => {
-                self.written_bytes = self.written_bytes.saturating_add(value.size);
-                self.writes += 1;
-                self.remember(key, value);
-                // A key that this write creates has no older TTL to keep.
-                return Value { ttl_ms, ..value };
+    /// Fills in what `requests` leave out, and remembers what they write.
+    pub fn complete(&mut self, mut keys: &[u8], requests: &mut [Request]) {
+        // Most traces are reads alone.
+        if self.writes == 0 && requests.iter().all(|request| request.op == Op::Read) {
+            for request in requests.iter_mut().filter(|request| request.sizing == Sizing::Unknown) {
+                request.size = self.default_size;
             }
-            Op::Expire(_) if ttl_ms != Some(0) => self.remember(key, value),
-            _ => {}
+            return;
         }
-        value
+        for group in requests.chunks_mut(GROUP) {
+            let mut hashes = [0; GROUP];
+            for (hash, request) in hashes.iter_mut().zip(&*group) {
+                *hash = FixedState::default().hash_one(request.take_key(&mut keys));
+            }
+            black_box(hashes.map(|hash| self.slots[hash as usize % SLOTS][0]));
+            for (request, hash) in group.iter_mut().zip(hashes) {
+                self.complete_one(hash, request);
+            }
+        }
     }
 
-    fn usual_size(&self) -> u64 {
-        self.written_bytes.checked_div(self.writes).unwrap_or(self.default_size)
-    }
+    fn complete_one(&mut self, hash: u64, request: &mut Request) {
+        let tag = (hash >> 32) as u32 | 1;
+        let slot = &mut self.slots[hash as usize % SLOTS];
+        let [owner, size, ttl_high, ttl_low] = *slot;
+        let last_size = (owner == tag).then_some(u64::from(size));
+        let last_ttl_ms = Some(u64::from(ttl_high) << 32 | u64::from(ttl_low)).filter(|&ms| owner == tag && ms > 0);
 
-    fn remember(&mut self, key: &[u8], value: Value) {
-        if self.slots.is_empty() {
-            self.slots = vec![[0; 3]; SLOTS];
-        }
-        let hash = FixedState::default().hash_one(key);
-        self.slots[hash as usize % SLOTS] = [hash, value.size, value.ttl_ms.unwrap_or(0)];
+        request.size = match request.sizing {
+            Sizing::Stated => request.size,
+            Sizing::Appended => request.size + last_size.unwrap_or(0),
+            Sizing::Unknown => {
+                last_size.or_else(|| self.written_bytes.checked_div(self.writes)).unwrap_or(self.default_size)
+            }
+        };
+        let ttl_ms = match request.op {
+            Op::Read => {
+                request.ttl_ms = request.ttl_ms.or(last_ttl_ms);
+                return;
+            }
+            Op::Write { keep_ttl, .. } => {
+                self.written_bytes = self.written_bytes.saturating_add(request.size);
+                self.writes += 1;
+                request.ttl_ms.or(last_ttl_ms.filter(|_| keep_ttl))
+            }
+            Op::Expire(_) if request.ttl_ms != Some(0) => request.ttl_ms,
+            Op::Expire(_) | Op::Delete | Op::Flush => return,
+        };
+        let ttl_ms = ttl_ms.unwrap_or(0);
+        *slot = [tag, request.size.try_into().unwrap_or(u32::MAX), (ttl_ms >> 32) as u32, ttl_ms as u32];
     }
 }

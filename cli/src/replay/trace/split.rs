@@ -4,8 +4,6 @@
 //! joining the lines up to the next one into a single key, which would change
 //! the miss ratio without a word; here it is an error on its own line.
 
-use std::borrow::Cow;
-
 use anyhow::{Context, Result, ensure};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -53,15 +51,35 @@ impl Delimiter {
     }
 }
 
+pub struct Field<'a> {
+    /// With any quotes inside a quoted field still doubled.
+    pub text: &'a [u8],
+    pub has_doubled_quotes: bool,
+}
+
+impl Field<'_> {
+    pub fn unescaped(&self) -> Vec<u8> {
+        let mut bytes = self.text.to_vec();
+        let mut is_second = false;
+        bytes.retain(|&byte| {
+            let keep = !is_second;
+            is_second = keep && byte == b'"' && self.has_doubled_quotes;
+            keep
+        });
+        bytes
+    }
+}
+
 pub struct Fields<'a> {
     rest: Option<&'a [u8]>,
     delimiter: u8,
 }
 
 impl<'a> Iterator for Fields<'a> {
-    type Item = Result<Cow<'a, [u8]>>;
+    type Item = Result<Field<'a>>;
 
-    #[inline]
+    // Returning a field through memory would cost more than finding it.
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let mut text = self.rest.take()?;
         while let [b' ', rest @ ..] = text {
@@ -69,13 +87,13 @@ impl<'a> Iterator for Fields<'a> {
         }
         Some(match text {
             [b'"', rest @ ..] => self.quoted(rest),
-            _ => Ok(Cow::Borrowed(self.up_to_delimiter(text))),
+            _ => Ok(Field { text: self.up_to_delimiter(text), has_doubled_quotes: false }),
         })
     }
 }
 
 impl<'a> Fields<'a> {
-    #[inline]
+    #[inline(always)]
     fn up_to_delimiter(&mut self, text: &'a [u8]) -> &'a [u8] {
         let end = memchr::memchr(self.delimiter, text).unwrap_or(text.len());
         self.rest = text.get(end + 1..);
@@ -83,19 +101,18 @@ impl<'a> Fields<'a> {
     }
 
     /// Reads a field whose opening quote came just before `text`.
-    fn quoted(&mut self, text: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    #[inline(always)]
+    fn quoted(&mut self, text: &'a [u8]) -> Result<Field<'a>> {
         let closing = |text| memchr::memchr(b'"', text).context("a quote is not closed");
-        let mut end = closing(text)?;
-        let mut field = Cow::Borrowed(&text[..end]);
+        let first = closing(text)?;
+        let mut end = first;
         while text.get(end + 1) == Some(&b'"') {
-            let next = end + 2 + closing(&text[end + 2..])?;
-            field.to_mut().extend_from_slice(&text[end + 1..next]);
-            end = next;
+            end += 2 + closing(&text[end + 2..])?;
         }
         ensure!(
             self.up_to_delimiter(&text[end + 1..]).is_empty(),
             "text follows a closing quote; write a quote inside quotes twice"
         );
-        Ok(field)
+        Ok(Field { text: &text[..end], has_doubled_quotes: end > first })
     }
 }

@@ -1,7 +1,5 @@
 //! Rows of delimited text. A key a line is the table with one column.
 
-use std::borrow::Cow;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use super::batch::Batcher;
@@ -35,24 +33,30 @@ impl<'a> Table<'a> {
 
     pub fn parse(&mut self, row: &[u8], out: &mut Batcher) -> Result<()> {
         let mut cells = self.delimiter.split(row);
-        let mut key = Cow::default();
+        let mut key: &[u8] = &[];
+        let mut unescaped_key;
         let (mut op, mut size, mut ttl_ms) = (None, None, None);
         let mut size_is_empty = false;
         for column in &self.columns.0 {
-            let Some(cell) = cells.next() else { return self.wrong_width(row) };
-            let cell = cell?;
+            let Some(field) = cells.next() else { return self.wrong_width(row) };
+            let field = field?;
+            let cell = field.text;
             match column.role {
+                Role::Key if field.has_doubled_quotes => {
+                    unescaped_key = field.unescaped();
+                    key = &unescaped_key;
+                }
                 Role::Key => key = cell,
                 Role::Size if cell.is_empty() => size_is_empty = true,
-                Role::Size => size = Some(fields::size(&cell, self.size_unit)?),
-                Role::Op => op = Some(fields::op(&cell)?),
-                Role::Ttl => ttl_ms = fields::ttl(&cell, self.ttl_unit_ms)?,
-                Role::Time => out.set_time(self.time_ms(&cell)?)?,
+                Role::Size => size = Some(fields::size(cell, self.size_unit)?),
+                Role::Op => op = Some(fields::op(cell)?),
+                Role::Ttl => ttl_ms = fields::ttl(cell, self.ttl_unit_ms)?,
+                Role::Time => out.set_time(self.time_ms(cell)?)?,
                 Role::Ignored => {}
             }
         }
         for extra in cells {
-            if !extra?.is_empty() {
+            if !extra?.text.is_empty() {
                 return self.wrong_width(row);
             }
         }
@@ -60,7 +64,7 @@ impl<'a> Table<'a> {
         ensure!(!size_is_empty || matches!(op, Some(Op::Read | Op::Delete)), "the size is empty");
         // A logged read has size 0 where it missed, which says nothing about the value.
         let size = size.filter(|&size| size > 0 || op != Some(Op::Read));
-        out.push(&key, op.unwrap_or(Op::Read), size, ttl_ms)
+        out.push(key, op.unwrap_or(Op::Read), size, ttl_ms)
     }
 
     fn wrong_width(&self, row: &[u8]) -> Result<()> {
