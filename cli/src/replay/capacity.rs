@@ -38,6 +38,7 @@ impl Capacity {
     pub fn setting(self) -> String {
         match self {
             Self::Entries(entries) => format!("maxkeys {entries}"),
+            Self::Bytes(bytes) if bytes % (1 << 30) == 0 => format!("maxmemory {}gb", bytes >> 30),
             Self::Bytes(bytes) if bytes % (1 << 20) == 0 => format!("maxmemory {}mb", bytes >> 20),
             Self::Bytes(bytes) => format!("maxmemory {bytes}"),
         }

@@ -25,7 +25,7 @@ Miss ratio (and misses against exact LRU)
 * Some writes were refused: too large for the cache, or the policy had nothing to evict.
 
 Recommendation: maxmemory-policy noeviction; maxkeys 1000
-It misses 25.00% of reads, the same as exact LRU. Nothing was evicted, so a larger cache would not help.
+It misses 25.00% of reads, the same as exact LRU. Nothing was evicted, so more room would not help; it ended with 1,000 keys.
 ";
     assert_eq!(table, expected);
 }

@@ -4,6 +4,7 @@ use kvcache::Policy;
 
 use super::{Report, change};
 use crate::replay::simulation::{Contender, Outcome};
+use crate::units;
 
 /// Another policy must save this share of the default's misses to be worth a setting.
 const POLICY_MARGIN: f64 = 0.01;
@@ -37,7 +38,8 @@ pub fn advise(report: &Report) -> Advice<'_> {
     };
     let mut reason = format!("It misses {:.2}% of reads, {against_lru} exact LRU.", report.miss_ratio(choice) * 100.0);
     if choice.evicted == 0 && choice.refused == 0 {
-        reason += " Nothing was evicted, so a larger cache would not help.";
+        let keys = units::count(choice.keys);
+        reason += &format!(" Nothing was evicted, so more room would not help; it ended with {keys} keys.");
     } else if choice.capacity != largest.capacity {
         reason +=
             &format!(" No size up to {} saves more than {}% of those misses.", largest.capacity, SIZE_MARGIN * 100.0);

@@ -67,7 +67,7 @@ fn draw_curves(report: &Report, area: &Area) -> Result<()> {
     let mut chart = ChartBuilder::on(area)
         .margin(12)
         .x_label_area_size(48)
-        .y_label_area_size(66)
+        .y_label_area_size(74)
         .build_cartesian_2d(axis, 0.0..(highest * 1.1).min(102.0))?;
     chart
         .configure_mesh()
