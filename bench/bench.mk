@@ -1,9 +1,26 @@
-# `make bench` runs the default suites; BENCH chooses others, and passes options:
+# `make bench` runs the default suites. BENCH names others, and passes options:
 #   make bench BENCH="speed --cells small"
 #   make bench BENCH=--help
 
 BENCH ?=
+INTERFACES := $(PROGRAMS)/bench/interfaces
 
-.PHONY: bench
-bench: all
-	KVCACHE_LIBRARY=$(LIBRARY) $(CARGO) run --release --locked --manifest-path bench/Cargo.toml -- $(BENCH)
+.PHONY: bench bench-interfaces lint-bench
+
+# The programs of `interfaces` are built when BENCH names that suite, or names none.
+bench: all $(if $(filter interfaces,$(BENCH))$(filter -%,$(firstword $(BENCH) -)),bench-interfaces)
+	@KVCACHE_LIBRARY=$(LIBRARY) KVCACHE_INTERFACES=$(INTERFACES) \
+	    $(CARGO) run --release --locked --manifest-path bench/Cargo.toml -- $(BENCH)
+
+# With the library's lock file, the Rust program gets the same dependencies as the library.
+bench-interfaces: $(INTERFACES)/from_c $(INTERFACES)/from_cpp
+	cp Cargo.lock bench/interfaces/
+	$(CARGO) build --release --manifest-path bench/interfaces/Cargo.toml --target-dir $(TARGET)/interfaces
+	cp $(TARGET)/interfaces/release/from_rust $(INTERFACES)/
+
+$(INTERFACES)/from_c $(INTERFACES)/from_cpp: bench/interfaces/workload.h
+
+lint-bench: $(INTERFACES)/from_c $(INTERFACES)/from_cpp
+	$(CARGO) fmt --manifest-path bench/Cargo.toml --check
+	rustfmt --check --edition 2024 bench/interfaces/from_rust.rs
+	$(CARGO) clippy --locked --manifest-path bench/Cargo.toml --all-targets -- -D warnings

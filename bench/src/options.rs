@@ -46,6 +46,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub chart: Option<PathBuf>,
 
+    /// interfaces: where its three programs are
+    #[arg(long, value_name = "DIR", env = "KVCACHE_INTERFACES", default_value = "target/programs/bench/interfaces")]
+    pub interfaces: PathBuf,
+
     /// hit-ratio: the directory of NAME.txt or NAME.txt.xz traces
     #[arg(long, value_name = "DIR", required_if_eq("suites", "hit-ratio"))]
     pub traces: Option<PathBuf>,

@@ -87,9 +87,13 @@ impl Target {
     }
 }
 
-pub fn geometric_mean(figures: &[f64]) -> Option<f64> {
-    let logs: f64 = figures.iter().map(|figure| figure.ln()).sum();
-    (!figures.is_empty()).then(|| (logs / figures.len() as f64).exp())
+pub fn geometric_mean(figures: impl Iterator<Item = f64>) -> Option<f64> {
+    mean(figures.map(f64::ln)).map(f64::exp)
+}
+
+pub fn mean(figures: impl Iterator<Item = f64>) -> Option<f64> {
+    let (count, sum) = figures.fold((0, 0.0), |(count, sum), figure| (count + 1, sum + figure));
+    (count > 0).then(|| sum / f64::from(count))
 }
 
 pub fn highest(figures: impl IntoIterator<Item = f64>) -> Option<f64> {

@@ -14,7 +14,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::options::Options;
-use crate::workload::Block;
+use crate::workload::{Block, Request};
 
 /// Every entry's lifetime, in the caches that have TTLs.
 pub const TTL: Duration = Duration::from_secs(3600);
@@ -130,6 +130,13 @@ pub trait Cache: Sync {
         None
     }
 
+    /// Whether the key was found; an error if its value is wrong.
+    #[inline(always)]
+    fn read_one(&self, request: Request<'_>, buffer: &mut [u8]) -> Result<bool> {
+        let Some(value) = self.get(request.key, buffer)? else { return Ok(false) };
+        request.check(value).map(|()| true)
+    }
+
     fn write(&self, block: &Block) -> Result<()> {
         block.requests().try_for_each(|request| self.set(request.key, request.value))
     }
@@ -137,10 +144,7 @@ pub trait Cache: Sync {
     fn read(&self, block: &Block, buffer: &mut [u8]) -> Result<usize> {
         let mut misses = 0;
         for request in block.requests() {
-            match self.get(request.key, buffer)? {
-                Some(value) => request.check(value)?,
-                None => misses += 1,
-            }
+            misses += usize::from(!self.read_one(request, buffer)?);
         }
         Ok(misses)
     }
@@ -148,7 +152,12 @@ pub trait Cache: Sync {
     /// Reads [`BATCH_LEN`] keys a call, where there is such a call. `buffer` has
     /// room for as many values.
     fn read_batched(&self, block: &Block, buffer: &mut [u8]) -> Result<usize> {
-        self.read(block, buffer)
+        let room = block.shape().max_value_len;
+        let mut misses = 0;
+        for (turn, request) in block.requests().enumerate() {
+            misses += usize::from(!self.read_one(request, &mut buffer[turn % BATCH_LEN * room..])?);
+        }
+        Ok(misses)
     }
 
     /// Writes every tenth request, and reads the others.
@@ -159,10 +168,8 @@ pub trait Cache: Sync {
         for (turn, request) in (offset..).zip(block.requests()) {
             if usize::is_multiple_of(turn, 10) {
                 self.set(request.key, request.value)?;
-            } else if let Some(value) = self.get(request.key, buffer)? {
-                request.check(value)?;
             } else {
-                misses += 1;
+                misses += usize::from(!self.read_one(request, buffer)?);
             }
         }
         Ok(misses)
@@ -172,9 +179,7 @@ pub trait Cache: Sync {
     fn look_aside(&self, block: &Block, buffer: &mut [u8]) -> Result<usize> {
         let mut misses = 0;
         for request in block.requests() {
-            if let Some(value) = self.get(request.key, buffer)? {
-                request.check(value)?;
-            } else {
+            if !self.read_one(request, buffer)? {
                 misses += 1;
                 self.set(request.key, request.value)?;
             }

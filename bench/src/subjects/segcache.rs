@@ -3,12 +3,13 @@
 
 use std::thread;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use segcache::{Policy, SegcacheError, Value};
 
 use super::{Cache, Goal, Setup, TTL, copy_out};
 use crate::harness::MIB;
 
+const MAX_KEY_LEN: usize = 255;
 const ATTEMPTS: usize = 1_000_000;
 
 pub struct Segcache(segcache::Segcache);
@@ -38,6 +39,8 @@ impl Segcache {
 impl Cache for Segcache {
     #[inline]
     fn set(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        // It would take a longer one, and panic later.
+        ensure!(key.len() <= MAX_KEY_LEN, "takes keys of at most {MAX_KEY_LEN} bytes");
         for _ in 0..ATTEMPTS {
             match self.0.insert(key, value, None, TTL) {
                 // Another thread is still evicting.

@@ -35,28 +35,36 @@ impl Cell {
     }
 }
 
-/// Measures `cells`, and returns their table and each one's ratio to the best peer.
-pub fn compare(options: &Options, title: &str, subjects: &[Subject], cells: &[Cell]) -> Result<(Table, Vec<f64>)> {
+/// A cell's name, and kvcache's speed over the best peer's.
+pub type Ratio<'a> = (&'a str, f64);
+
+/// Measures `cells`, and returns their table and the ratios that could be taken.
+pub fn compare<'a>(
+    options: &Options,
+    title: &str,
+    subjects: &[Subject],
+    cells: &'a [Cell],
+) -> Result<(Table, Vec<Ratio<'a>>)> {
     let mut table = Table::new(title, "Millions of keys a second. A cell's name ends in its threads.", ["Cell"]);
     table.and(subjects).and(["÷ best peer", "Target"]);
     let mut ratios = Vec::new();
     for group in cells.chunk_by(Cell::can_precede) {
         let columns = measure_group(options, subjects, group)?;
         for (row, cell) in group.iter().enumerate() {
-            let rates: Vec<f64> = columns.iter().map(|column| column[row].rate).collect();
-            let ratio = own(subjects, &rates).zip(highest(peers(subjects, &rates)));
-            let ratio = ratio.map(|(own, best)| own / best);
+            let results: Vec<_> = columns.iter().map(|column| column.get(row).copied()).collect();
+            let best = highest(peers(subjects, &results).flatten().map(|result| result.rate));
+            let ratio = own(subjects, &results).flatten().zip(best).map(|(own, best)| own.rate / best);
             table
                 .row([&cell.name])
-                .and(columns.iter().map(|column| show(cell, column[row])))
+                .and(results.iter().map(|&result| show(cell, result)))
                 .and([show_ratio(ratio), Target::AtLeast(cell.target).judge(ratio)]);
-            ratios.extend(ratio);
+            ratios.extend(ratio.map(|ratio| (&*cell.name, ratio)));
         }
     }
     Ok((table, ratios))
 }
 
-/// Each subject's results for cells that share a cache.
+/// Each subject's results for cells that share a cache; none from a peer that fails.
 fn measure_group(options: &Options, subjects: &[Subject], cells: &[Cell]) -> Result<Vec<Vec<Throughput>>> {
     let plans = cells
         .chunk_by(|cell, next| cell.pattern == next.pattern)
@@ -77,10 +85,18 @@ fn measure_group(options: &Options, subjects: &[Subject], cells: &[Cell]) -> Res
         abandon(cache);
         Ok(results)
     };
-    subjects.iter().map(|&subject| isolate(|| measure(subject)).context(subject)).collect()
+    let column = |&subject| match isolate(|| measure(subject)).context(subject) {
+        Err(error) if subject != Subject::Kvcache => {
+            eprintln!("{}: {error:#}", cells[0].name);
+            Ok(Vec::new())
+        }
+        results => results,
+    };
+    subjects.iter().map(column).collect()
 }
 
-fn show(cell: &Cell, Throughput { rate, missed }: Throughput) -> String {
+fn show(cell: &Cell, result: Option<Throughput>) -> String {
+    let Some(Throughput { rate, missed }) = result else { return "(failed)".into() };
     let rate = show_rate(rate);
     // A miss is cheaper than a hit here, so a figure with many needs its note.
     if cell.pattern != Pattern::Miss && missed >= 0.005 {

@@ -1,13 +1,13 @@
 //! Misses on recorded traces, against exact LRU at the same number of entries.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashMapExt};
 
-use crate::harness::{Table, Target, isolate_each, lowest};
+use crate::harness::{Table, Target, isolate_each, lowest, mean};
 use crate::options::Options;
 use crate::subjects::{Setup, Subject, own};
 use crate::workload::{Block, Shape};
@@ -90,11 +90,6 @@ fn print_summary(options: &Options, subjects: &[Subject], cells: &[Cell]) {
     table.print();
 }
 
-fn mean(figures: impl Iterator<Item = f64>) -> Option<f64> {
-    let (count, sum) = figures.fold((0, 0.0), |(count, sum), figure| (count + 1, sum + figure));
-    (count > 0).then(|| sum / f64::from(count))
-}
-
 fn replay(options: &Options, subject: Subject, cell: &Cell) -> Result<usize> {
     let cache = subject.open(options, Setup::Entries(cell.capacity))?;
     let mut buffer = [0; SHAPE.max_value_len];
@@ -139,9 +134,7 @@ fn read_traces(options: &Options, directory: &Path) -> Result<Vec<Trace>> {
     files.sort();
     options.require_any(files.iter().map(|(name, _)| name))?;
     files.retain(|(name, _)| options.wants(name));
-    let read = |(name, path): (String, std::path::PathBuf)| {
-        read_text(&path).and_then(|text| parse(&name, &text)).context(name)
-    };
+    let read = |(name, path): (String, PathBuf)| read_text(&path).and_then(|text| parse(&name, &text)).context(name);
     files.into_iter().map(read).collect()
 }
 

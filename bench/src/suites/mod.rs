@@ -3,6 +3,7 @@
 mod comparison;
 mod expiry;
 mod hit_ratio;
+mod interfaces;
 mod latency;
 mod memory;
 mod persistence;
@@ -20,6 +21,7 @@ const SUITES: &[Suite] = &[
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),
+    by_default("interfaces", interfaces::run, "C and C++ against the Rust crate"),
     on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),
     on_request("wide", wide::run, "every call and policy, and extremes of size and threads"),
 ];

@@ -18,7 +18,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let subjects = options.subjects(Subject::IN_PROCESS)?;
     let (mut table, ratios) = compare(options, "Speed", &subjects, &cells)?;
-    if let Some(mean) = geometric_mean(&ratios) {
+    if let Some(mean) = geometric_mean(ratios.iter().map(|&(_, ratio)| ratio)) {
         table
             .row([format!("Geometric mean of {}", ratios.len())])
             .and(subjects.iter().map(|_| ""))

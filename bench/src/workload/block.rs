@@ -171,7 +171,7 @@ impl Request<'_> {
     /// Comparing every byte of every read would cost as much as the copy being
     /// timed. The length and both ends are compared always, and the rest for one
     /// id in 64.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, read: &[u8]) -> Result<()> {
         let right = match read.first_chunk::<8>() {
             Some(head) if self.id % 64 != 63 => {

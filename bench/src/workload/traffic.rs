@@ -149,7 +149,8 @@ impl Traffic {
     fn step(&self, cache: &dyn Cache) -> impl FnMut() -> Result<usize> {
         let Dataset { shape, entries, .. } = self.dataset;
         let mut block = Block::new(shape);
-        let mut buffer = vec![0; BATCH_LEN * shape.max_value_len];
+        // Never empty: vector copies to a dangling address are slow, even of no bytes.
+        let mut buffer = vec![0; BATCH_LEN * (shape.max_value_len + 64)];
         let mut claimed = 0..0;
         move || {
             if claimed.is_empty() {

@@ -1,37 +1,36 @@
 //! The cost of each call of the C interface, on a cache of 10,000 entries.
 //!
 //! Every function is called as `kvcache.h` declares it, with literals typed to
-//! match; that is what makes each `call!` here sound.
+//! match; that is what makes each `invoke!` here sound.
 
 use std::ffi::{c_char, c_void};
-use std::ptr;
 use std::sync::OnceLock;
+use std::{mem, ptr};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::harness::{Table, best_rate, isolate, show_rate};
 use crate::options::Options;
 use crate::subjects::TTL;
-use crate::subjects::kvcache::{Handle, Kvcache, Status, TTL_MS};
+use crate::subjects::kvcache::{Kvcache, OK, Status, TTL_MS};
 use crate::workload::{BLOCK_LEN, Block, Dataset, Request};
+
+/// Calls `kvcache_NAME`, which is looked up once.
+macro_rules! invoke {
+    ($cache:expr, $name:ident($($argument:expr),*) -> $result:ty) => {{
+        static ADDRESS: OnceLock<usize> = OnceLock::new();
+        // SAFETY: a function pointer is an address.
+        let address = *ADDRESS.get_or_init(|| unsafe { $cache.function(stringify!($name)) }.expect("the library has it"));
+        // SAFETY: the arguments have the header's types, and their pointers outlive the call.
+        unsafe { mem::transmute::<usize, unsafe extern "C" fn($(inferred!($argument)),*) -> $result>(address)($($argument),*) }
+    }};
+}
 
 /// Calls `kvcache_NAME` with the cache's handle first, and fails unless it returns `KVCACHE_OK`.
 macro_rules! call {
-    ($cache:expr, $name:ident($($argument:expr),*)) => {{
-        static ADDRESS: OnceLock<usize> = OnceLock::new();
-        let address = match ADDRESS.get() {
-            Some(&address) => address,
-            // SAFETY: a function pointer is an address.
-            None => unsafe { $cache.function(stringify!($name)) }.map(|found| *ADDRESS.get_or_init(|| found))?,
-        };
-        // SAFETY: the arguments have the header's types, and their pointers outlive the call.
-        let status = unsafe {
-            let function: unsafe extern "C" fn(Handle $(, inferred!($argument))*) -> Status = std::mem::transmute(address);
-            function($cache.handle() $(, $argument)*)
-        };
-        ensure!($cache.check(status)?, "{} returned {status}", stringify!($name));
-        anyhow::Ok(())
-    }};
+    ($cache:expr, $name:ident($($argument:expr),*)) => {
+        require_ok($cache, invoke!($cache, $name($cache.handle() $(, $argument)*) -> Status))
+    };
 }
 
 /// As `call!`, with the request's key after the handle.
@@ -51,6 +50,8 @@ macro_rules! inferred {
 struct Turn<'a> {
     cache: &'a Kvcache,
     request: Request<'a>,
+    /// Keys of the cache, for the calls that take several.
+    batch: &'a [&'a [u8]; 8],
     /// Room for any result: [`ROOM`] bytes, aligned for integers.
     out: *mut u64,
 }
@@ -72,6 +73,13 @@ const OPEN_CLOSE: &str = "open-close";
 
 const ROWS: &[Row] = &[
     ("get", "", |on| keyed!(on, get(on.out, ROOM, NONE))),
+    ("get_borrowed", "", |on| keyed!(on, get_borrowed(ignore as Callback, NONE))),
+    ("get_many_borrowed-8", "", |on| {
+        let keys = on.batch.map(|key| [key.as_ptr().expose_provenance(), key.len()]);
+        call!(on.cache, get_many_borrowed(keys.as_ptr(), keys.len(), ignore_at as Callback, NONE))
+    }),
+    ("get_owned", "", |on| keyed!(on, get_owned(on.out)).map(|()| release(on))),
+    ("get_or_load", "", get_or_load),
     ("exists", "", |on| keyed!(on, exists())),
     ("touch", "", |on| keyed!(on, touch())),
     ("ttl", "", |on| keyed!(on, ttl(on.out))),
@@ -90,6 +98,9 @@ const ROWS: &[Row] = &[
         keyed!(on, set_get(value, len, TTL_MS, SET_XX, NONE, 0_usize, on.out, ROOM, NONE))
     }),
     ("set_many-8", "", set_many),
+    ("set_in_place", "", |on| keyed!(on, set_in_place(on.value().1, TTL_MS, fill as Callback, NONE))),
+    ("update", "", |on| keyed!(on, update(answer as Callback, ptr::from_ref(on)))),
+    ("del-get_or_load", "", |on| keyed!(on, del()).and(get_or_load(on))),
     ("set-append", "", |on| set(on).and(keyed!(on, append(on.value().0, 8_usize, NONE)))),
     ("del-set", "", |on| keyed!(on, del()).and(set(on))),
     ("getdel-set", "", |on| keyed!(on, getdel(on.out, ROOM, NONE)).and(set(on))),
@@ -107,9 +118,8 @@ const ROWS: &[Row] = &[
     ("pexpireat", "", |on| keyed!(on, pexpireat(1000 * UNIX_SECONDS, 0_u32))),
     ("persist-pexpire", "", |on| keyed!(on, persist()).and(keyed!(on, pexpire(TTL_MS, 0_u32)))),
     ("scan-10", "", |on| {
-        extern "C" fn visit(_context: *mut c_void, _key: *const u8, _key_len: usize) {}
         // The cursor stays in `out` from turn to turn.
-        call!(on.cache, scan(on.out, NONE, 0_usize, 10_usize, visit as *const c_void, NONE))
+        call!(on.cache, scan(on.out, NONE, 0_usize, 10_usize, ignore as Callback, NONE))
     }),
     ("dbsize", "", |on| call!(on.cache, dbsize(on.out))),
     ("stat", "", |on| call!(on.cache, stat(c"keyspace_hits".as_ptr(), on.out))),
@@ -142,18 +152,45 @@ fn set(on: &Turn) -> Result<()> {
 }
 
 fn set_many(on: &Turn) -> Result<()> {
-    const BATCH: usize = 8;
     /// `kvcache_write_t`.
     #[repr(C)]
     struct Write(*const u8, usize, *const u8, usize, i64, Status);
 
     let (value, len) = on.value();
-    // The keys of a batch are the request's, less its first few bytes.
-    let mut writes: [Write; BATCH] = std::array::from_fn(|skipped| {
-        let key = &on.request.key[skipped..];
-        Write(key.as_ptr(), key.len(), value, len, TTL_MS, 0)
-    });
-    call!(on.cache, set_many(writes.as_mut_ptr(), BATCH))
+    let mut writes = on.batch.map(|key| Write(key.as_ptr(), key.len(), value, len, TTL_MS, OK));
+    call!(on.cache, set_many(writes.as_mut_ptr(), writes.len()))
+}
+
+fn get_or_load(on: &Turn) -> Result<()> {
+    keyed!(on, get_or_load(TTL_MS, answer as Callback, ptr::from_ref(on), on.out)).map(|()| release(on))
+}
+
+/// Releases the owned value that a call has left in `out`.
+fn release(on: &Turn) {
+    invoke!(on.cache, value_release(on.out.cast::<*mut c_void>().read()) -> ());
+}
+
+fn require_ok(cache: &Kvcache, status: Status) -> Result<()> {
+    ensure!(cache.check(status)?, "the call returned {status}");
+    Ok(())
+}
+
+type Callback = *const c_void;
+
+extern "C" fn ignore(_context: *mut c_void, _bytes: *const u8, _len: usize) {}
+
+extern "C" fn ignore_at(_context: *mut c_void, _position: usize, _bytes: *const u8, _len: usize) {}
+
+unsafe extern "C" fn fill(_context: *mut c_void, value: *mut u8, len: usize) -> Status {
+    // SAFETY: the library lends `len` writable bytes.
+    unsafe { value.write_bytes(0, len) };
+    OK
+}
+
+/// A loader or an updater that answers with the request's value.
+extern "C" fn answer(on: &Turn, _bytes: *const u8, _len: usize, reply: *mut c_void) -> Status {
+    let (value, len) = on.value();
+    invoke!(on.cache, reply_value(reply, value, len, TTL_MS, 0_u32) -> Status)
 }
 
 pub fn cells() -> impl Iterator<Item = String> {
@@ -191,7 +228,10 @@ fn measure(options: &Options, settings: &str, turn: fn(&Turn) -> Result<()>) -> 
         let mut out = vec![0_u64; ROOM / size_of::<u64>()];
         move || {
             block.load(ids.by_ref());
-            block.requests().try_for_each(|request| turn(&Turn { cache, request, out: out.as_mut_ptr() }))?;
+            let keys: Vec<_> = block.keys_in(0..BLOCK_LEN).collect();
+            for (request, batch) in block.requests().zip(keys.as_chunks().0.iter().cycle()) {
+                turn(&Turn { cache, request, batch, out: out.as_mut_ptr() })?;
+            }
             Ok(BLOCK_LEN)
         }
     })

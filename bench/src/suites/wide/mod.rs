@@ -22,16 +22,15 @@ pub fn run(options: &Options) -> Result<()> {
     options.require_any(names.chain(policies::cells()).chain(calls::cells()))?;
     cells.retain(|cell| options.wants(&cell.name));
 
-    let (table, ratios) = compare(options, "Sizes and threads", &options.subjects(SUBJECTS)?, &cells)?;
+    let (table, mut ratios) = compare(options, "Sizes and threads", &options.subjects(SUBJECTS)?, &cells)?;
     table.print();
     policies::run(options)?;
     calls::run(options)?;
 
-    let mut gaps: Vec<_> = cells.iter().zip(ratios).collect();
-    gaps.sort_by(|a, b| a.1.total_cmp(&b.1));
+    ratios.sort_by(|a, b| a.1.total_cmp(&b.1));
     let mut table = Table::new("Worst gaps", "The cells where kvcache compares least well.", ["Cell", "÷ best peer"]);
-    for (cell, ratio) in gaps.into_iter().take(WORST_SHOWN) {
-        table.row([cell.name.clone(), show_ratio(Some(ratio))]);
+    for (cell, ratio) in ratios.into_iter().take(WORST_SHOWN) {
+        table.row([cell.into(), show_ratio(Some(ratio))]);
     }
     table.print();
     Ok(())
