@@ -120,6 +120,14 @@
 typedef struct kvcache_dashboard_t kvcache_dashboard_t;
 
 /**
+ * An open near cache: local copies of the string keys of a Valkey or Redis server or cluster.
+ *
+ * The kvcache_near_ calls are only in a library built with `make FEATURES=near`. Misses and writes
+ * block for up to near-timeout, and can fail with any of the KVCACHE_ERR_NEAR_ statuses.
+ */
+typedef struct kvcache_near_t kvcache_near_t;
+
+/**
  * Where a loader or an updater puts its answer. It is valid until that callback returns.
  */
 typedef struct kvcache_reply_t kvcache_reply_t;
@@ -241,6 +249,24 @@ typedef struct kvcache_options_t {
 } kvcache_options_t;
 
 /**
+ * One key of `kvcache_get_many`.
+ */
+typedef struct kvcache_lookup_t {
+    const void *key;
+    size_t key_len;
+    void *buf;
+    size_t buf_len;
+    /**
+     * Out: as `kvcache_get` would store it.
+     */
+    size_t value_len;
+    /**
+     * Out: as `kvcache_get` would return it.
+     */
+    kvcache_status_t status;
+} kvcache_lookup_t;
+
+/**
  * How `kvcache_load` reads a file. Start from `{0}`: zeros are the defaults.
  */
 typedef struct kvcache_load_options_t {
@@ -287,24 +313,6 @@ typedef struct kvcache_load_report_t {
      */
     uint64_t reserved[10];
 } kvcache_load_report_t;
-
-/**
- * One key of `kvcache_get_many`.
- */
-typedef struct kvcache_lookup_t {
-    const void *key;
-    size_t key_len;
-    void *buf;
-    size_t buf_len;
-    /**
-     * Out: as `kvcache_get` would store it.
-     */
-    size_t value_len;
-    /**
-     * Out: as `kvcache_get` would return it.
-     */
-    kvcache_status_t status;
-} kvcache_lookup_t;
 
 /**
  * Receives one key of a scan, which is valid until it returns. It may call the cache.
@@ -554,6 +562,46 @@ typedef struct kvcache_write_t {
 #define KVCACHE_ERR_FEED_ENDED -37
 
 /**
+ * The URL cannot be read.
+ */
+#define KVCACHE_ERR_NEAR_URL -40
+
+/**
+ * The password is wrong or missing, or the user may not use a command or a key.
+ */
+#define KVCACHE_ERR_NEAR_ACCESS_DENIED -41
+
+/**
+ * The server has no client tracking.
+ */
+#define KVCACHE_ERR_NEAR_NO_TRACKING -42
+
+/**
+ * The key on the server is not a string.
+ */
+#define KVCACHE_ERR_NEAR_WRONG_TYPE -43
+
+/**
+ * The server cannot be reached, or cannot serve for now.
+ */
+#define KVCACHE_ERR_NEAR_UNAVAILABLE -44
+
+/**
+ * The server did not answer within near-timeout.
+ */
+#define KVCACHE_ERR_NEAR_TIMEOUT -45
+
+/**
+ * The TLS handshake failed, as it does if the server's certificate cannot be verified.
+ */
+#define KVCACHE_ERR_NEAR_TLS -46
+
+/**
+ * The server refused the command for another reason, such as its own maxmemory.
+ */
+#define KVCACHE_ERR_NEAR_REFUSED -47
+
+/**
  * The dashboard cannot listen on its address.
  */
 #define KVCACHE_ERR_LISTEN -50
@@ -709,6 +757,84 @@ kvcache_status_t kvcache_tick(struct kvcache_t *cache, uint64_t budget_us, uint6
  * FLUSHALL. Every key is gone at once; the memory comes back in small steps.
  */
 kvcache_status_t kvcache_flush(struct kvcache_t *cache);
+
+/**
+ * Connects to `url`, and stores the handle in `*near`; NULL on an error.
+ *
+ * `url` is "redis://[[user]:password@]host[:port][/database]", or "rediss://..." for TLS. For a
+ * cluster it names any node, or several, separated by spaces. `config` is as for `kvcache_open`.
+ */
+kvcache_status_t kvcache_near_open(const char *url, const char *config, struct kvcache_near_t **near);
+
+/**
+ * Closes the connections and frees the copies. No other call may be using the handle,
+ * and none may use it afterwards. NULL is ignored.
+ */
+void kvcache_near_close(struct kvcache_near_t *near);
+
+/**
+ * As `kvcache_get`. A miss asks the server, once however many threads want the key.
+ * KVCACHE_NOT_FOUND is only ever the server's answer.
+ */
+kvcache_status_t kvcache_near_get(struct kvcache_near_t *near,
+                                  const void *key,
+                                  size_t key_len,
+                                  void *buf,
+                                  size_t buf_len,
+                                  size_t *value_len);
+
+/**
+ * As `kvcache_get_many`. The misses among each 4,096 lookups go in one pipeline to each server.
+ */
+kvcache_status_t kvcache_near_get_many(struct kvcache_near_t *near,
+                                       struct kvcache_lookup_t *lookups,
+                                       size_t count);
+
+/**
+ * As `kvcache_set`, on the server. Once it returns, no thread reads an older value through this handle.
+ *
+ * A write is never sent twice: if its reply is lost, the status is KVCACHE_ERR_OUTCOME_UNKNOWN.
+ */
+kvcache_status_t kvcache_near_set(struct kvcache_near_t *near,
+                                  const void *key,
+                                  size_t key_len,
+                                  const void *value,
+                                  size_t value_len,
+                                  int64_t ttl_ms);
+
+/**
+ * As `kvcache_del`, on the server, and otherwise like `kvcache_near_set`.
+ */
+kvcache_status_t kvcache_near_del(struct kvcache_near_t *near, const void *key, size_t key_len);
+
+/**
+ * As `kvcache_config_set`, for the local copies. The server is not told.
+ */
+kvcache_status_t kvcache_near_config_set(struct kvcache_near_t *near, const char *name, const char *value);
+
+/**
+ * As `kvcache_config_get`.
+ */
+kvcache_status_t kvcache_near_config_get(struct kvcache_near_t *near,
+                                         const char *name,
+                                         char *buf,
+                                         size_t buf_len,
+                                         size_t *needed);
+
+/**
+ * As `kvcache_stat`. The figures of the traffic with the servers start with "near_".
+ */
+kvcache_status_t kvcache_near_stat(struct kvcache_near_t *near, const char *name, uint64_t *value);
+
+/**
+ * As `kvcache_info`.
+ */
+kvcache_status_t kvcache_near_info(struct kvcache_near_t *near, char *buf, size_t buf_len, size_t *needed);
+
+/**
+ * As `kvcache_metrics`, for this one cache.
+ */
+kvcache_status_t kvcache_near_metrics(struct kvcache_near_t *near, char *buf, size_t buf_len, size_t *needed);
 
 /**
  * SAVE: writes the live keys to an RDB file that Redis 7 and later, and Valkey, load.

@@ -126,6 +126,49 @@ pub enum Error {
     ReadOnly,
     /// The feed is over, for the reason given, and the replica has to start again.
     FeedEnded(&'static str),
+    /// A near cache did not get its answer from the server. A write has then not been made.
+    Remote {
+        /// What went wrong.
+        fault: RemoteFault,
+        /// The server and the cause. It never holds a password.
+        message: String,
+    },
+}
+
+/// What went wrong between a near cache and its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RemoteFault {
+    /// The URL cannot be read.
+    InvalidUrl,
+    /// The password is wrong or missing, or the user may not use a command or a key.
+    AccessDenied,
+    /// The server has no client tracking.
+    NoTracking,
+    /// The key on the server is not a string.
+    WrongType,
+    /// The server cannot be reached, or cannot serve for now.
+    Unavailable,
+    /// The server did not answer within near-timeout.
+    Timeout,
+    /// The TLS handshake failed, as it does if the server's certificate cannot be verified.
+    Tls,
+    /// The server refused the command for another reason, such as its own maxmemory.
+    Refused,
+}
+
+#[cfg(feature = "near")]
+impl RemoteFault {
+    pub(crate) fn because(self, message: impl fmt::Display) -> Error {
+        Error::Remote { fault: self, message: message.to_string() }
+    }
+}
+
+impl Error {
+    /// The fault, if this is an [`Error::Remote`].
+    pub fn remote_fault(&self) -> Option<RemoteFault> {
+        if let Self::Remote { fault, .. } = self { Some(*fault) } else { None }
+    }
 }
 
 impl fmt::Display for Error {
@@ -167,6 +210,7 @@ impl fmt::Display for Error {
             Self::LoadTimedOut => f.write_str("timed out waiting for another caller's load of the key"),
             Self::Contended => f.write_str("the key kept changing while the update's callback ran"),
             Self::CallbackFailed { status } => write!(f, "the callback failed, returning {status}"),
+            Self::Remote { message, .. } => f.write_str(message),
             Self::Forked => f.write_str("the cache was opened before this process forked; open a new one"),
         }
     }

@@ -45,6 +45,9 @@ mod stats;
 mod persist;
 mod replica;
 
+#[cfg(feature = "near")]
+mod near;
+
 pub mod metrics;
 
 #[cfg(feature = "dashboard")]
@@ -60,11 +63,13 @@ pub use clock::{Clock, ManualClock};
 pub use config::{ActiveExpire, AppendFsync, Maintenance, SETTINGS, Setting, parse_size};
 pub use engine::{Cause, JournalStats, Removal};
 pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
-pub use error::{Error, Result};
+pub use error::{Error, RemoteFault, Result};
 pub use evict::Policy;
 pub use heap::jemalloc_report;
+#[cfg(feature = "near")]
+pub use near::NearCache;
 pub use persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
-pub use stats::{Breakdown, FIGURES, Figure, JemallocStats, Kind, Section, SizeClass, Stats, Unit};
+pub use stats::{Breakdown, FIGURES, Figure, JemallocStats, Kind, NearStats, Section, SizeClass, Stats, Unit};
 /// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
 #[cfg(feature = "jemallocator")]
 pub use tikv_jemallocator::Jemalloc;

@@ -22,8 +22,8 @@ use crate::persist::Files;
 /// ```
 #[must_use]
 pub struct Builder {
-    config: Result<Config>,
-    clock: Option<Box<dyn Clock>>,
+    pub(crate) config: Result<Config>,
+    pub(crate) clock: Option<Box<dyn Clock>>,
     log: Option<Log>,
 }
 

@@ -49,7 +49,7 @@ pub(crate) enum When {
 
 impl When {
     #[inline]
-    pub(super) fn of(expiry: impl Into<Expiry>) -> Self {
+    pub(crate) fn of(expiry: impl Into<Expiry>) -> Self {
         match expiry.into() {
             Expiry::Never => Self::Never,
             Expiry::After(ttl) => {
@@ -64,7 +64,7 @@ impl When {
 
     /// As SET and GETEX take it: a time of zero or less is a mistake.
     #[inline(always)]
-    pub(super) fn resolve_for_write(self, time: &Timebase) -> Result<Target> {
+    pub(crate) fn resolve_for_write(self, time: &Timebase) -> Result<Target> {
         match self {
             Self::In(ms) | Self::AtUnix(ms) if ms <= 0 => Err(Error::InvalidTtl { ms }),
             _ => self.resolve(time),
@@ -92,7 +92,7 @@ impl When {
 
 /// What a command does to a key's deadline.
 #[derive(Clone, Copy)]
-pub(super) enum Target {
+pub(crate) enum Target {
     Live(Lifetime),
     Keep,
     /// The deadline is not in the future, so the key goes at once.

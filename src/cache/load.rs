@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::expiry::{Target, When};
-use super::value::Borrow;
 use super::write::put;
 use super::{Cache, Expiry, Value, ValueRef};
 use crate::engine::{Duty, Flight, Landing, Shared};
@@ -48,7 +47,7 @@ impl Cache {
             return Ok(Some(value));
         }
         let loaded = self.load_missing(key.as_ref(), timeout.into(), || load().map(timed))?;
-        Ok(loaded.map(|value| ValueRef(Borrow::Pinned(value))))
+        Ok(loaded.map(ValueRef::pinned))
     }
 
     /// [`get_or_load`](Self::get_or_load), as a value that can be kept and sent to other threads.
@@ -135,7 +134,7 @@ impl Cache {
         }
     }
 
-    fn join<'a>(&'a self, key: Key<'a>) -> Result<Joined<'a>> {
+    pub(crate) fn join<'a>(&'a self, key: Key<'a>) -> Result<Joined<'a>> {
         let engine = &self.engine;
         engine.check_process()?;
         let mut chain = engine.index.lock(key.hash);
@@ -153,7 +152,7 @@ fn timed<V>(loaded: Option<(V, impl Into<Expiry>)>) -> Option<(V, When)> {
     loaded.map(|(value, expiry)| (value, When::of(expiry)))
 }
 
-enum Joined<'a> {
+pub(crate) enum Joined<'a> {
     /// The key has arrived since the miss.
     Hit(Value),
     Lead(Lead<'a>),
@@ -161,7 +160,7 @@ enum Joined<'a> {
 }
 
 /// The duty to load a key. However it ends, dropping it wakes the waiters.
-struct Lead<'a> {
+pub(crate) struct Lead<'a> {
     cache: &'a Cache,
     key: Key<'a>,
     flight: Arc<Flight>,
@@ -169,7 +168,7 @@ struct Lead<'a> {
 }
 
 impl Lead<'_> {
-    fn finish(mut self, loaded: Option<(impl AsRef<[u8]> + Send + Sync + 'static, When)>) -> Result<Option<Value>> {
+    fn finish(self, loaded: Option<(impl AsRef<[u8]> + Send + Sync + 'static, When)>) -> Result<Option<Value>> {
         let engine = &self.cache.engine;
         let mut shared: Option<Shared> = None;
         if let Some((value, when)) = loaded {
@@ -184,12 +183,17 @@ impl Lead<'_> {
                 None => Arc::new(value),
             });
         }
-        self.landing = Landing::Loaded(shared.clone());
-        Ok(shared.map(Value::shared))
+        Ok(self.share(shared))
+    }
+
+    /// Gives the waiters their answer.
+    pub(crate) fn share(mut self, value: Option<Shared>) -> Option<Value> {
+        self.landing = Landing::Loaded(value.clone());
+        value.map(Value::shared)
     }
 
     /// Stores the value unless it is stale, and returns the cache's copy.
-    fn store(&self, value: &[u8], target: Target) -> Result<Option<Value>> {
+    pub(crate) fn store(&self, value: &[u8], target: Target) -> Result<Option<Value>> {
         let (engine, key, mut draft) = (&self.cache.engine, self.key, None);
         self.cache.check_value_len(value.len())?;
         engine.command(&[key], key.bytes.len() + value.len(), |writer| {

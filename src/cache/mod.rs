@@ -18,15 +18,19 @@ use std::time::Duration;
 
 pub use builder::Builder;
 pub use expiry::Expiry;
-#[cfg(feature = "capi")]
+#[cfg(any(feature = "capi", feature = "near"))]
 pub(crate) use expiry::When;
+#[cfg(feature = "near")]
+pub(crate) use load::{Joined, Lead};
+#[cfg(any(feature = "capi", feature = "near"))]
+pub(crate) use read::{Access, copy_out};
 pub use scan::ScanPage;
 pub use ttl::{ExpireIf, Outcome, Ttl};
 pub use update::Update;
 pub use value::{Value, ValueRef};
 pub use write::Condition;
 #[cfg(feature = "capi")]
-pub(crate) use {read::Access, read::copy_out, write::IGNORE_OLD};
+pub(crate) use write::IGNORE_OLD;
 
 use crate::config::Setting;
 use crate::engine::{Engine, Maintainer, Removal};

@@ -39,8 +39,14 @@ impl Value {
         Ok(Self(Holding::Entry(Some(engine.pin(entry)?), engine.clone())))
     }
 
-    pub(super) fn shared(bytes: Shared) -> Self {
+    pub(crate) fn shared(bytes: Shared) -> Self {
         Self(Holding::Loaded(bytes))
+    }
+}
+
+impl ValueRef<'_> {
+    pub(crate) fn pinned(value: Value) -> Self {
+        Self(Borrow::Pinned(value))
     }
 }
 

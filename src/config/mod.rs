@@ -99,6 +99,11 @@ pub(crate) struct Config {
     pub(crate) replica: Switch,
     pub(crate) backlog_size: usize,
     pub(crate) dashboard: listen::Listen,
+    pub(crate) near_timeout_ms: u64,
+    pub(crate) near_max_staleness_ms: u64,
+    pub(crate) tls_ca_cert_file: String,
+    pub(crate) tls_cert_file: String,
+    pub(crate) tls_key_file: String,
 }
 
 impl Config {

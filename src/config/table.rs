@@ -101,6 +101,16 @@ settings! {
         "`yes` refuses the cache's own writes, and lets it follow a primary.";
     "repl-backlog-size" = "0", LIVE, backlog_size by size,
         "How far a replica may fall behind, from `64kb` to a quarter of `maxmemory`. `0` is a sixteenth of it, up to `64mb`.";
+    "near-timeout" = "1000", AT_OPEN, near_timeout_ms by number(10..=600_000),
+        "Milliseconds that opening, a miss or a write of a near cache may take, 10 to 600,000.";
+    "near-max-staleness" = "1000", AT_OPEN, near_max_staleness_ms by number(20..=600_000),
+        "Milliseconds for which a near cache serves copies after their server last proved to be there, 20 to 600,000.";
+    "tls-ca-cert-file" = "\"\"", AT_OPEN, tls_ca_cert_file by optional_path,
+        "The PEM certificates that a near cache verifies its servers against. Empty for the system's.";
+    "tls-cert-file" = "\"\"", AT_OPEN, tls_cert_file by optional_path,
+        "A near cache's own PEM certificate, for servers that ask for one.";
+    "tls-key-file" = "\"\"", AT_OPEN, tls_key_file by optional_path,
+        "That certificate's private key, as unencrypted PKCS #8 PEM.";
 }
 
 fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, Refusal> {

@@ -52,6 +52,12 @@ impl Loads {
         Self { ever_used: AtomicBool::new(false), stripes: Default::default(), charge }
     }
 
+    /// What the loads in flight are charged.
+    #[cfg(feature = "near")]
+    pub(crate) fn bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
     fn stripe(&self, key: Key<'_>) -> &Stripe {
         &self.stripes[key.hash as usize % STRIPES]
     }

@@ -19,6 +19,7 @@ mod survey;
 mod turns;
 mod writer;
 
+use std::any::Any;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -86,6 +87,8 @@ pub(crate) struct Engine {
     pub(crate) config: Padded<Lock<Config>>,
     pub(crate) listener: OnceLock<Listener>,
     pub(crate) journal: OnceLock<Arc<dyn Journal>>,
+    /// Counters that a layer above keeps here, for the statistics to find.
+    pub(crate) annex: OnceLock<Arc<dyn Any + Send + Sync>>,
     pub(crate) role: Role,
     pub(crate) expirer: Expirer,
     pub(crate) surveyor: Surveyor,
@@ -126,6 +129,7 @@ impl Engine {
             config: Padded(Lock::new(config.clone())),
             listener: OnceLock::new(),
             journal: OnceLock::new(),
+            annex: OnceLock::new(),
             role: Role::default(),
             expirer: Expirer::default(),
             surveyor: Surveyor::default(),

@@ -11,7 +11,7 @@ use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::{Cache, Error};
 
 /// An open cache.
-pub struct kvcache_t(pub(super) Cache, Arc<Host>);
+pub struct kvcache_t(pub(super) Cache, pub(super) Arc<Host>);
 
 /// Opens a cache, and stores its handle in `*cache`; NULL on an error.
 ///

@@ -12,6 +12,8 @@ mod compute;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod lifecycle;
+#[cfg(feature = "near")]
+mod near;
 mod options;
 mod persist;
 mod read;

@@ -91,7 +91,7 @@ impl kvcache_lookup_t {
     ///
     /// `key` and `buf` keep the header's rules for pointers during `'a`.
     #[inline(always)]
-    unsafe fn borrow<'a>(&self) -> Result<(&'a [u8], &'a mut [u8])> {
+    pub(super) unsafe fn borrow<'a>(&self) -> Result<(&'a [u8], &'a mut [u8])> {
         // SAFETY: passed on to the caller.
         unsafe {
             Ok((borrow_bytes(self.key, self.key_len, "key")?, borrow_array_mut(self.buf.cast(), self.buf_len, "buf")?))

@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use std::fmt::Display;
 use std::io::Write;
 
-use crate::Error;
+use crate::{Error, RemoteFault};
 
 /// What a call came to. Negative values are errors; `kvcache_last_error` then names the cause.
 pub type kvcache_status_t = i32;
@@ -78,6 +78,22 @@ pub const KVCACHE_ERR_OUTCOME_UNKNOWN: kvcache_status_t = -35;
 pub const KVCACHE_ERR_READ_ONLY: kvcache_status_t = -36;
 /// The feed is over, and the replica has to start again.
 pub const KVCACHE_ERR_FEED_ENDED: kvcache_status_t = -37;
+/// The URL cannot be read.
+pub const KVCACHE_ERR_NEAR_URL: kvcache_status_t = -40;
+/// The password is wrong or missing, or the user may not use a command or a key.
+pub const KVCACHE_ERR_NEAR_ACCESS_DENIED: kvcache_status_t = -41;
+/// The server has no client tracking.
+pub const KVCACHE_ERR_NEAR_NO_TRACKING: kvcache_status_t = -42;
+/// The key on the server is not a string.
+pub const KVCACHE_ERR_NEAR_WRONG_TYPE: kvcache_status_t = -43;
+/// The server cannot be reached, or cannot serve for now.
+pub const KVCACHE_ERR_NEAR_UNAVAILABLE: kvcache_status_t = -44;
+/// The server did not answer within near-timeout.
+pub const KVCACHE_ERR_NEAR_TIMEOUT: kvcache_status_t = -45;
+/// The TLS handshake failed, as it does if the server's certificate cannot be verified.
+pub const KVCACHE_ERR_NEAR_TLS: kvcache_status_t = -46;
+/// The server refused the command for another reason, such as its own maxmemory.
+pub const KVCACHE_ERR_NEAR_REFUSED: kvcache_status_t = -47;
 /// The dashboard cannot listen on its address.
 pub const KVCACHE_ERR_LISTEN: kvcache_status_t = -50;
 
@@ -105,6 +121,16 @@ fn status_of(error: &Error) -> kvcache_status_t {
         Error::LoadTimedOut => KVCACHE_ERR_TIMEOUT,
         Error::CallbackFailed { .. } => KVCACHE_ERR_CALLBACK,
         Error::Contended => KVCACHE_ERR_CONTENDED,
+        Error::Remote { fault, .. } => match fault {
+            RemoteFault::InvalidUrl => KVCACHE_ERR_NEAR_URL,
+            RemoteFault::AccessDenied => KVCACHE_ERR_NEAR_ACCESS_DENIED,
+            RemoteFault::NoTracking => KVCACHE_ERR_NEAR_NO_TRACKING,
+            RemoteFault::WrongType => KVCACHE_ERR_NEAR_WRONG_TYPE,
+            RemoteFault::Unavailable => KVCACHE_ERR_NEAR_UNAVAILABLE,
+            RemoteFault::Timeout => KVCACHE_ERR_NEAR_TIMEOUT,
+            RemoteFault::Tls => KVCACHE_ERR_NEAR_TLS,
+            RemoteFault::Refused => KVCACHE_ERR_NEAR_REFUSED,
+        },
         Error::Forked => KVCACHE_ERR_FORKED,
         Error::Io { .. } => KVCACHE_ERR_IO,
         Error::Damaged { .. } => KVCACHE_ERR_DAMAGED,
@@ -155,6 +181,14 @@ pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
         KVCACHE_ERR_OUTCOME_UNKNOWN => c"the change may or may not last",
         KVCACHE_ERR_READ_ONLY => c"the cache is a replica",
         KVCACHE_ERR_FEED_ENDED => c"the replica has to start again",
+        KVCACHE_ERR_NEAR_URL => c"the URL is not valid",
+        KVCACHE_ERR_NEAR_ACCESS_DENIED => c"the server denied access",
+        KVCACHE_ERR_NEAR_NO_TRACKING => c"the server has no client tracking",
+        KVCACHE_ERR_NEAR_WRONG_TYPE => c"the key is not a string",
+        KVCACHE_ERR_NEAR_UNAVAILABLE => c"the server is unavailable",
+        KVCACHE_ERR_NEAR_TIMEOUT => c"the server did not answer in time",
+        KVCACHE_ERR_NEAR_TLS => c"the TLS handshake failed",
+        KVCACHE_ERR_NEAR_REFUSED => c"the server refused the command",
         KVCACHE_ERR_LISTEN => c"the dashboard cannot listen on its address",
         _ => c"unknown status",
     };

@@ -47,6 +47,8 @@ pub enum Section {
     Persistence,
     /// Feeding replicas, and following a primary.
     Replication,
+    /// A near cache's traffic with its servers.
+    Near,
     /// The keys.
     Keyspace,
 }
@@ -156,6 +158,20 @@ figures! {
         "repl_backlog_overruns" Counter Count = s.journal.backlog_overruns, "Feeds that ended because their replica fell behind.";
         "master_link_up" Gauge Count = s.journal.link_is_up.into(), "1 while this replica has all of its primary's snapshot, and follows its changes.";
         "slave_repl_offset" Gauge Bytes = s.journal.replica_offset, "The primary's master_repl_offset that this replica has reached.";
+    }
+    Near {
+        "near_enabled" Gauge Count = s.near.is_enabled.into(), "1 if this is a near cache.";
+        "near_fetches" Counter Count = s.near.fetches, "Keys read from a server, found or not.";
+        "near_shared_fetches" Counter Count = s.near.shared_fetches, "Misses that another thread's fetch answered.";
+        "near_unkept_fetches" Counter Count = s.near.unkept_fetches, "Values that were not kept: overtaken by a change, in a moving slot, or without room.";
+        "near_bypassed_reads" Counter Count = s.near.bypassed_reads, "Reads that passed over the copies, for which no server was vouching.";
+        "near_writes" Counter Count = s.near.writes, "Sets and deletes that a server confirmed.";
+        "near_round_trips" Counter Count = s.near.round_trips, "Pipelines of fetches or writes that were sent.";
+        "near_invalidations" Counter Count = s.near.invalidations, "Keys that a server reported as changed.";
+        "near_redirects" Counter Count = s.near.redirects, "Requests that a cluster sent on to another node.";
+        "near_errors" Counter Count = s.near.errors, "Misses and writes that failed.";
+        "near_lost_connections" Counter Count = s.near.lost_connections, "Connections that broke or went silent, and took their copies with them.";
+        "near_connections" Gauge Count = s.near.connections, "Connections that are open.";
     }
     Keyspace {
         "keys" Gauge Count = s.keys, "Keys, counting expired ones that have not been removed yet.";

@@ -29,6 +29,9 @@ impl Display for Info<'_> {
         write!(f, "\r\n# Replication\r\nrole:{}\r\n", if stats.is_replica { "slave" } else { "master" })?;
         figures(f, &[Section::Replication])?;
 
+        write!(f, "\r\n# Near\r\n")?;
+        figures(f, &[Section::Near])?;
+
         write!(f, "\r\n# Stats\r\n")?;
         figures(f, &[Section::Stats])?;
         write!(f, "expired_stale_perc:{:.2}\r\n", stats.expired_stale_perc)?;

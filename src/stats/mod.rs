@@ -2,9 +2,13 @@
 
 mod figures;
 mod info;
+mod near;
 mod snapshot;
 
 pub use figures::{FIGURES, Figure, Kind, Section, Unit};
+pub use near::NearStats;
+#[cfg(feature = "near")]
+pub(crate) use near::{NearCounters, count};
 pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
 
 use crate::Cache;
@@ -22,7 +26,7 @@ impl Cache {
         let figure = Figure::named(name)?;
         let mut stats = Stats::of_counters(&self.engine)?;
         match figure.section {
-            Section::Stats | Section::Persistence | Section::Replication => {}
+            Section::Stats | Section::Persistence | Section::Replication | Section::Near => {}
             Section::Keyspace if figure.unit == Unit::Count => {}
             Section::Keyspace => stats.add_average_ttl(&self.engine),
             Section::Memory | Section::Breakdown | Section::Jemalloc => {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::NearStats;
 use crate::Policy;
 use crate::engine::{Count, Engine, JournalStats};
 use crate::entry::HEADER_LEN;
@@ -52,6 +53,7 @@ pub struct Stats {
     pub held_values: u64,
     pub is_replica: bool,
     pub journal: JournalStats,
+    pub near: NearStats,
     pub breakdown: Breakdown,
     pub jemalloc: JemallocStats,
     /// The classes that have a slab, from the smallest.
@@ -164,6 +166,7 @@ impl Stats {
             compacted_bytes: sum(Count::MovedBytes),
             is_replica: engine.role.is_replica(),
             journal: engine.journal.get().map(|journal| journal.stats()).unwrap_or_default(),
+            near: NearStats::of(engine),
             ..Self::default()
         })
     }

@@ -1,0 +1,7 @@
+# make FEATURES=near   the library with the near cache; needs OpenSSL's headers and pkg-config
+# make test-near       its tests, against servers that they start; needs valkey-server and openssl
+
+.PHONY: test-near
+test-near:
+	$(CARGO) test --package kvcache --features near --lib near::
+	$(CARGO) test --package kvcache --features near --test near

@@ -1,0 +1,268 @@
+//! The near cache. The header declares these calls whether or not the library has them.
+
+use std::ffi::{c_char, c_void};
+use std::ptr;
+
+use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_text, boundary};
+use super::lifecycle::{kvcache_config_get, kvcache_t};
+use super::options::Host;
+use super::read::{kvcache_get_many, kvcache_lookup_t};
+use super::stats::{kvcache_info, kvcache_stat};
+use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
+use super::ttl::when_in;
+use crate::cache::{check_key, copy_out};
+use crate::near::{Batch, Lookup, PIPELINE_KEYS};
+use crate::{Error, NearCache, Result, metrics};
+
+/// An open near cache: local copies of the string keys of a Valkey or Redis server or cluster.
+///
+/// The kvcache_near_ calls are only in a library built with `make FEATURES=near`. Misses and writes
+/// block for up to near-timeout, and can fail with any of the KVCACHE_ERR_NEAR_ statuses.
+pub struct kvcache_near_t {
+    near: NearCache,
+    /// The copies, for the calls that only look at them.
+    local: kvcache_t,
+}
+
+/// # Safety
+///
+/// `near` is NULL or a handle that stays open for `'a`.
+#[inline(always)]
+unsafe fn borrow_near<'a>(near: *mut kvcache_near_t) -> Result<&'a kvcache_near_t> {
+    // SAFETY: passed on to the caller.
+    match unsafe { near.as_ref() } {
+        Some(handle) => Ok(handle),
+        None => Err(Error::NullArgument("near")),
+    }
+}
+
+impl kvcache_near_t {
+    /// No call but `kvcache_close` writes through such a pointer.
+    fn local(&self) -> *mut kvcache_t {
+        ptr::from_ref(&self.local).cast_mut()
+    }
+}
+
+/// Connects to `url`, and stores the handle in `*near`; NULL on an error.
+///
+/// `url` is "redis://[[user]:password@]host[:port][/database]", or "rediss://..." for TLS. For a
+/// cluster it names any node, or several, separated by spaces. `config` is as for `kvcache_open`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_open(
+    url: *const c_char,
+    config: *const c_char,
+    near: *mut *mut kvcache_near_t,
+) -> kvcache_status_t {
+    boundary(|| {
+        if near.is_null() {
+            return Err(Error::NullArgument("near"));
+        }
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (url, config, handle) = unsafe {
+            (borrow_text(url, "url"), (!config.is_null()).then(|| borrow_text(config, "config")), Out::new(near))
+        };
+        handle.put(ptr::null_mut());
+        // SAFETY: NULL stands for no options.
+        let host = unsafe { Host::new(ptr::null())? };
+        let near = NearCache::open(url?, config.unwrap_or(Ok(""))?)?;
+        Ok(handle.put(Box::into_raw(Box::new(kvcache_near_t { local: kvcache_t(near.local.clone(), host), near }))))
+    })
+}
+
+/// Closes the connections and frees the copies. No other call may be using the handle,
+/// and none may use it afterwards. NULL is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_close(near: *mut kvcache_near_t) {
+    boundary(|| {
+        if !near.is_null() {
+            // SAFETY: the handle came from `kvcache_near_open`, and the caller gives it up.
+            drop(unsafe { Box::from_raw(near) });
+        }
+        Ok(KVCACHE_OK)
+    });
+}
+
+/// As `kvcache_get`. A miss asks the server, once however many threads want the key.
+/// KVCACHE_NOT_FOUND is only ever the server's answer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_get(
+    near: *mut kvcache_near_t,
+    key: *const c_void,
+    key_len: usize,
+    buf: *mut c_void,
+    buf_len: usize,
+    value_len: *mut usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (handle, key, mut buffer) =
+            unsafe { (borrow_near(near)?, borrow_bytes(key, key_len, "key")?, Buffer::new(buf, buf_len, value_len)?) };
+        let hit = handle
+            .near
+            .read(
+                key,
+                #[inline(always)]
+                |value| buffer.fill(value),
+            )?
+            .transpose()?;
+        Ok(buffer.status(hit))
+    })
+}
+
+/// As `kvcache_get_many`. The misses among each 4,096 lookups go in one pipeline to each server.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_get_many(
+    near: *mut kvcache_near_t,
+    lookups: *mut kvcache_lookup_t,
+    count: usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (handle, lookups) = unsafe { (borrow_near(near)?, borrow_array_mut(lookups, count, "lookups")?) };
+        let mut batch = Batch::new(&handle.near);
+        for chunk in lookups.chunks_mut(PIPELINE_KEYS) {
+            let lookup = batch.lookup();
+            if lookup == Lookup::NotMade {
+                chunk.iter_mut().for_each(|lookup| lookup.status = KVCACHE_NOT_FOUND);
+            // SAFETY: the handle is open, and the lookups are the caller's.
+            } else if let error @ ..0 = unsafe { kvcache_get_many(handle.local(), chunk.as_mut_ptr(), chunk.len()) } {
+                return Ok(error);
+            }
+            if chunk.iter().any(|lookup| lookup.status == KVCACHE_NOT_FOUND) {
+                // SAFETY: the caller keeps the header's rules for each lookup too.
+                unsafe { load_missing(&mut batch, chunk, lookup) }?;
+            }
+        }
+        Ok(KVCACHE_OK)
+    })
+}
+
+/// # Safety
+///
+/// Each lookup keeps the header's rules for pointers.
+#[cold]
+unsafe fn load_missing(batch: &mut Batch<'_>, lookups: &mut [kvcache_lookup_t], made: Lookup) -> Result<()> {
+    let (mut keys, mut missing) = (Vec::new(), Vec::new());
+    for lookup in lookups.iter_mut().filter(|lookup| lookup.status == KVCACHE_NOT_FOUND) {
+        lookup.value_len = 0;
+        // SAFETY: passed on to the caller.
+        match unsafe { lookup.borrow() }.and_then(|(key, _)| check_key(key).map(|()| key)) {
+            Ok(key) => {
+                keys.push(key);
+                missing.push(lookup);
+            }
+            Err(error) => lookup.status = report(error),
+        }
+    }
+    for (lookup, loaded) in missing.into_iter().zip(batch.load(&keys, made)?) {
+        let copied = loaded.and_then(|value| {
+            let Some(value) = value else { return Ok(KVCACHE_NOT_FOUND) };
+            lookup.value_len = value.len();
+            // SAFETY: passed on to the caller.
+            copy_out(&value, unsafe { lookup.borrow() }?.1).map(|_| KVCACHE_OK)
+        });
+        lookup.status = copied.unwrap_or_else(report);
+    }
+    Ok(())
+}
+
+/// As `kvcache_set`, on the server. Once it returns, no thread reads an older value through this handle.
+///
+/// A write is never sent twice: if its reply is lost, the status is KVCACHE_ERR_OUTCOME_UNKNOWN.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_set(
+    near: *mut kvcache_near_t,
+    key: *const c_void,
+    key_len: usize,
+    value: *const c_void,
+    value_len: usize,
+    ttl_ms: i64,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (handle, key, value) = unsafe {
+            (borrow_near(near)?, borrow_bytes(key, key_len, "key")?, borrow_bytes(value, value_len, "value")?)
+        };
+        handle.near.set_plainly(key, value, when_in(ttl_ms)).map(|()| KVCACHE_OK)
+    })
+}
+
+/// As `kvcache_del`, on the server, and otherwise like `kvcache_near_set`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_del(
+    near: *mut kvcache_near_t,
+    key: *const c_void,
+    key_len: usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (handle, key) = unsafe { (borrow_near(near)?, borrow_bytes(key, key_len, "key")?) };
+        handle.near.delete(key).map(found)
+    })
+}
+
+/// As `kvcache_config_set`, for the local copies. The server is not told.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_config_set(
+    near: *mut kvcache_near_t,
+    name: *const c_char,
+    value: *const c_char,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (handle, name, value) =
+            unsafe { (borrow_near(near)?, borrow_text(name, "name")?, borrow_text(value, "value")?) };
+        handle.near.config_set(name, value).map(|()| KVCACHE_OK)
+    })
+}
+
+/// As `kvcache_config_get`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_config_get(
+    near: *mut kvcache_near_t,
+    name: *const c_char,
+    buf: *mut c_char,
+    buf_len: usize,
+    needed: *mut usize,
+) -> kvcache_status_t {
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { Ok(kvcache_config_get(borrow_near(near)?.local(), name, buf, buf_len, needed)) })
+}
+
+/// As `kvcache_stat`. The figures of the traffic with the servers start with "near_".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_stat(
+    near: *mut kvcache_near_t,
+    name: *const c_char,
+    value: *mut u64,
+) -> kvcache_status_t {
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { Ok(kvcache_stat(borrow_near(near)?.local(), name, value)) })
+}
+
+/// As `kvcache_info`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_info(
+    near: *mut kvcache_near_t,
+    buf: *mut c_char,
+    buf_len: usize,
+    needed: *mut usize,
+) -> kvcache_status_t {
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { Ok(kvcache_info(borrow_near(near)?.local(), buf, buf_len, needed)) })
+}
+
+/// As `kvcache_metrics`, for this one cache.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_near_metrics(
+    near: *mut kvcache_near_t,
+    buf: *mut c_char,
+    buf_len: usize,
+    needed: *mut usize,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let (handle, mut buffer) = unsafe { (borrow_near(near)?, Buffer::new(buf.cast(), buf_len, needed)?) };
+        buffer.fill_text(metrics::prometheus(&[handle.near.stats()?])?)
+    })
+}

@@ -1,0 +1,125 @@
+//! The life of the link to one server: connect on demand, back off, and send heartbeats until it fails.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::endpoint::Address;
+use super::link::{Link, Pump, no_answer, while_pumping};
+use super::router::Router;
+use crate::clock::Deadline;
+use crate::os::{system, time};
+use crate::stats::count;
+use crate::{Error, RemoteFault, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const LAST_BACKOFF: Duration = Duration::from_secs(1);
+const BEATS_PER_LEASE: u32 = 4;
+/// Not every change of owner comes with a new epoch, so the slot map is also read this often.
+const BEATS_PER_MAP: u32 = 20;
+
+#[derive(Default)]
+pub(super) struct Node(Mutex<State>);
+
+#[derive(Default)]
+enum State {
+    #[default]
+    New,
+    Linked(Arc<Link>),
+    /// Requests get `error` at once until `retry`, and do not each wait for a server that is down.
+    Down {
+        error: Error,
+        backoff: Duration,
+        retry: Instant,
+    },
+}
+
+impl Node {
+    /// The open link, or a new one.
+    pub(super) async fn link(&self, router: &Arc<Router>, address: &Address, deadline: Instant) -> Result<Arc<Link>> {
+        let mut state = timeout_at(deadline.into(), self.0.lock()).await.map_err(|_| no_answer(address))?;
+        let backoff = match &*state {
+            State::Linked(link) if link.is_open() => return Ok(link.clone()),
+            State::Down { error, retry, .. } if Instant::now() < *retry => return Err(error.clone()),
+            State::Down { backoff, .. } => LAST_BACKOFF.min(*backoff * 2),
+            State::New | State::Linked(_) => FIRST_BACKOFF,
+        };
+        let (id, began) = (router.links_opened.fetch_add(1, Relaxed), time::boot_ms());
+        match Link::open(id, address, &router.endpoint, &router.copies, deadline).await {
+            Ok((link, pump)) => {
+                let link = Arc::new(link);
+                renew(router, &link, began);
+                count(&router.copies.counters.connections, 1);
+                tokio::spawn(watch(router.clone(), link.clone(), pump));
+                *state = State::Linked(link.clone());
+                Ok(link)
+            }
+            Err(error) => {
+                // At random, so that a fleet does not come back in step.
+                let pause = backoff / 2 + backoff * (system::random_seed() % 128) as u32 / 256;
+                *state = State::Down { error: error.clone(), backoff, retry: Instant::now() + pause };
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.0.try_lock().ok().is_none_or(|state| matches!(&*state, State::Linked(link) if link.is_open()))
+    }
+}
+
+/// The server has answered something that was sent at `sent_ms`, so no older invalidation is outstanding.
+fn renew(router: &Router, link: &Link, sent_ms: u64) {
+    router.copies.trust.renew(link.id, Deadline(sent_ms + router.lease.as_millis() as u64 - 1));
+}
+
+/// Runs a link until it ends, and then drops what it vouched for.
+async fn watch(router: Arc<Router>, link: Arc<Link>, mut pump: Pump) {
+    let ending = while_pumping(&mut pump, beat(&router, &link)).await;
+    let copies = &router.copies;
+    link.close();
+    copies.release(link.id);
+    copies.counters.connections.fetch_sub(1, Relaxed);
+    let broken = || Err(RemoteFault::Unavailable.because(format_args!("the connection to {} broke", link.address)));
+    let has_pump = ending.is_some();
+    if let Err(cause) = ending.unwrap_or_else(broken) {
+        count(&copies.counters.lost_connections, 1);
+        copies.local.engine.log(&format!("the near cache dropped the copies from one server: {cause}"));
+    }
+    if has_pump {
+        // Requests that are under way get their time.
+        let _ = timeout(router.timeout, pump).await;
+    }
+}
+
+/// Renews the lease for as long as the server is fit to vouch. Ends well if the link is no longer needed.
+async fn beat(router: &Router, link: &Link) -> Result<()> {
+    let (mut epochs, mut beats) = (String::new(), 0_u32);
+    loop {
+        sleep(router.lease / BEATS_PER_LEASE).await;
+        // Longer than the lease: after a mere stall of the server, the copies are served again.
+        let (sent_ms, deadline) = (time::boot_ms(), Instant::now() + router.lease + router.timeout);
+        if !link.greeting.is_cluster() {
+            // After a failover, the server's name may lead to the new primary.
+            if link.greet(deadline).await? != link.greeting {
+                return Err(RemoteFault::Unavailable.because(format_args!("{} has changed its role", link.address)));
+            }
+            renew(router, link, sent_ms);
+            continue;
+        }
+        let info = link.ask(redis::cmd("CLUSTER").arg("INFO"), deadline).await?;
+        let info: String = redis::from_redis_value(info).map_err(|_| link.nonsense("CLUSTER INFO"))?;
+        let now: String = info.lines().filter(|line| line.contains("_epoch:")).collect();
+        if (now != epochs || beats.is_multiple_of(BEATS_PER_MAP)) && !router.read_map(link, deadline).await? {
+            return Ok(());
+        }
+        (epochs, beats) = (now, beats.wrapping_add(1));
+        // A primary that is cut off from the others still answers, but may have been replaced.
+        if info.lines().any(|line| line == "cluster_state:ok") {
+            renew(router, link, sent_ms);
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Getting each request to the server that has its key, through redirections and broken connections.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use redis::{Pipeline, ServerError};
+use tokio::runtime::Handle;
+use tokio::time::{sleep_until, timeout_at};
+
+use super::copies::Copies;
+use super::endpoint::{Address, Endpoint};
+use super::link::{Link, refusal};
+use super::node::Node;
+use super::request::Request;
+use super::slots::{SlotMap, slot_of};
+use super::unpoisoned;
+use crate::config::Config;
+use crate::os::time;
+use crate::stats::count;
+use crate::{Error, RemoteFault, Result};
+
+/// Tries of a request that follow each other without a pause: enough for a MOVED and an ASK.
+const PROMPT_TRIES: u32 = 3;
+/// The pause before each further one, while the nodes come to agree.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// The least time between two searches for the slot map.
+const SEARCH_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Router {
+    pub(super) copies: Arc<Copies>,
+    pub(super) endpoint: Endpoint,
+    pub(super) timeout: Duration,
+    pub(super) lease: Duration,
+    pub(super) links_opened: AtomicU32,
+    runtime: Handle,
+    /// `None` for a single server.
+    map: Mutex<Option<SlotMap>>,
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    search: tokio::sync::Mutex<Search>,
+}
+
+#[derive(Default)]
+struct Search {
+    ended: Option<Instant>,
+    /// Nodes are asked in turn, so that one that is cut off from the rest does not have the last word.
+    turn: usize,
+}
+
+/// The progress of requests that travel together.
+#[derive(Clone, Copy)]
+struct Trip {
+    deadline: Instant,
+    tries: u32,
+}
+
+impl Router {
+    pub(super) fn new(copies: Copies, endpoint: Endpoint, config: &Config, runtime: Handle) -> Self {
+        Self {
+            copies: Arc::new(copies),
+            endpoint,
+            timeout: Duration::from_millis(config.near_timeout_ms),
+            lease: Duration::from_millis(config.near_max_staleness_ms),
+            links_opened: AtomicU32::new(0),
+            runtime,
+            map: Mutex::new(None),
+            nodes: Mutex::default(),
+            search: Default::default(),
+        }
+    }
+
+    /// Finds out what is behind the URL, from the first of its nodes that answers.
+    pub(super) async fn connect(self: &Arc<Self>) -> Result<()> {
+        let (seeds, start) = (&self.endpoint.seeds, Instant::now());
+        let mut result = Ok(());
+        for (seed, turn) in seeds.iter().zip(1..) {
+            result = self.connect_to(seed, start + self.timeout * turn / seeds.len() as u32).await;
+            if !result.as_ref().is_err_and(is_outage) {
+                break;
+            }
+        }
+        result
+    }
+
+    async fn connect_to(self: &Arc<Self>, seed: &Address, deadline: Instant) -> Result<()> {
+        let link = self.link(seed, deadline).await?;
+        if link.greeting.is_cluster() {
+            self.copies.trust.divide_into_slots();
+            *unpoisoned(self.map.lock()) = Some(SlotMap::default());
+            // The heartbeat's command, so that a missing permission shows now.
+            link.ask(redis::cmd("CLUSTER").arg("INFO"), deadline).await?;
+            self.read_map(&link, deadline).await?;
+        } else if self.endpoint.seeds.len() > 1 {
+            return Err(RemoteFault::InvalidUrl
+                .because(format_args!("several URLs were given, but {seed} is not in a cluster")));
+        }
+        Ok(())
+    }
+
+    /// Sends `requests` on their way, one pipeline for each server. Each gets its result by `deadline`.
+    pub(super) fn dispatch(self: &Arc<Self>, requests: Vec<Request>, deadline: Instant) {
+        self.send(requests, Trip { deadline, tries: 0 });
+    }
+
+    fn send(self: &Arc<Self>, requests: Vec<Request>, trip: Trip) {
+        let start = |address, requests| drop(self.runtime.spawn(self.clone().deliver(address, requests, trip)));
+        if requests.is_empty() {
+            return;
+        }
+        if !self.is_cluster() {
+            return start(self.endpoint.seeds[0].clone(), requests);
+        }
+        let mut groups = HashMap::<_, Vec<_>>::new();
+        for request in requests {
+            groups.entry(self.route(&request)).or_default().push(request);
+        }
+        groups.into_iter().for_each(|(address, requests)| start(address, requests));
+    }
+
+    fn is_cluster(&self) -> bool {
+        unpoisoned(self.map.lock()).is_some()
+    }
+
+    fn route(&self, request: &Request) -> Address {
+        let map = unpoisoned(self.map.lock());
+        // Any node will say what has become of a slot that has no known owner.
+        let owner = || map.as_ref().and_then(|map| map.primary(slot_of(&request.key)).or(map.nodes.first()));
+        request.importer.as_ref().or_else(owner).unwrap_or(&self.endpoint.seeds[0]).clone()
+    }
+
+    async fn deliver(self: Arc<Self>, address: Address, requests: Vec<Request>, trip: Trip) {
+        let unfinished = match self.link(&address, trip.deadline).await {
+            Ok(link) => self.exchange(&link, requests, trip.deadline).await,
+            Err(error) => self.find_way_round(&address, requests, error, trip.deadline).await,
+        };
+        if unfinished.is_empty() {
+            return;
+        }
+        let resume = Instant::now() + if trip.tries < PROMPT_TRIES { Duration::ZERO } else { RETRY_PAUSE };
+        if resume >= trip.deadline {
+            return unfinished.into_iter().for_each(|(request, error)| request.answer(Err(error)));
+        }
+        if trip.tries >= PROMPT_TRIES {
+            sleep_until(resume.into()).await;
+        }
+        self.send(unfinished.into_iter().map(|(request, _)| request).collect(), Trip { tries: trip.tries + 1, ..trip });
+    }
+
+    /// One round trip. Returns the requests that are worth another try, each with the error to give if time is up.
+    async fn exchange(
+        self: &Arc<Self>,
+        link: &Link,
+        requests: Vec<Request>,
+        deadline: Instant,
+    ) -> Vec<(Request, Error)> {
+        let mut pipeline = Pipeline::new();
+        requests.iter().for_each(|request| request.add_to(&mut pipeline));
+        count(&self.copies.counters.round_trips, 1);
+        let sent_ms = time::boot_ms();
+        match link.send(&pipeline, deadline).await {
+            Ok(replies) => {
+                let mut replies = replies.into_iter();
+                let refused = requests
+                    .into_iter()
+                    .filter_map(|request| request.complete(&mut replies, link, sent_ms, &self.copies));
+                refused.filter_map(|(request, error)| self.redirect(link, request, &error)).collect()
+            }
+            Err(error) => {
+                self.start_search(&link.address);
+                requests.into_iter().filter_map(|request| Some((request.lose(&error)?, error.clone()))).collect()
+            }
+        }
+    }
+
+    /// Follows the server's directions, if its refusal has any.
+    fn redirect(self: &Arc<Self>, link: &Link, mut request: Request, error: &ServerError) -> Option<(Request, Error)> {
+        // The details are the slot, then `host:port`.
+        let target = error.details().filter(|_| self.is_cluster()).and_then(|details| {
+            let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
+            Some(link.address.neighbour(host, port.parse().ok()?))
+        });
+        request.importer = None;
+        match (error.code(), target) {
+            ("ASK", Some(importer)) => request.importer = Some(importer),
+            ("MOVED", Some(owner)) => {
+                let slot = slot_of(&request.key);
+                self.copies.condemn_slot(link.id, slot);
+                if let Some(map) = &mut *unpoisoned(self.map.lock()) {
+                    map.note_move(slot, owner);
+                }
+            }
+            ("TRYAGAIN", _) => {}
+            (code, _) => {
+                if code == "CLUSTERDOWN" {
+                    self.start_search(&link.address);
+                }
+                request.answer(Err(refusal(&link.address, error)));
+                return None;
+            }
+        }
+        count(&self.copies.counters.redirects, 1);
+        let cause = refusal(&link.address, error);
+        Some((
+            request,
+            RemoteFault::Timeout.because(format_args!("the cluster did not settle within near-timeout: {cause}")),
+        ))
+    }
+
+    /// `address` cannot be reached. Returns the requests whose slots another node has taken over, and fails the rest.
+    async fn find_way_round(
+        self: &Arc<Self>,
+        address: &Address,
+        requests: Vec<Request>,
+        error: Error,
+        deadline: Instant,
+    ) -> Vec<(Request, Error)> {
+        if let Some(search) = self.start_search(address) {
+            let _ = timeout_at(deadline.into(), search).await;
+        }
+        let (stuck, moved): (Vec<_>, _) = requests.into_iter().partition(|request| self.route(request) == *address);
+        stuck.into_iter().for_each(|request| request.answer(Err(error.clone())));
+        moved.into_iter().map(|request| (request, error.clone())).collect()
+    }
+
+    /// Has the slot map read from some node other than `suspect`. The search outlives the request that caused it.
+    fn start_search(self: &Arc<Self>, suspect: &Address) -> Option<tokio::task::JoinHandle<()>> {
+        self.is_cluster().then(|| self.runtime.spawn(self.clone().search(suspect.clone())))
+    }
+
+    async fn search(self: Arc<Self>, suspect: Address) {
+        let mut search = self.search.lock().await;
+        if search.ended.is_some_and(|ended| ended.elapsed() < SEARCH_PAUSE) {
+            return;
+        }
+        let mut others = self.endpoint.seeds.clone();
+        others.extend(unpoisoned(self.map.lock()).iter().flat_map(|map| &map.nodes).cloned());
+        others.retain(|address| *address != suspect);
+        for _ in 0..others.len() {
+            search.turn += 1;
+            let deadline = Instant::now() + self.timeout;
+            if let Ok(link) = self.link(&others[search.turn % others.len()], deadline).await
+                && self.read_map(&link, deadline).await.is_ok()
+            {
+                break;
+            }
+        }
+        search.ended = Some(Instant::now());
+    }
+
+    /// Adopts a node's view of the cluster, and drops its copies of the slots that it says are not its own.
+    /// Returns whether it has any slot.
+    pub(super) async fn read_map(&self, link: &Link, deadline: Instant) -> Result<bool> {
+        let reply = link.ask(redis::cmd("CLUSTER").arg("SLOTS"), deadline).await?;
+        let map = SlotMap::parse(&reply, &link.address).ok_or_else(|| link.nonsense("CLUSTER SLOTS"))?;
+        self.copies.condemn(link.id, |slot| map.primary(slot) != Some(&link.address));
+        let has_slots = map.has_primary(&link.address);
+        // A node that has been reset knows no other, and would leave nobody to ask.
+        if !map.nodes.is_empty() {
+            let is_known = |address: &Address| map.nodes.binary_search(address).is_ok();
+            unpoisoned(self.nodes.lock()).retain(|address, node| is_known(address) || node.is_in_use());
+            *unpoisoned(self.map.lock()) = Some(map);
+        }
+        Ok(has_slots)
+    }
+
+    async fn link(self: &Arc<Self>, address: &Address, deadline: Instant) -> Result<Arc<Link>> {
+        let node = unpoisoned(self.nodes.lock()).entry(address.clone()).or_default().clone();
+        node.link(self, address, deadline).await
+    }
+}
+
+/// Whether another node might do better.
+fn is_outage(error: &Error) -> bool {
+    matches!(error.remote_fault(), Some(RemoteFault::Unavailable | RemoteFault::Timeout))
+}
