@@ -1,6 +1,7 @@
 //! The suites. To add one, write a file with a `run` and give it a row in [`SUITES`].
 
 mod comparison;
+mod dashboard;
 mod expiry;
 mod hit_ratio;
 mod interfaces;
@@ -22,6 +23,7 @@ const SUITES: &[Suite] = &[
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),
     by_default("interfaces", interfaces::run, "C and C++ against the Rust crate"),
+    on_request("dashboard", dashboard::run, "what polling the dashboard costs the cache"),
     on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),
     on_request("wide", wide::run, "every call and policy, and extremes of size and threads"),
 ];
