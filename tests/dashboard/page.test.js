@@ -135,7 +135,7 @@ test("a feature's own figures get charts once it is on", async (t) => {
   t.after(() => rmSync(dir, { recursive: true }));
   const { page, faults } = await visit(t, `http://${await host.open("logged", 0, `appendonly yes; dir "${dir}"`)}/`);
   await host.run("work 0 2000 600 0");
-  await page.locator("#activity tr", { hasText: /current size.*\d KiB/ }).waitFor();
+  await page.locator("#activity tr", { hasText: /Current size.*\d KiB/ }).waitFor();
   assert.equal(await page.getByRole("heading", { name: "Replication" }).count(), 0);
   assert.deepEqual(faults, []);
 });

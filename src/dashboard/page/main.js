@@ -71,7 +71,7 @@ function drawHeader(report, current) {
 }
 
 function drawCharts() {
-  const timeline = shown?.timeline.last(spanSeconds);
+  const timeline = shown?.timeline.last(spanSeconds).endingIn(shown.cache.stats);
   if (timeline) charts.forEach((chart) => chart.draw(timeline));
 }
 

@@ -24,7 +24,9 @@ const PART_PREFIX = "mem_";
 const PALETTE = ["blue", "orange", "teal", "violet", "red", "green", "pink", "yellow", "sky", "grey"];
 
 /** Any other section, such as a near cache's, gets charts made from its figures' descriptions. */
-const SECTIONS_LAID_OUT_BY_HAND = ["keyspace", "stats", "memory", "breakdown", "jemalloc", "process"];
+const LAID_OUT_SECTIONS = ["keyspace", "stats", "memory", "breakdown", "jemalloc", "process"];
+/** @type {Record<string, string>} */
+const SECTION_TITLES = { near: "Near cache", persistence: "Append-only log" };
 
 /** @type {(name: string, label: string, colour?: string, style?: Series["style"]) => Series} */
 const gauge = (name, label, colour, style = "line") => ({ label, colour, style, read: (t) => t.gauge(name) });
@@ -109,7 +111,7 @@ const ACTIVITY = {
     series: [
       rate("evicted_keys", "Evicted", "orange", "area"),
       rate("expired_keys", "Expired", "violet"),
-      rate("rejected_writes", "Writes refused", "red"),
+      rate("rejected_writes", "Refused", "red"),
     ],
   },
   "How late expiry runs": { unit: "milliseconds", series: [gauge("expire_lag_ms", "Behind by", "violet", "area")] },
@@ -125,11 +127,11 @@ function otherSections(figures) {
   /** @type {Map<string, ChartSpec>} */
   const specs = new Map();
   for (const { name, section, kind, unit, help } of figures) {
-    if (SECTIONS_LAID_OUT_BY_HAND.includes(section)) continue;
+    if (LAID_OUT_SECTIONS.includes(section)) continue;
     const perSecond = kind === "counter";
-    const title = `${format.words(section)}: ${unit === "count" ? (perSecond ? "events" : "counts") : unit}${perSecond ? " a second" : ""}`;
+    const title = `${SECTION_TITLES[section] ?? format.words(section)}: ${unit === "count" ? (perSecond ? "events" : "counts") : unit}${perSecond ? " a second" : ""}`;
     const spec = specs.get(title) ?? { unit, perSecond, series: [], isInUse: (t) => inUse(t, section) };
-    const label = format.words(name.replace(`${section}_`, ""));
+    const label = format.words(name.replace(new RegExp(`^(${section}|aof)_`), ""));
     spec.series.push({
       ...(perSecond ? rate : gauge)(name, label, PALETTE[spec.series.length % PALETTE.length]),
       help,

@@ -27,6 +27,16 @@ export class Timeline {
     return new Timeline(this.figures, rows);
   }
 
+  /**
+   * The newest sample may be a second old. With the current gauges in it, legends agree with the rest of the page.
+   * @param {CacheReport["stats"]} stats
+   */
+  endingIn(stats) {
+    const [time, ...values] = this.rows[this.rows.length - 1];
+    const newest = this.figures.map(({ name, kind }, i) => (kind === "gauge" ? stats[name] : values[i]));
+    return new Timeline(this.figures, this.rows.with(-1, [time, ...newest]));
+  }
+
   /** @param {string} name @returns {Values} */
   gauge(name) {
     const column = 1 + this.figures.findIndex((figure) => figure.name === name);
