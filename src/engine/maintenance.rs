@@ -206,7 +206,7 @@ impl Maintainer {
         engine.is_closed.store(true, SeqCst);
         self.0.thread().unpark();
         // A listener on that very thread may be the one to drop the last handle.
-        if self.0.thread().id() != thread::current().id() {
+        if !os::thread::is_current(&self.0) {
             let _ = self.0.join();
         }
     }

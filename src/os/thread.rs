@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::thread::{Builder, JoinHandle};
@@ -71,6 +72,12 @@ fn exit_key() -> Option<libc::pthread_key_t> {
         }
     }
     EXIT_KEY.load(Acquire).try_into().ok()
+}
+
+/// Unlike `std::thread::current`, this leaves nothing on the host's thread for a leak checker to find.
+pub(crate) fn is_current<T>(thread: &JoinHandle<T>) -> bool {
+    // SAFETY: `pthread_self` has no preconditions.
+    thread.as_pthread_t() == unsafe { libc::pthread_self() } as RawPthread
 }
 
 /// Starts a named thread that receives none of the host's signals.
