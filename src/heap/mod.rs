@@ -35,9 +35,10 @@ pub(crate) use space::{CELL_BYTES, Space};
 pub(crate) use table::Table;
 pub(crate) use usage::{Freshness, Usage};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
+use crate::os::system;
 
 pub(crate) struct Heap {
     space: Arc<Space>,
@@ -60,6 +61,10 @@ struct Arenas {
 
 impl Heap {
     pub(crate) fn new(addresses: usize, ledger: &Arc<Ledger>) -> Result<Self> {
+        // jemalloc does not start on larger pages than it was built for.
+        if ctl::page_size() < system::page_size() {
+            return Err(Error::AllocationFailed("an arena: for this kernel, build with JEMALLOC_SYS_WITH_LG_PAGE=16"));
+        }
         let space = Arc::new(Space::reserve(addresses)?);
         let current = Arc::new(Arena::create(0, &space, ledger)?);
         Ok(Self {
