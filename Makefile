@@ -1,4 +1,4 @@
-# make         the library: target/release/libkvcache.so
+# make         the libraries and the tool, in target/release
 # make demo    a C program that overfills a cache, and shows that the limit holds
 # make test    every test that needs no outside program
 # make bench   the benchmarks, beside other caches
