@@ -11,8 +11,8 @@
 //! doomed cells; any number of writers share that walk.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use crate::heap::class::{self, MAX_CLASSES};
 use crate::heap::{CELL_BYTES, Heap, Usage};
@@ -67,8 +67,6 @@ impl Plan {
 pub(crate) struct Walk {
     /// Buckets below this are yet to be visited.
     remaining: AtomicUsize,
-    /// The new memory that may be taken before the walk has ended.
-    room: AtomicIsize,
     /// The pace that ends the walk before the room runs out.
     bytes_per_bucket: AtomicUsize,
     moved: AtomicUsize,
@@ -80,7 +78,6 @@ const PACE_UNIT: usize = 256;
 impl Walk {
     pub(crate) fn start(&self, buckets: usize, room: usize) {
         self.bytes_per_bucket.store((room * PACE_UNIT / buckets).max(1), Relaxed);
-        self.room.store(room as isize, Relaxed);
         self.moved.store(0, Relaxed);
         self.remaining.store(buckets, Relaxed);
     }
@@ -90,11 +87,9 @@ impl Walk {
         self.remaining.load(Relaxed) > 0
     }
 
-    /// Notes that a writer has taken `bytes` of new memory, and says by how many buckets the walk is now behind.
-    pub(crate) fn arrears_after(&self, bytes: usize) -> usize {
-        let room = self.room.fetch_sub(bytes as isize, Relaxed) - bytes as isize;
-        let may_remain = room.max(0) as usize * PACE_UNIT / self.bytes_per_bucket.load(Relaxed).max(1);
-        self.remaining.load(Relaxed).saturating_sub(may_remain)
+    /// The buckets that a writer owes for taking `bytes` of new memory.
+    pub(crate) fn buckets_owed(&self, bytes: usize) -> usize {
+        (bytes * PACE_UNIT).div_ceil(self.bytes_per_bucket.load(Relaxed).max(1))
     }
 
     /// Downwards, because a shrinking index moves entries that way.

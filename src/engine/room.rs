@@ -185,7 +185,7 @@ impl Writer<'_> {
             return None;
         }
         self.state.learner.weighs_size = is_for_bytes;
-        self.state.hand.begin(policy);
+        self.state.hand.begin(policy, terrain.tracker);
         loop {
             let state = &mut *self.state;
             if !state.hand.sample(terrain, &mut state.learner, &state.pulse) {

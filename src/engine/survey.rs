@@ -99,7 +99,7 @@ impl<'e> Writer<'e> {
         }
         if surveyor.is_planning.load(Relaxed) || surveyor.walk.is_under_way() {
             (0..bytes.div_ceil(Self::CHORE_BYTES)).all(|_| self.plan_step());
-            let owed = surveyor.walk.arrears_after(bytes).min(MAX_DEBT + bytes / 16);
+            let owed = surveyor.walk.buckets_owed(bytes).min(MAX_DEBT + bytes / 16);
             (0..owed).step_by(WALK_STRIDE).all(|done| self.walk_step((owed - done).min(WALK_STRIDE)));
         }
         if surveyor.bytes_until_survey.fetch_sub(turnover as isize, Relaxed) <= turnover as isize {
@@ -220,8 +220,6 @@ impl<'e> Writer<'e> {
         heap.set_evacuating(true);
         surveyor.is_planning.store(true, Relaxed);
         surveyor.passes.fetch_add(1, Relaxed);
-        // With a processor to spare, the maintenance thread keeps the pass ahead of what writers would owe.
-        engine.wake();
         true
     }
 

@@ -8,8 +8,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::adaptive::{self, Learner};
-use super::pool::{Candidate, Pool};
+use super::adaptive::Learner;
+use super::pool::{Candidate, Pool, SCORE_LIMIT};
 use super::{Policy, Pulse, Tracker};
 use crate::clock::{Deadline, Timebase};
 use crate::entry::Entry;
@@ -26,8 +26,16 @@ const ENTRY_LEAD: usize = 3;
 const SCORED: usize = 48;
 
 /// The score of an entry that was looked at, and is not to be evicted.
-pub(super) const SPARED: u64 = u64::MAX;
+pub(super) const SPARED: u64 = SCORE_LIMIT;
 const NO_BUCKET: u32 = u32::MAX;
+
+/// Entries to sample for each eviction, and candidates to keep.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Sampling {
+    pub(super) fewest: usize,
+    pub(super) most: usize,
+    pub(super) pool: usize,
+}
 
 /// What a hand moves over.
 #[derive(Clone, Copy)]
@@ -41,6 +49,7 @@ pub(crate) struct Terrain<'a> {
 #[derive(Default)]
 pub(crate) struct Hand {
     policy: Policy,
+    sampling: Sampling,
     run: Range<usize>,
     /// The next buckets, as a ring that starts at `turn`.
     upcoming: [u32; LINE_LEAD],
@@ -64,40 +73,37 @@ impl Hand {
 
     /// Starts the search for one victim.
     #[inline]
-    pub(crate) fn begin(&mut self, policy: Policy) {
+    pub(crate) fn begin(&mut self, policy: Policy, tracker: &Tracker) {
         self.fruitless = 0;
-        if self.policy != policy {
-            (self.policy, self.offered) = (policy, self.scored.len());
-            self.pool.clear();
+        let sampling = tracker.sampling(policy);
+        if (self.policy, self.sampling) != (policy, sampling) || sampling.pool == 0 {
+            self.pool.reset(sampling.pool);
         }
+        if self.policy != policy {
+            self.offered = self.scored.len();
+        }
+        (self.policy, self.sampling) = (policy, sampling);
     }
 
     /// Offers the pool one eviction's worth of samples. False once two sweeps have found no victim.
     #[inline]
     pub(crate) fn sample(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
-        let (samples, capacity) = terrain.tracker.sampling(self.policy);
-        if capacity == 0 {
-            self.pool.clear();
-        }
-        let is_adaptive = self.policy == Policy::AllKeysAdaptive;
-        for taken in 0..samples {
-            if is_adaptive && self.pool.best_score().is_some_and(|best| adaptive::is_good_enough(best, taken, learner))
-            {
-                self.is_hasty = true;
-                return true;
-            }
+        let Sampling { fewest, most, .. } = self.sampling;
+        let (mut taken, mut lowest) = (0, SPARED);
+        while taken < fewest || (taken < most && !learner.is_content_with(lowest)) {
             while self.offered == self.scored.len() {
                 if self.has_made_sweeps(2, terrain) || !self.advance(terrain, learner, pulse) {
                     return taken > 0;
                 }
             }
-            let candidate = &self.scored[self.offered];
-            self.offered += 1;
-            if candidate.score != SPARED {
-                self.pool.offer(candidate, capacity.max(1));
+            let count = (if taken < fewest { fewest } else { most } - taken).min(self.scored.len() - self.offered);
+            for candidate in &self.scored[self.offered..][..count] {
+                lowest = lowest.min(candidate.score);
+                self.pool.offer(candidate);
             }
+            (self.offered, taken) = (self.offered + count, taken + count);
         }
-        self.is_hasty = false;
+        self.is_hasty = taken < most;
         true
     }
 

@@ -3,6 +3,9 @@
 /// Redis's pool size, and the largest.
 pub(crate) const POOL_SIZE: usize = 16;
 
+/// No score reaches this, which leaves room for a slot's number beside it.
+pub(super) const SCORE_LIMIT: u64 = u64::MAX / POOL_SIZE as u64;
+
 /// An entry as the hand saw it. It may have changed or gone since, so the address is only compared.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Candidate {
@@ -13,53 +16,50 @@ pub(crate) struct Candidate {
     pub(super) word: u32,
 }
 
-/// Sorted from the worst candidate to the best.
+/// Unsorted: finding a minimum takes no branch, where keeping an order mispredicts several.
 #[derive(Default)]
 pub(super) struct Pool {
     candidates: [Candidate; POOL_SIZE],
-    len: usize,
+    /// `score * POOL_SIZE + slot`. A free slot has the score [`SCORE_LIMIT`].
+    ranks: [u64; POOL_SIZE],
+    capacity: usize,
+    worst: u64,
+}
+
+fn rank(score: u64, slot: usize) -> u64 {
+    score * POOL_SIZE as u64 + slot as u64
+}
+
+fn score_and_slot(rank: u64) -> (u64, usize) {
+    (rank / POOL_SIZE as u64, rank as usize % POOL_SIZE)
 }
 
 impl Pool {
-    pub(super) fn clear(&mut self) {
-        self.len = 0;
+    /// Empties the pool, and gives it room for at least one candidate.
+    pub(super) fn reset(&mut self, capacity: usize) {
+        self.capacity = capacity.clamp(1, POOL_SIZE);
+        self.ranks = std::array::from_fn(|slot| rank(SCORE_LIMIT, slot));
+        self.worst = self.ranks[0];
     }
 
     /// A candidate enters if there is room, or if it beats the worst.
     #[inline]
-    pub(super) fn offer(&mut self, candidate: &Candidate, capacity: usize) {
-        if self.len < capacity || candidate.score < self.candidates[0].score {
-            self.insert(*candidate, capacity);
+    pub(super) fn offer(&mut self, candidate: &Candidate) {
+        let (worst, slot) = score_and_slot(self.worst);
+        if candidate.score < worst {
+            // A victim's key will be hashed.
+            crate::entry::prefetch_key(candidate.address);
+            self.candidates[slot] = *candidate;
+            self.ranks[slot] = rank(candidate.score, slot);
+            self.worst = self.ranks[..self.capacity].iter().fold(0, |worst, &rank| worst.max(rank));
         }
-    }
-
-    fn insert(&mut self, candidate: Candidate, capacity: usize) {
-        // A victim's key will be hashed.
-        crate::entry::prefetch_key(candidate.address);
-        let members = &mut self.candidates[..self.len];
-        // In a small cache the hand comes round to entries that are still here.
-        let same = members.iter().position(|member| member.address == candidate.address);
-        let mut at = same.or((self.len >= capacity).then_some(0)).unwrap_or(self.len);
-        self.len = self.len.max(at + 1);
-        while at > 0 && self.candidates[at - 1].score <= candidate.score {
-            self.candidates[at] = self.candidates[at - 1];
-            at -= 1;
-        }
-        while at + 1 < self.len && self.candidates[at + 1].score > candidate.score {
-            self.candidates[at] = self.candidates[at + 1];
-            at += 1;
-        }
-        self.candidates[at] = candidate;
-    }
-
-    #[inline]
-    pub(super) fn best_score(&self) -> Option<u64> {
-        Some(self.candidates[self.len.checked_sub(1)?].score)
     }
 
     #[inline]
     pub(super) fn take_best(&mut self) -> Option<Candidate> {
-        self.len = self.len.checked_sub(1)?;
-        Some(self.candidates[self.len])
+        let (best, slot) = score_and_slot(self.ranks[..self.capacity].iter().copied().min()?);
+        self.worst = rank(SCORE_LIMIT, slot);
+        self.ranks[slot] = self.worst;
+        (best < SCORE_LIMIT).then(|| self.candidates[slot])
     }
 }

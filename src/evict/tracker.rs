@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Policy;
 use super::adaptive::{self, Adaptive, Inspector, Learner};
+use super::hand::Sampling;
 use super::lfu::{self, Lfu};
 use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
@@ -111,12 +112,12 @@ impl Tracker {
         Policy::ALL[usize::from(self.policy.load(Relaxed))]
     }
 
-    /// Entries to sample for each eviction, and candidates to keep.
     #[inline]
-    pub(super) fn sampling(&self, policy: Policy) -> (usize, usize) {
+    pub(super) fn sampling(&self, policy: Policy) -> Sampling {
+        let (samples, pool) = (self.samples.load(Relaxed).into(), self.pool.load(Relaxed).into());
         match policy {
-            Policy::AllKeysAdaptive => (adaptive::SAMPLES, adaptive::POOL),
-            _ => (self.samples.load(Relaxed).into(), self.pool.load(Relaxed).into()),
+            Policy::AllKeysAdaptive => adaptive::SAMPLING,
+            _ => Sampling { fewest: samples, most: samples, pool },
         }
     }
 
@@ -235,7 +236,7 @@ impl Tracker {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         match policy {
             Policy::VolatileTtl => entry.deadline().0,
-            Policy::AllKeysRandom | Policy::VolatileRandom => pulse.random() >> 1,
+            Policy::AllKeysRandom | Policy::VolatileRandom => pulse.random() >> 32,
             Policy::AllKeysLfu | Policy::VolatileLfu => {
                 let field = word.field_like(current).unwrap_or_else(|| {
                     // Another policy's entry starts as a new one would, and decays from now.

@@ -2,6 +2,8 @@
 
 mod commands;
 mod concurrency;
+#[cfg(feature = "capi")]
+mod differential;
 mod embedding;
 mod eviction;
 mod expiry;

@@ -175,7 +175,7 @@ fn memory_comes_back_after_a_flush_and_after_deletes() {
 fn ten_thousand_caches_leave_nothing_behind() {
     in_own_process(|| {
         let use_one = |round: usize| {
-            let cache = Cache::open(if round % 10 == 0 { "" } else { "maintenance manual" }).unwrap();
+            let cache = Cache::open(if round.is_multiple_of(10) { "" } else { "maintenance manual" }).unwrap();
             fill(&cache, 0..20, round % 3000);
         };
         use_one(0);

@@ -22,31 +22,22 @@ pub(super) use field::{ignores_hit, later, touched};
 use ghost::Ghost;
 use model::{Model, Tally};
 
-use super::hand::SPARED;
+use super::hand::{SPARED, Sampling};
 use super::word::Word;
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::heap::Ledger;
 use crate::os::cpu::Padded;
 
-/// The most entries inspected for an eviction, and the candidates kept.
-pub(super) const SAMPLES: usize = 14;
-pub(super) const POOL: usize = 8;
+/// With fewer than three samples the hand would empty the buckets behind it, and leave those ahead overflowing.
+pub(super) const SAMPLING: Sampling = Sampling { fewest: 3, most: 14, pool: 8 };
 /// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
 const WORTHLESS_RANK: f32 = 0.0003;
-/// With fewer, the hand would empty the buckets behind it and leave those ahead overflowing.
-const FEWEST_SAMPLES: usize = 3;
 
 /// The clock ticks this often while a cache's worth of new entries comes in.
 const TICKS_PER_TURNOVER: u64 = 64;
 /// Inserted weight is counted in these parts of a tick.
 const TICK: u64 = 1 << 40;
-
-/// Whether the search for a victim may stop after `taken` samples, with `best` the lowest score so far.
-#[inline]
-pub(super) fn is_good_enough(best: u64, taken: usize, learner: &Learner) -> bool {
-    best <= learner.worthless && taken >= FEWEST_SAMPLES
-}
 
 /// The square root of the size is a compromise between missing few requests and missing few bytes.
 /// Squaring the rank instead gives the same order, and positive floats sort as their bits do.
@@ -68,6 +59,12 @@ pub(crate) struct Learner {
 }
 
 impl Learner {
+    /// Whether an entry with this score is so poor that the search for a victim may stop.
+    #[inline]
+    pub(super) fn is_content_with(&self, score: u64) -> bool {
+        score <= self.worthless
+    }
+
     /// Allocates the tally, and says how many bytes that took.
     pub(crate) fn prepare(&mut self) -> Option<usize> {
         self.tally.prepare()

@@ -83,7 +83,7 @@ impl Model {
     #[inline]
     pub(super) fn note_eviction(&self, tally: &mut Tally, keys: usize) {
         tally.evictions += 1;
-        if tally.evictions >= (keys / 16).clamp(64, 8192) {
+        if tally.evictions >= (keys / 16).clamp(256, 8192) {
             self.learn(tally, keys);
         }
     }

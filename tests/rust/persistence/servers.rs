@@ -1,74 +1,18 @@
 //! Files that go both ways between the cache and a real Valkey.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use fastrand::Rng;
 use kvcache::{Cache, ManualClock};
-use tempfile::{TempDir, tempdir};
+use tempfile::tempdir;
 
 use super::{Contents, LOG, assert_same, churn, contents, logged, on, unix};
+use crate::support::valkey::Server;
 use crate::support::{HOUR, eventually, fill};
 
-struct Server {
-    process: Child,
-    connection: Option<BufReader<TcpStream>>,
-    directory: TempDir,
-}
-
 impl Server {
-    /// Starts on a copy of `file`, if there is one, because a server moves a log as it loads it.
-    fn start(file: Option<&Path>) -> Self {
-        let directory = tempdir().unwrap();
-        file.map(|file| fs::copy(file, directory.path().join(file.file_name().unwrap())).unwrap());
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
-        let process = Command::new("valkey-server")
-            .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
-            .args(["--appendonly", if file.is_some_and(|file| file.ends_with(LOG)) { "yes" } else { "no" }])
-            .args(["--aof-load-truncated", "no", "--maxmemory-policy", "allkeys-lfu"])
-            .current_dir(&directory)
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
-        let mut server = Self { process, connection: None, directory };
-        eventually(|| {
-            assert_eq!(server.process.try_wait().unwrap(), None, "the server refused the file");
-            server.connection = TcpStream::connect(address).ok().map(BufReader::new);
-            server.connection.is_some() && !server.call(&[b"DBSIZE"])[0].starts_with(b"-LOADING")
-        });
-        server
-    }
-
-    /// The reply's strings. Those of one line keep their first character.
-    fn call(&mut self, words: &[&[u8]]) -> Vec<Vec<u8>> {
-        let connection = self.connection.as_mut().unwrap();
-        let mut request = format!("*{}\r\n", words.len()).into_bytes();
-        for word in words {
-            request.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
-        }
-        connection.get_mut().write_all(&request).unwrap();
-        let (mut strings, mut awaited) = (Vec::new(), 1);
-        while awaited > 0 {
-            let mut line = String::new();
-            connection.read_line(&mut line).unwrap();
-            awaited -= 1;
-            match line.trim_end().split_at(1) {
-                ("*", count) => awaited += count.parse::<usize>().unwrap(),
-                ("$", len) => {
-                    let mut string = vec![0; len.parse().unwrap()];
-                    connection.read_exact(&mut string).and_then(|()| connection.read_exact(&mut [0; 2])).unwrap();
-                    strings.push(string);
-                }
-                _ => strings.push(line.trim_end().into()),
-            }
-        }
-        strings
-    }
-
     fn strings(&mut self) -> Contents {
         let keys = self.call(&[b"SCAN", b"0", b"COUNT", b"10000000", b"TYPE", b"string"]).split_off(1);
         let entry = |key: Vec<u8>| {
@@ -76,14 +20,6 @@ impl Server {
             (key.clone(), (self.call(&[b"GET", &key]).remove(0), deadline))
         };
         keys.into_iter().map(entry).collect()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        // Either fails only if the server has ended already.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod resident;
+pub mod valkey;
 
 use std::time::Duration;
 
