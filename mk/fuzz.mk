@@ -1,4 +1,4 @@
-# `make fuzz` runs each target in fuzz/ for FUZZ_SECONDS. It needs `cargo install cargo-fuzz`.
+# `make fuzz` runs each target in fuzz/ for FUZZ_SECONDS. It needs `cargo install --locked cargo-fuzz`.
 
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS := $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))

@@ -34,6 +34,8 @@ pub(crate) struct Chores {
     /// Flushes since there last were none.
     flushes: AtomicU32,
     flush_cursor: AtomicUsize,
+    /// Keys that loads are about to add.
+    expected: AtomicUsize,
     needs_refit: AtomicBool,
     /// The floor that LRU stamps are being raised to, and the scan position reached.
     ageing: Lock<Option<(u64, u64)>>,
@@ -66,7 +68,17 @@ impl Chores {
 impl Engine {
     /// Entries in the index, give or take the writers' credit.
     fn population(&self) -> usize {
-        self.budget.keys.taken() + self.chores.flushed()
+        (self.budget.keys.taken() + self.chores.flushed()).max(self.chores.expected.load(Relaxed))
+    }
+
+    /// Runs `load` with the index sized for `keys` beforehand: splitting empty buckets rehashes nothing.
+    pub(crate) fn expecting_keys<T>(&self, keys: usize, load: impl FnOnce() -> T) -> T {
+        let keys = keys.min(self.budget.max_keys());
+        self.chores.expected.fetch_add(keys, Relaxed);
+        while self.step(Writer::resize_index) == Ok(true) {}
+        let result = load();
+        self.chores.expected.fetch_sub(keys, Relaxed);
+        result
     }
 
     /// The number of buckets that suits so many entries at `load`.

@@ -20,6 +20,7 @@ mod turns;
 mod writer;
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -224,7 +225,8 @@ impl Engine {
 
     /// Reports a failure that has no caller to return to.
     pub(crate) fn log(&self, message: &str) {
-        self.log.as_ref().inspect(|log| log(message));
+        // A callback that panics must not take the reporting thread with it.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.log.as_ref().map(|log| log(message))));
     }
 
     /// Frees every entry that no caller holds, and tells nobody.

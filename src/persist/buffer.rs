@@ -7,11 +7,14 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::heap::{Account, Charge};
 use crate::os::bytes::MappedBytes;
+use crate::os::cpu::{self, CACHE_LINE};
 use crate::os::system::page_size;
 
 /// The sizes of a buffer that bytes only pass through.
 const SMALLEST_TRANSIT: usize = 8 << 10;
 const LARGEST_TRANSIT: usize = 256 << 10;
+
+const PREFETCH_DISTANCE: usize = 1 << 10;
 
 /// Like a `Vec<u8>` that never grows by itself.
 pub(crate) struct Buffer {
@@ -80,6 +83,13 @@ impl Buffer {
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len();
+    }
+
+    /// Starts taking the lines a little beyond `offset` from the core that last read them.
+    #[inline]
+    pub(crate) fn prefetch_after(&self, offset: usize) {
+        let ahead = self.bytes.as_ptr().addr() + offset + PREFETCH_DISTANCE;
+        (0..3).for_each(|line| cpu::prefetch_to_write(ahead + line * CACHE_LINE));
     }
 
     /// Appends `len` bytes from `distance` before the end; they may overlap what they produce.

@@ -42,6 +42,7 @@ pub(crate) struct Importer<'e> {
     mode: Mode,
     pub(crate) scratch: Scratch,
     batch: [Command; BATCH],
+    hashes: [u64; BATCH],
     batched: usize,
     pub(super) report: LoadReport,
     evicted_before: u64,
@@ -71,6 +72,7 @@ impl<'e> Importer<'e> {
             mode,
             scratch: Scratch::for_cache(engine)?,
             batch: [Command::Flush; BATCH],
+            hashes: [0; BATCH],
             batched: 0,
             report: LoadReport::default(),
             evicted_before: engine.lanes.sum(Count::Evicted),
@@ -78,8 +80,14 @@ impl<'e> Importer<'e> {
     }
 
     /// Takes a command whose strings are in `scratch`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, command: Command) -> Result<()> {
+        // Its bucket loads while the rest of the batch is decoded.
+        if let Some(bytes) = command.key().and_then(|span| self.scratch.get(span)) {
+            let key = self.engine.index.key(bytes);
+            self.engine.prefetch_for_write(key);
+            self.hashes[self.batched] = key.hash;
+        }
         self.batch[self.batched] = command;
         self.batched += 1;
         if self.batched == BATCH || self.scratch.is_filling_up() { self.apply() } else { Ok(()) }
@@ -89,15 +97,17 @@ impl<'e> Importer<'e> {
     pub(crate) fn apply(&mut self) -> Result<()> {
         let engine = &**self.engine;
         let (batch, scratch) = (&self.batch[..std::mem::take(&mut self.batched)], &self.scratch);
-        let mut keys = [None; BATCH];
-        for (key, command) in keys.iter_mut().zip(batch) {
-            *key = command.key().and_then(|span| scratch.get(span)).map(|bytes| engine.index.key(bytes));
-            key.inspect(|&key| engine.prefetch_for_write(key));
-        }
         engine.admit_to_journal(0)?;
-        let moment = Moment { now: engine.time.now(), unix_offset: engine.time.unix_offset() };
+        let moment = Moment { now: engine.time.now(), unix_offset: engine.time.recent_unix_offset() };
+        for &hash in &self.hashes[..batch.len()] {
+            engine.index.prefetch_overflow(engine.index.bucket_of(hash));
+            engine.index.prefetch_entry(Key { bytes: &[], hash });
+        }
         let mut applier = Applier { engine, mode: self.mode, scratch, moment, report: &mut self.report };
-        batch.iter().zip(keys).try_for_each(|(&command, key)| applier.apply(command, key))?;
+        for (command, &hash) in batch.iter().zip(&self.hashes) {
+            applier
+                .apply(command, command.key().and_then(|span| scratch.get(span)).map(|bytes| Key { bytes, hash }))?;
+        }
         self.scratch.clear();
         Ok(())
     }
@@ -117,8 +127,8 @@ struct Applier<'a> {
 
 impl<'a> Applier<'a> {
     #[inline]
-    fn apply(&mut self, command: Command, key: Option<Key<'_>>) -> Result<()> {
-        match (command, key) {
+    fn apply(&mut self, command: &Command, key: Option<Key<'_>>) -> Result<()> {
+        match (*command, key) {
             (Command::Flush, _) => self.engine.flush_if(|| self.is_current()),
             (Command::Set { value, deadline, .. }, _) => self.set(key, value, deadline),
             (Command::SetDeadline { deadline, .. }, Some(key)) => match self.moment.lifetime(deadline) {
@@ -148,10 +158,11 @@ impl<'a> Applier<'a> {
             let mut chain = self.open(writer, key);
             writer.store(&mut chain, key, &mut draft, lifetime)
         });
-        match (stored, self.mode) {
-            (Err(_), Mode::Follow(_)) => self.delete(key),
-            (stored, _) => stored.map(|()| self.report.loaded += 1),
+        if let Err(error) = stored {
+            return if matches!(self.mode, Mode::Follow(_)) { self.delete(key) } else { Err(error) };
         }
+        self.report.loaded += 1;
+        Ok(())
     }
 
     #[cold]
@@ -188,10 +199,12 @@ impl<'a> Applier<'a> {
     /// Like [`Writer::open`], but except in a merge, a key that is past its deadline is still there.
     #[inline(always)]
     fn open(&self, writer: &mut Writer<'a>, key: Key<'_>) -> Chain<'a> {
+        if self.mode == Mode::Merge {
+            return writer.open(key);
+        }
         let mut chain = self.engine.index.lock(key.hash);
-        let fate = chain.seek_key(key).and_then(|entry| self.engine.fate(entry));
-        if let Some(cause) = fate.filter(|&cause| cause == Cause::Flushed || self.mode == Mode::Merge) {
-            writer.remove(&mut chain, cause);
+        if chain.seek_key(key).is_some_and(|entry| self.engine.tracker.is_flushed(entry)) {
+            writer.remove(&mut chain, Cause::Flushed);
         }
         chain
     }

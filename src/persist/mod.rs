@@ -144,7 +144,6 @@ impl Cache {
 
     /// Has the log rewritten, and waits for that. Other threads carry on. If it fails, the old log stays.
     pub fn rewrite_log(&self) -> Result<()> {
-        let log = log_of(&self.engine)?;
-        log.await_rewrite(log.request_rewrite())
+        log_of(&self.engine)?.rewrite_now()
     }
 }

@@ -10,6 +10,7 @@ use super::file::{Consumer, Input, failed};
 use super::format::rdb::Item;
 use super::format::{Command, Fault, Scratch};
 use super::import::{Importer, LoadReport, Mode};
+use super::inspect::estimated_footprint;
 use crate::Cache;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -82,7 +83,10 @@ pub(super) fn begin_saving(path: &Path) -> Result<Draft> {
 
 pub(super) fn load(engine: &Arc<Engine>, handle: &Handle, database: u64, report: &mut LoadReport) -> Result<()> {
     let input = Input::new(handle, Some(engine))?;
-    let (_, end) = input.read_snapshot(&mut Checker(Scratch::keeping_keys_of(0)?))?;
+    let now = engine.time.unix_offset().saturating_add_unsigned(engine.time.now());
+    let room = engine.budget.limit() as u64;
+    let mut checker = Checker { scratch: Scratch::keeping_keys_of(0)?, database, now, room, keys: 0 };
+    let (_, end) = input.read_snapshot(&mut checker)?;
     if end < input.len {
         let mut next = [0];
         handle.reader(end, input.len).read_exact(&mut next).map_err(failed("read", handle.path()))?;
@@ -94,20 +98,35 @@ pub(super) fn load(engine: &Arc<Engine>, handle: &Handle, database: u64, report:
     }
     let _grace = engine.budget.lend_headroom();
     let mut loader = Loader { importer: Importer::new(engine, Mode::Merge)?, database };
-    let result = input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply());
+    let result =
+        engine.expecting_keys(checker.keys, || input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply()));
     *report = loader.importer.report();
     result
 }
 
-/// Keeps nothing.
-struct Checker(Scratch);
+/// Keeps nothing, and counts the keys that the cache is going to have room for.
+struct Checker {
+    scratch: Scratch,
+    database: u64,
+    now: i64,
+    room: u64,
+    keys: usize,
+}
 
 impl Consumer for Checker {
     fn scratch(&mut self) -> &mut Scratch {
-        &mut self.0
+        &mut self.scratch
     }
 
-    fn item(&mut self, _: u64, _: Item) -> Result<()> {
+    #[inline(always)]
+    fn item(&mut self, database: u64, item: Item) -> Result<()> {
+        if let Item::String { key, value, deadline } = item
+            && database == self.database
+            && deadline.is_none_or(|deadline| deadline >= self.now)
+        {
+            self.room = self.room.saturating_sub(estimated_footprint(key.len() as usize, value.len() as usize));
+            self.keys += usize::from(self.room > 0);
+        }
         Ok(())
     }
 
@@ -127,7 +146,7 @@ impl Consumer for Loader<'_> {
         &mut self.importer.scratch
     }
 
-    #[inline]
+    #[inline(always)]
     fn item(&mut self, database: u64, item: Item) -> Result<()> {
         match item {
             _ if database != self.database => self.importer.report.other_database += 1,
@@ -137,7 +156,7 @@ impl Consumer for Loader<'_> {
         if self.importer.scratch.is_filling_up() { self.importer.apply() } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn command(&mut self, command: Command) -> Result<()> {
         self.importer.push(command)
     }

@@ -58,6 +58,7 @@ impl Backlog {
     pub(crate) fn append(&self, pieces: &[&[u8]]) {
         let state = &mut *lock(&self.state);
         let Some(ring) = &mut state.ring else { return };
+        ring.prefetch_after(state.next);
         for piece in pieces {
             let kept = &piece[piece.len().saturating_sub(ring.len())..];
             let (first, wrapped) = kept.split_at(kept.len().min(ring.len() - state.next));

@@ -2,21 +2,12 @@
 #define _POSIX_C_SOURCE 200809L
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <kvcache.h>
-
-#define EXPECT(condition)                                                                          \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: %s (%s)\n", __FILE__, __LINE__, #condition, kvcache_last_error()); \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
+#include "expect.h"
 
 static kvcache_t *open_cache(const char *config) {
     kvcache_t *cache;

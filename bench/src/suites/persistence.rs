@@ -162,7 +162,8 @@ fn valkey_seconds(options: &Options) -> Result<[f64; 2]> {
     Dataset::LARGE.fill(&server)?;
     let saving = best_seconds(options, || timed(|| server.command("SAVE")))?;
     let loading = best_seconds(options, || {
-        server.command("FLUSHALL SYNC")?;
+        // As after a restart, and as for kvcache, it has no pages to use again.
+        ["FLUSHALL SYNC", "MEMORY PURGE"].into_iter().try_for_each(|command| server.command(command))?;
         timed(|| server.command("DEBUG RELOAD NOSAVE"))
     })?;
     check_all_there(&server).map(|()| [saving, loading])

@@ -19,8 +19,9 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn key(self) -> Option<Span> {
-        match self {
+    #[inline]
+    pub(crate) fn key(&self) -> Option<Span> {
+        match *self {
             Self::Set { key, .. } | Self::SetDeadline { key, .. } | Self::Delete { key } => Some(key),
             Self::Flush => None,
         }
@@ -101,8 +102,21 @@ impl Scratch {
         Filling { bytes: &mut self.bytes, span: Span { start, len } }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn copy<R: Read>(&mut self, source: &mut Source<R>, len: u64, keep: usize) -> Parsed<Span> {
+        let is_kept = len <= keep as u64;
+        if (!is_kept || len <= self.bytes.spare() as u64)
+            && let Some(bytes) = source.take_buffered(len)
+        {
+            let start = is_kept.then_some(self.bytes.len());
+            start.inspect(|_| self.bytes.push(bytes));
+            return Ok(Span { start, len });
+        }
+        self.copy_in_pieces(source, len, keep)
+    }
+
+    #[cold]
+    fn copy_in_pieces<R: Read>(&mut self, source: &mut Source<R>, len: u64, keep: usize) -> Parsed<Span> {
         let mut out = self.fill(len, keep);
         source.pieces(len, |piece| out.push(piece))?;
         Ok(out.finish())

@@ -111,6 +111,14 @@ impl<R: Read> Source<R> {
         Ok(bytes)
     }
 
+    /// The next `len` bytes, if they have all arrived.
+    #[inline]
+    pub(super) fn take_buffered(&mut self, len: u64) -> Option<&[u8]> {
+        let bytes = self.buffer[self.next..self.end].get(..len as usize)?;
+        self.next += bytes.len();
+        Some(bytes)
+    }
+
     /// Passes the next `len` bytes to `take`, in pieces.
     #[inline]
     pub(super) fn pieces(&mut self, mut len: u64, mut take: impl FnMut(&[u8])) -> Parsed<()> {

@@ -69,6 +69,7 @@ impl Log {
 
     #[inline]
     fn push(&self, state: &mut State, bytes: &[u8]) {
+        state.queue.prefetch_after(state.queue.len());
         state.queue.push(bytes);
         state.queued += bytes.len() as u64;
         let is_worth_writing = state.queue.len() >= state.queue.capacity() / 4;

@@ -7,6 +7,7 @@
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::write::Activity;
@@ -36,6 +37,7 @@ pub(super) struct Rewrites {
     /// The size that growth is measured from.
     pub(super) base_len: u64,
     pub(super) is_switching_files: bool,
+    thread: Option<ThreadId>,
 }
 
 impl Rewrites {
@@ -105,7 +107,12 @@ impl Log {
         state.rewrites.begun + 1
     }
 
-    pub(in crate::persist) fn await_rewrite(&self, number: u64) -> Result<()> {
+    /// Asks for a rewrite, and waits for its end.
+    pub(in crate::persist) fn rewrite_now(&self) -> Result<()> {
+        if self.lock().rewrites.thread == Some(thread::current().id()) {
+            return Err(Error::Reentrant("the log callback cannot wait for the rewrite that it is holding up"));
+        }
+        let number = self.request_rewrite();
         let mut state = self.lock();
         while state.rewrites.ended < number {
             state = self.wait_for_progress(state, None);
@@ -115,6 +122,7 @@ impl Log {
 
     pub(super) fn run_rewriter(&self, engine: &Arc<Engine>) {
         let mut state = self.lock();
+        state.rewrites.thread = Some(thread::current().id());
         while !state.is_closing {
             let delay = state.until_rewrite();
             if delay != Some(Duration::ZERO) {

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use super::disk::Call;
-use crate::{Builder, Cache, Error};
+use crate::{Builder, Cache, Error, WeakCache};
 use faulty_disk::{FaultyDisk, Verdict};
 
 const LOG: &str = "appendonly.aof";
@@ -332,4 +332,21 @@ fn writers_carry_on_while_a_save_or_a_rewrite_waits_for_its_disk() {
     cache.sync_log().unwrap();
     assert_eq!(recovered_from(&disk.after_power_cut(LOG)[0]), contents(&cache));
     assert_eq!(recovered_from(&disk.after_power_cut("dump.rdb")[0]).len(), 20_000);
+}
+
+#[test]
+fn a_log_callback_that_calls_back_and_panics_stops_nothing() {
+    let (disk, handle) = (FaultyDisk::new(), Arc::new(OnceLock::<WeakCache>::new()));
+    let (callbacks_handle, (answer, answers)) = (handle.clone(), mpsc::channel());
+    let callback = move |_: &str| {
+        answer.send(callbacks_handle.get().and_then(WeakCache::upgrade).unwrap().rewrite_log()).unwrap();
+        panic!("in the callback");
+    };
+    let cache = logged(&disk, "").log(callback).build().unwrap();
+    handle.set(cache.downgrade()).unwrap();
+    disk.on_every(Call::Rename, Verdict::Fail(libc::EIO));
+    assert!(matches!(cache.rewrite_log(), Err(Error::Io { .. })));
+    assert!(matches!(answers.recv().unwrap(), Err(Error::Reentrant(_))));
+    disk.heal();
+    cache.rewrite_log().unwrap();
 }

@@ -63,7 +63,7 @@ impl Reader {
     }
 
     /// The next key, or `None` once the end has been read and the checksum holds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next<R: Read>(&mut self, source: &mut Source<R>, scratch: &mut Scratch) -> Parsed<Option<Item>> {
         let mut deadline = None;
         loop {
@@ -79,20 +79,22 @@ impl Reader {
                 }
                 opcode::SELECT_DATABASE => self.database = string::length(source)?,
                 opcode::END => return self.finish(source).map(|()| None),
-                code => {
-                    if let Some(layout) = self.ignored(code) {
-                        skip::parts(source, layout)?;
-                    } else if let Some(layout) = skip::layout(code, self.dialect) {
-                        string::skip(source)?;
-                        skip::parts(source, layout)?;
-                        return Ok(Some(Item::OtherType));
-                    } else {
-                        let reason = format!("record type {code} is unknown");
-                        return Err(Fault::damaged(source.offset() - 1, reason));
-                    }
-                }
+                code if self.pass_over(code, source)? => return Ok(Some(Item::OtherType)),
+                _ => {}
             }
         }
+    }
+
+    /// Passes over a record of type `code`. True if it held a key.
+    #[inline(never)]
+    fn pass_over<R: Read>(&self, code: u8, source: &mut Source<R>) -> Parsed<bool> {
+        if let Some(layout) = self.ignored(code) {
+            return skip::parts(source, layout).map(|()| false);
+        }
+        let unknown = || Fault::damaged(source.offset() - 1, format!("record type {code} is unknown"));
+        let layout = skip::layout(code, self.dialect).ok_or_else(unknown)?;
+        string::skip(source)?;
+        skip::parts(source, layout).map(|()| true)
     }
 
     /// The layout of a record that holds no key, and nothing else that a cache needs.

@@ -17,7 +17,7 @@ pub(super) fn length<R: Read>(source: &mut Source<R>) -> Parsed<u64> {
     length_from(first, source)
 }
 
-#[inline]
+#[inline(always)]
 fn length_from<R: Read>(first: u8, source: &mut Source<R>) -> Parsed<u64> {
     match first {
         ..LENGTH_14 => Ok(first.into()),
@@ -29,21 +29,28 @@ fn length_from<R: Read>(first: u8, source: &mut Source<R>) -> Parsed<u64> {
 }
 
 /// Reads a string in any encoding, and keeps it in `scratch` if it has at most `keep` bytes.
-#[inline]
+#[inline(always)]
 pub(super) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch, keep: usize) -> Parsed<Span> {
-    let integer: i32 = match source.byte()? {
+    match source.byte()? {
+        first @ INTEGER_8..=COMPRESSED => read_encoded(first, source, scratch, keep),
+        first => {
+            let len = length_from(first, source)?;
+            scratch.copy(source, len, keep)
+        }
+    }
+}
+
+#[inline(never)]
+fn read_encoded<R: Read>(encoding: u8, source: &mut Source<R>, scratch: &mut Scratch, keep: usize) -> Parsed<Span> {
+    let integer: i32 = match encoding {
         INTEGER_8 => i8::from_le_bytes(source.array()?).into(),
         INTEGER_16 => i16::from_le_bytes(source.array()?).into(),
         INTEGER_32 => i32::from_le_bytes(source.array()?),
-        COMPRESSED => {
+        _ => {
             let compressed_len = length(source)?;
             let mut out = scratch.fill(length(source)?, keep);
             lzf::decompress(source, compressed_len, &mut out)?;
             return Ok(out.finish());
-        }
-        first => {
-            let len = length_from(first, source)?;
-            return scratch.copy(source, len, keep);
         }
     };
     let mut digits = itoa::Buffer::new();
