@@ -49,6 +49,7 @@ pub(super) fn diagnose(now: &Stats, earlier: Option<&Stats>, process: Process) -
         case.log_refusing().or_else(|| case.rewrite_failed()),
         case.replica_unlinked(),
         case.feed_overrun(),
+        case.server_failing().or_else(|| case.connection_lost()),
         case.memory_held(),
         case.too_small(),
         case.late_expiry(),
@@ -207,6 +208,22 @@ impl Case<'_> {
         (self.growth(|stats| stats.journal.backlog_overruns) > 0).then(|| {
             let summary = format!("A replica fell behind the backlog {}, and has to start again.", self.period());
             finding("feed_overrun", Severity::Warning, summary, "Raise `repl-backlog-size`, or give it a faster link.")
+        })
+    }
+
+    fn server_failing(&self) -> Option<Finding> {
+        let failed = Some(self.growth(|stats| stats.near.errors)).filter(|&failed| failed > 0)?;
+        let summary = format!("Calls that need the near cache's server are failing: {failed} {}.", self.period());
+        let advice = "Look at the server, and the way to it. The failed call's error names the cause.";
+        Some(finding("server_failing", Severity::Critical, summary, advice))
+    }
+
+    fn connection_lost(&self) -> Option<Finding> {
+        (self.growth(|stats| stats.near.lost_connections) > 0).then(|| {
+            let summary =
+                format!("A connection to a server broke {}, and its local copies went with it.", self.period());
+            let advice = "They return as they are read. If this keeps happening, look at the server and the way to it.";
+            finding("connection_lost", Severity::Warning, summary, advice)
         })
     }
 

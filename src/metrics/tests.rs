@@ -19,7 +19,7 @@ fn ids(now: &Stats, earlier: Option<&Stats>, process: Process) -> Vec<&'static s
 #[test]
 fn each_rule_fires_alone_on_its_own_case() {
     type Change = fn(&mut Stats);
-    let cases: [(Change, &[&str]); 16] = [
+    let cases: [(Change, &[&str]); 18] = [
         (|_| {}, &["healthy"]),
         (|s| s.rejected_writes = 1, &["writes_refused"]),
         (|s| s.policy = Policy::NoEviction, &["nearly_refusing"]),
@@ -28,6 +28,8 @@ fn each_rule_fires_alone_on_its_own_case() {
         (|s| s.journal.aof_failed_rewrites = 1, &["rewrite_failed"]),
         (|s| s.is_replica = true, &["replica_unlinked"]),
         (|s| s.journal.backlog_overruns = 1, &["feed_overrun"]),
+        (|s| (s.near.errors, s.near.lost_connections) = (1, 1), &["server_failing"]),
+        (|s| s.near.lost_connections = 1, &["connection_lost"]),
         (|s| s.breakdown.held = 60 * MIB, &["memory_held"]),
         (|s| (s.keyspace_misses, s.evicted_keys) = (5000, 5000), &["too_small"]),
         (|s| s.keyspace_misses = 5000, &["healthy"]),
