@@ -11,9 +11,11 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 
 [[ $action == check ]] && known=$baseline/fields.txt || known=/dev/null
-"${CC:-cc}" -E -P "$header" | awk -v known="$known" -v counts="$work/fields.txt" -f "$baseline/growable.awk" > "$work/api.h"
+"${CC:-cc}" -E -P "$header" |
+    awk -v known="$known" -v counts="$work/fields.txt" -f "$baseline/growable.awk" > "$work/api.h"
 grep -oE '\bkvcache_\w+\(' "$work/api.h" | tr -d '(' | sort -u > "$work/exports.txt"
-"${CC:-cc}" -E -dM "$header" | grep '^#define KVCACHE_' | grep -vE 'KVCACHE_(H|VERSION\w*) ' | sort > "$work/constants.txt"
+"${CC:-cc}" -E -dM "$header" |
+    grep '^#define KVCACHE_' | grep -vE 'KVCACHE_(H|VERSION\w*) ' | sort > "$work/constants.txt"
 
 # The library's debug information is Rust's. This has C's, in a pointer to each function.
 sed 's/.*/__typeof__(&) *abi_&;/' "$work/exports.txt" |
@@ -31,7 +33,8 @@ nm --dynamic --defined-only --format=just-symbols "$library" | sort > "$work/exp
 comm -13 "$work/exports.txt" "$work/exported.txt" | report "exported, but not in the header" || is_broken=1
 # The near cache is optional, as a whole.
 grep -q ^kvcache_near_ "$work/exported.txt" && optional='^$' || optional=^kvcache_near_
-comm -23 "$work/exports.txt" "$work/exported.txt" | sed "/$optional/d" | report "in the header, but not exported" || is_broken=1
+comm -23 "$work/exports.txt" "$work/exported.txt" | sed "/$optional/d" |
+    report "in the header, but not exported" || is_broken=1
 
 if [[ $action == record ]]; then
     ((is_broken)) || cp "$work"/{exports.txt,fields.txt,constants.txt,types.abi} "$baseline"

@@ -418,7 +418,8 @@ public:
     template <class Visit>
     std::uint64_t scan(std::uint64_t cursor, std::string_view glob, std::size_t count, Visit &&visit) const {
         detail::Callback call([&](const void *key, std::size_t len) { visit(detail::view(key, len)); });
-        call.finish(kvcache_scan(cache_, &cursor, glob.empty() ? "" : glob.data(), glob.size(), count, call.enter, &call));
+        const char *pattern = glob.empty() ? "" : glob.data();
+        call.finish(kvcache_scan(cache_, &cursor, pattern, glob.size(), count, call.enter, &call));
         return cursor;
     }
 
@@ -437,11 +438,14 @@ public:
         detail::check(kvcache_config_set(cache_, detail::c_str(name), detail::c_str(value)));
     }
     std::string config_get(const std::string &name) const {
-        return detail::read_text([&](auto... buffer) { return kvcache_config_get(cache_, detail::c_str(name), buffer...); });
+        const char *text = detail::c_str(name);
+        return detail::read_text([&](auto... buffer) { return kvcache_config_get(cache_, text, buffer...); });
     }
 
     /// One statistic; several from one snapshot; the size classes in use; INFO.
-    std::uint64_t stat(const std::string &name) const { return result<std::uint64_t>(kvcache_stat, detail::c_str(name)); }
+    std::uint64_t stat(const std::string &name) const {
+        return result<std::uint64_t>(kvcache_stat, detail::c_str(name));
+    }
     std::vector<std::uint64_t> stats(const std::vector<const char *> &names) const {
         std::vector<std::uint64_t> values(names.size());
         detail::check(kvcache_stats(cache_, names.data(), values.data(), names.size()));
@@ -560,7 +564,8 @@ public:
         detail::check(kvcache_open_with(detail::c_str(config), &raw, &cache_));
     }
 
-    Cache(Cache &&other) noexcept : CacheRef(std::exchange(other.cache_, nullptr)), options_(std::move(other.options_)) {}
+    Cache(Cache &&other) noexcept
+        : CacheRef(std::exchange(other.cache_, nullptr)), options_(std::move(other.options_)) {}
 
     Cache &operator=(Cache &&other) noexcept {
         Cache taken(std::move(other));
@@ -593,7 +598,9 @@ private:
         }
     }
 
-    static std::uint64_t monotonic_ms(void *context) noexcept { return std::uint64_t(of(context).monotonic_time().count()); }
+    static std::uint64_t monotonic_ms(void *context) noexcept {
+        return std::uint64_t(of(context).monotonic_time().count());
+    }
     static std::int64_t unix_ms(void *context) noexcept { return of(context).unix_time().time_since_epoch().count(); }
 
     std::unique_ptr<Options> options_;
@@ -610,14 +617,17 @@ inline std::vector<kvcache_t *> handles(const std::vector<CacheRef> &caches) {
 template <class Render>
 std::string render(Render function, const std::vector<CacheRef> &caches) {
     const auto raw = handles(caches);
-    return read_text([&](auto... buffer) { return function(raw.data(), raw.size(), buffer...); }, (raw.size() + 1) << 16);
+    const auto read = [&](auto... buffer) { return function(raw.data(), raw.size(), buffer...); };
+    return read_text(read, (raw.size() + 1) << 16);
 }
 
 }  // namespace detail
 
 /// The texts of /metrics and /stats.json, for caches whose names differ.
 inline std::string metrics(const std::vector<CacheRef> &caches) { return detail::render(kvcache_metrics, caches); }
-inline std::string stats_json(const std::vector<CacheRef> &caches) { return detail::render(kvcache_stats_json, caches); }
+inline std::string stats_json(const std::vector<CacheRef> &caches) {
+    return detail::render(kvcache_stats_json, caches);
+}
 
 /// The dashboard without a port, for a host that has an HTTP server of its own.
 class Dashboard {
@@ -643,6 +653,70 @@ public:
 
 private:
     detail::Owner<kvcache_dashboard_t, kvcache_dashboard_close> dashboard_;
+};
+
+/// Local copies of the keys of a Valkey or Redis server or cluster. It needs a library built with
+/// `make FEATURES=near`. Each method is as its namesake in CacheRef, but misses and writes go to the server.
+class NearCache {
+public:
+    explicit NearCache(const std::string &url, const std::string &config = "") {
+        kvcache_near_t *opened;
+        detail::check(kvcache_near_open(detail::c_str(url), detail::c_str(config), &opened));
+        near_.reset(opened);
+    }
+
+    kvcache_near_t *native_handle() const noexcept { return near_.get(); }
+
+    std::optional<std::string> get(std::string_view key) const {
+        const auto read = [&](auto... out) { return kvcache_near_get(near_.get(), key.data(), key.size(), out...); };
+        return detail::read_string(read).second;
+    }
+
+    /// The misses go to the servers in a pipeline.
+    std::vector<std::optional<std::string>> get_many(const std::vector<std::string_view> &keys) const {
+        constexpr std::size_t room = 256;
+        std::string buffers(keys.size() * room, '\0');
+        std::vector<kvcache_lookup_t> lookups;
+        for (auto key : keys) lookups.push_back({key.data(), key.size(), &buffers[lookups.size() * room], room, 0, 0});
+        detail::check(kvcache_near_get_many(near_.get(), lookups.data(), lookups.size()));
+        std::vector<std::optional<std::string>> values;
+        for (const auto &[key, key_len, buf, buf_len, len, status] : lookups) {
+            // A longer value has a local copy by now. A failure is asked for again, to throw its own cause.
+            if (status < 0) values.push_back(get(detail::view(key, key_len)));
+            else values.emplace_back(detail::view_if_any(status == KVCACHE_OK ? buf : nullptr, len));
+        }
+        return values;
+    }
+
+    void set(std::string_view key, std::string_view value, Span ttl = forever) const {
+        detail::check(kvcache_near_set(near_.get(), key.data(), key.size(), value.data(), value.size(), ttl.ms));
+    }
+    bool del(std::string_view key) const {
+        return detail::is_ok(kvcache_near_del(near_.get(), key.data(), key.size()));
+    }
+
+    void config_set(const std::string &name, const std::string &value) const {
+        detail::check(kvcache_near_config_set(near_.get(), detail::c_str(name), detail::c_str(value)));
+    }
+    std::string config_get(const std::string &name) const {
+        const char *text = detail::c_str(name);
+        return detail::read_text([&](auto... out) { return kvcache_near_config_get(near_.get(), text, out...); });
+    }
+
+    std::uint64_t stat(const std::string &name) const {
+        std::uint64_t value;
+        detail::check(kvcache_near_stat(near_.get(), detail::c_str(name), &value));
+        return value;
+    }
+    std::string info() const {
+        return detail::read_text([&](auto... out) { return kvcache_near_info(near_.get(), out...); }, 8 << 10);
+    }
+    std::string metrics() const {
+        return detail::read_text([&](auto... out) { return kvcache_near_metrics(near_.get(), out...); }, 64 << 10);
+    }
+
+private:
+    detail::Owner<kvcache_near_t, kvcache_near_close> near_;
 };
 
 }  // namespace kvcache

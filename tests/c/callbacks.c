@@ -290,7 +290,8 @@ static void test_options_of_other_versions(void) {
     memcpy(old, &(kvcache_options_t){.size = old_size, .context = &host, .on_removal = listen}, old_size);
     reopen("maintenance manual", old);
     free(old);
-    EXPECT(kvcache_set(cache, BYTES("a"), BYTES("1"), 60000) == KVCACHE_OK && kvcache_del(cache, BYTES("a")) == KVCACHE_OK);
+    EXPECT_OK(kvcache_set(cache, BYTES("a"), BYTES("1"), 60000));
+    EXPECT_OK(kvcache_del(cache, BYTES("a")));
     EXPECT(strcmp(host.heard, "a=1:4 ") == 0);
 
     const kvcache_options_t bad[] = {
@@ -317,7 +318,8 @@ static void listen_slowly(void *context, kvcache_t *own, const kvcache_removal_t
 static void test_closing_waits_for_the_listener(void) {
     slow_t slow = {.has_left = 0};
     sem_init(&slow.entered, 0, 0);
-    reopen(NULL, &(kvcache_options_t){.size = sizeof(kvcache_options_t), .context = &slow, .on_removal = listen_slowly});
+    kvcache_options_t options = {.size = sizeof options, .context = &slow, .on_removal = listen_slowly};
+    reopen(NULL, &options);
     EXPECT_OK(kvcache_set(cache, BYTES("k"), BYTES("v"), 20));
     sem_wait(&slow.entered);
     reopen(NULL, NULL);

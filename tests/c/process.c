@@ -20,7 +20,9 @@ static kvcache_status_t answer(void *context, const void *bytes, size_t len, kvc
     return kvcache_reply_value(reply, filler, 100, 5, 0);
 }
 
-static void ignore(void *context, kvcache_t *own, const kvcache_removal_t *gone) { (void)context, (void)own, (void)gone; }
+static void ignore(void *context, kvcache_t *own, const kvcache_removal_t *gone) {
+    (void)context, (void)own, (void)gone;
+}
 
 static int run_to_end(pid_t child) {
     int status;
@@ -87,7 +89,8 @@ static void be_the_child(kvcache_value_t *held) {
 static void test_fork_under_load(const char *config) {
     pthread_t threads[THREADS];
     kvcache_value_t *held;
-    EXPECT_OK(kvcache_open_with(config, &(kvcache_options_t){.size = sizeof(kvcache_options_t), .on_removal = ignore}, &cache));
+    kvcache_options_t options = {.size = sizeof options, .on_removal = ignore};
+    EXPECT_OK(kvcache_open_with(config, &options, &cache));
     EXPECT_OK(kvcache_set(cache, BYTES("held"), BYTES("inherited"), KVCACHE_NO_TTL));
     EXPECT_OK(kvcache_get_owned(cache, BYTES("held"), &held));
     is_over = 0;

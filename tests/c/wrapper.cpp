@@ -135,7 +135,8 @@ void test_loads_and_updates() {
         const auto shout = [](MaybeView old) { return Reply{std::string(*old) + "!", kvcache::keep_ttl}; };
         EXPECT(cache.update("k", shout) == Outcome::changed && cache.get("k") == "loaded!" && cache.ttl("k").expires);
         EXPECT(cache.update("k", [](MaybeView) { return std::nullopt; }) == Outcome::unchanged);
-        EXPECT(cache.update("k", [](MaybeView) { return Reply{std::nullopt}; }) == Outcome::changed && !cache.exists("k"));
+        EXPECT(cache.update("k", [](MaybeView) { return Reply{std::nullopt}; }) == Outcome::changed);
+        EXPECT(!cache.exists("k"));
     }
     std::thread([moved = std::move(*value)] { EXPECT(moved.view() == "loaded"); }).join();
     EXPECT(value->view().empty());
