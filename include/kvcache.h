@@ -160,6 +160,11 @@ typedef kvcache_status_t (*kvcache_loader_fn)(void *context,
                                               struct kvcache_reply_t *reply);
 
 /**
+ * Receives a value, which is valid until it returns.
+ */
+typedef void (*kvcache_value_fn)(void *context, const void *value, size_t value_len);
+
+/**
  * Is shown the key's value, or NULL for a missing key. Returns what `kvcache_reply_value` or
  * `kvcache_reply_delete` returns, or KVCACHE_UNCHANGED. Any other status is a failure.
  */
@@ -352,11 +357,6 @@ typedef struct kvcache_size_class_t {
      */
     uint64_t slabs;
 } kvcache_size_class_t;
-
-/**
- * Receives a value, which is valid until it returns.
- */
-typedef void (*kvcache_value_fn)(void *context, const void *value, size_t value_len);
 
 /**
  * One key of `kvcache_get_many_borrowed`.
@@ -646,6 +646,19 @@ kvcache_status_t kvcache_get_or_load(struct kvcache_t *cache,
                                      kvcache_loader_fn load,
                                      void *context,
                                      struct kvcache_value_t **value);
+
+/**
+ * As `kvcache_get_or_load`, but lends the value to `visit` as `kvcache_get_borrowed` does.
+ * A hit takes no lock, which makes this the faster of the two, above all from many threads.
+ */
+kvcache_status_t kvcache_get_or_load_borrowed(struct kvcache_t *cache,
+                                              const void *key,
+                                              size_t key_len,
+                                              int64_t timeout_ms,
+                                              kvcache_loader_fn load,
+                                              void *load_context,
+                                              kvcache_value_fn visit,
+                                              void *visit_context);
 
 /**
  * Shows `update` the key's value, and atomically does what it answers.

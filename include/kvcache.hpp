@@ -284,13 +284,21 @@ public:
     /// One caller loads while the others wait, for at most `timeout`. If it throws, a waiter loads next.
     template <class Load>
     std::optional<Value> get_or_load(std::string_view key, Span timeout, Load &&load) const {
-        detail::Callback call([&](const void *, std::size_t, kvcache_reply_t *reply) {
-            return answer(reply, load(), KVCACHE_NOT_FOUND);
-        });
+        auto call = loader(load);
         kvcache_value_t *value;
         const auto status = kvcache_get_or_load(cache_, key.data(), key.size(), timeout.ms, call.enter, &call, &value);
         if (call.finish(status) != KVCACHE_OK) return std::nullopt;
         return Value(value);
+    }
+
+    /// The same, but `visit(std::string_view)` borrows the value, so a hit takes no lock.
+    template <class Load, class Visit>
+    bool get_or_load_borrowed(std::string_view key, Span timeout, Load &&load, Visit &&visit) const {
+        auto call = loader(load);
+        detail::Callback lend([&](const void *value, std::size_t len) { visit(detail::view(value, len)); });
+        const auto status = kvcache_get_or_load_borrowed(cache_, key.data(), key.size(), timeout.ms, call.enter, &call,
+                                                         lend.enter, &lend);
+        return lend.finish(call.finish(status)) == KVCACHE_OK;
     }
 
     /// Atomic read-modify-write. `decide(std::optional<std::string_view>)` returns a Reply, or
@@ -511,6 +519,13 @@ private:
     template <class Time>
     static Ttl<Time> as_ttl(std::int64_t ms) {
         return {ms != -2, ms < 0 ? std::nullopt : std::optional(Time(std::chrono::milliseconds(ms)))};
+    }
+
+    template <class Load>
+    static auto loader(Load &load) {
+        return detail::Callback([&load](const void *, std::size_t, kvcache_reply_t *reply) {
+            return answer(reply, load(), KVCACHE_NOT_FOUND);
+        });
     }
 
     static std::uint32_t bits(ExpireIf flags) { return static_cast<std::uint32_t>(flags); }

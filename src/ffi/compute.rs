@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::boundary::{borrow_bytes, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
-use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, kvcache_status_t};
+use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t};
 use super::ttl::{status_of, when_flagged};
-use super::value::{hand_over, kvcache_value_t, raw_parts};
+use super::value::{hand_over, kvcache_value_fn, kvcache_value_t, raw_parts};
 use crate::cache::When;
-use crate::{Error, MAX_VALUE_LEN, Result, Update};
+use crate::{Cache, Error, MAX_VALUE_LEN, Result, Update, Value};
 
 /// As a timeout: wait for as long as it takes.
 pub const KVCACHE_NO_TIMEOUT: i64 = i64::MAX;
@@ -99,6 +99,37 @@ pub unsafe extern "C" fn kvcache_reply_delete(reply: *mut kvcache_reply_t) -> kv
     boundary(|| unsafe { answer(reply, Ok(Update::Delete)) })
 }
 
+/// A caller's loader, with its context and its patience.
+struct Loader {
+    load: unsafe extern "C" fn(*mut c_void, *const c_void, usize, *mut kvcache_reply_t) -> kvcache_status_t,
+    context: *mut c_void,
+    timeout_ms: i64,
+}
+
+impl Loader {
+    /// # Safety
+    ///
+    /// `load` can be called with `context` for as long as the result lives.
+    #[inline(always)]
+    unsafe fn new(timeout_ms: i64, load: kvcache_loader_fn, context: *mut c_void) -> Result<Self> {
+        let Some(load) = load else { return Err(Error::NullArgument("load")) };
+        Ok(Self { load, context, timeout_ms })
+    }
+
+    #[inline(never)]
+    fn run(self, cache: &Cache, key: &[u8]) -> Result<Option<Value>> {
+        let Self { load, context, timeout_ms } = self;
+        // A computed timeout that has run out means not to wait, and never to wait for ever.
+        let timeout = (timeout_ms != KVCACHE_NO_TIMEOUT).then(|| Duration::from_millis(timeout_ms.max(0) as u64));
+        // SAFETY: `new` was promised this.
+        let load = |reply| unsafe { load(context, key.as_ptr().cast(), key.len(), reply) };
+        cache.load_missing(key, timeout, || match ask(KVCACHE_NOT_FOUND, load)? {
+            Update::Set(value, when) => Ok(Some((value, when))),
+            Update::Delete | Update::Leave => Ok(None),
+        })
+    }
+}
+
 /// As `kvcache_get_owned`, but a missing key is fetched with `load`, and stored.
 ///
 /// Only one caller loads a key at a time. The others wait for its answer for at most `timeout_ms`,
@@ -121,24 +152,42 @@ pub unsafe extern "C" fn kvcache_get_or_load(
     context: *mut c_void,
     value: *mut *mut kvcache_value_t,
 ) -> kvcache_status_t {
-    let read = || {
-        // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, bytes) = unsafe { cache_and_key(cache, key, key_len)? };
-        let load = load.ok_or(Error::NullArgument("load"))?;
-        // A computed timeout that has run out means not to wait, and never to wait for ever.
-        let timeout = (timeout_ms != KVCACHE_NO_TIMEOUT).then(|| Duration::from_millis(timeout_ms.max(0) as u64));
-        // SAFETY: the caller's function takes the caller's context.
-        let load = || match ask(KVCACHE_NOT_FOUND, |reply| unsafe { load(context, key, key_len, reply) })? {
-            Update::Set(value, when) => Ok(Some((value, when))),
-            Update::Delete | Update::Leave => Ok(None),
-        };
-        match cache.get_owned(bytes)? {
-            None => cache.load_missing(bytes, timeout, load),
-            hit => Ok(hit),
-        }
-    };
     // SAFETY: the caller keeps the header's rules for pointers.
-    boundary(|| unsafe { hand_over(value, read) })
+    boundary(|| unsafe {
+        hand_over(value, || {
+            let (cache, key) = cache_and_key(cache, key, key_len)?;
+            let loader = Loader::new(timeout_ms, load, context)?;
+            cache.get_owned(key)?.map_or_else(|| loader.run(cache, key), |hit| Ok(Some(hit)))
+        })
+    })
+}
+
+/// As `kvcache_get_or_load`, but lends the value to `visit` as `kvcache_get_borrowed` does.
+/// A hit takes no lock, which makes this the faster of the two, above all from many threads.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvcache_get_or_load_borrowed(
+    cache: *mut kvcache_t,
+    key: *const c_void,
+    key_len: usize,
+    timeout_ms: i64,
+    load: kvcache_loader_fn,
+    load_context: *mut c_void,
+    visit: kvcache_value_fn,
+    visit_context: *mut c_void,
+) -> kvcache_status_t {
+    boundary(|| {
+        // SAFETY: the caller keeps the header's rules for pointers.
+        let ((cache, key), loader) =
+            unsafe { (cache_and_key(cache, key, key_len)?, Loader::new(timeout_ms, load, load_context)?) };
+        let Some(visit) = visit else { return Err(Error::NullArgument("visit")) };
+        // SAFETY: the caller's function takes the caller's context.
+        let visit = |value: &[u8]| unsafe { visit(visit_context, value.as_ptr().cast(), value.len()) };
+        if let Some(hit) = cache.get(key)? {
+            visit(&hit);
+            return Ok(KVCACHE_OK);
+        }
+        Ok(found(loader.run(cache, key)?.as_deref().map(visit).is_some()))
+    })
 }
 
 /// Shows `update` the key's value, and atomically does what it answers.

@@ -220,6 +220,7 @@ static void test_null_arguments(void) {
     EXPECT(kvcache_set_in_place(cache, BYTES("k"), 1, 1, NULL, NULL) == KVCACHE_ERR_NULL);
     EXPECT(kvcache_get_or_load(cache, BYTES("k"), 0, NULL, NULL, NULL) == KVCACHE_ERR_NULL);
     EXPECT(kvcache_get_or_load(cache, NULL, 1, 0, act, NULL, NULL) == KVCACHE_ERR_NULL);
+    EXPECT(kvcache_get_or_load_borrowed(cache, BYTES("k"), 0, act, NULL, NULL, NULL) == KVCACHE_ERR_NULL);
     EXPECT(kvcache_update(cache, BYTES("k"), NULL, NULL) == KVCACHE_ERR_NULL);
     EXPECT(kvcache_reply_value(NULL, BYTES("v"), 1, 0) == KVCACHE_ERR_NULL);
     EXPECT(kvcache_reply_delete(NULL) == KVCACHE_ERR_NULL);

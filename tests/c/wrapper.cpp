@@ -132,6 +132,11 @@ void test_loads_and_updates() {
         Cache cache;
         EXPECT(!cache.get_or_load("k", 1s, [] { return std::nullopt; }));
         value = cache.get_or_load("k", kvcache::forever, [] { return Reply{"loaded", 1h}; });
+        std::string seen;
+        const auto see = [&](std::string_view bytes) { seen += bytes; };
+        EXPECT(!cache.get_or_load_borrowed("j", 1s, [] { return std::nullopt; }, see));
+        for (auto text : {"a", "b"}) EXPECT(cache.get_or_load_borrowed("j", 1s, [&] { return Reply{text}; }, see));
+        EXPECT(seen == "aa");
         const auto shout = [](MaybeView old) { return Reply{std::string(*old) + "!", kvcache::keep_ttl}; };
         EXPECT(cache.update("k", shout) == Outcome::changed && cache.get("k") == "loaded!" && cache.ttl("k").expires);
         EXPECT(cache.update("k", [](MaybeView) { return std::nullopt; }) == Outcome::unchanged);
@@ -153,7 +158,9 @@ void test_exceptions_go_round_the_library() {
     EXPECT(throws_own([&] { cache.set_in_place("a", 1, 1h, thrower); }));
     EXPECT(throws_own([&] { cache.update("a", thrower); }));
     EXPECT(throws_own([&] { cache.get_or_load("c", 1s, thrower); }));
-    EXPECT(calls == 6 && cache.get("a") == "1");
+    EXPECT(throws_own([&] { cache.get_or_load_borrowed("c", 1s, thrower, thrower); }));
+    EXPECT(throws_own([&] { cache.get_or_load_borrowed("a", 1s, thrower, thrower); }));
+    EXPECT(calls == 8 && cache.get("a") == "1");
 
     const auto own_key = [&] { return Reply{std::string(*cache.get_or_load("c", kvcache::forever, thrower))}; };
     EXPECT(failure_of([&] { cache.get_or_load("c", 1s, own_key); }) == KVCACHE_ERR_REENTRANT);
