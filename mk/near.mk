@@ -5,3 +5,6 @@
 test-near:
 	$(CARGO) test --package kvcache --features near --lib near::
 	$(CARGO) test --package kvcache --features near --test near
+
+# The `near` suite runs wherever there is a server to measure against.
+bench: override FEATURES += $(if $(shell command -v valkey-server),near)

@@ -104,6 +104,34 @@ impl Kvcache {
         Ok(Self { library, handle, calls })
     }
 
+    /// Opens a near cache, whose calls take the same arguments as their namesakes. It has no `contains`.
+    pub fn open_near(options: &Options, url: &str, limit: usize) -> Result<Self> {
+        unsafe extern "C" fn no_exists(_: Handle, _: *const u8, _: usize) -> Status {
+            -1
+        }
+        let (mut near, mut handle) = (Self::open(options, Setup::Entries(1), "")?, ptr::null_mut());
+        let (url, config) = (CString::new(url)?, CString::new(format!("maxmemory {limit}\n{}", options.config))?);
+        // SAFETY: the signatures are the header's, the texts are C strings, and the handle is replaced with the calls.
+        unsafe {
+            let open: unsafe extern "C" fn(*const c_char, *const c_char, *mut Handle) -> Status =
+                near.function("near_open").context("build it with `make FEATURES=near`")?;
+            let calls = Calls {
+                close: near.function("near_close")?,
+                stat: near.function("near_stat")?,
+                set: near.function("near_set")?,
+                get: near.function("near_get")?,
+                get_many: near.function("near_get_many")?,
+                del: near.function("near_del")?,
+                exists: no_exists,
+                ..near.calls
+            };
+            near.check(open(url.as_ptr(), config.as_ptr(), &raw mut handle))?;
+            (near.calls.close)(near.handle);
+            (near.handle, near.calls) = (handle, calls);
+        }
+        Ok(near)
+    }
+
     /// Looks up `kvcache_NAME`, for a suite that calls more than this type does.
     ///
     /// # Safety

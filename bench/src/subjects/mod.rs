@@ -198,7 +198,7 @@ pub trait Cache: Sync {
 
 /// Copies a value that a peer lends, as `kvcache_get` copies its own.
 #[inline]
-fn copy_out<'b>(value: &[u8], buffer: &'b mut [u8]) -> &'b [u8] {
+pub fn copy_out<'b>(value: &[u8], buffer: &'b mut [u8]) -> &'b [u8] {
     let copy = &mut buffer[..value.len()];
     copy.copy_from_slice(value);
     // Or the compiler would check the original, and drop the copy.

@@ -62,6 +62,10 @@ impl Valkey {
         Ok(Self { connection, server })
     }
 
+    pub fn url(&self) -> Result<String> {
+        Ok(format!("redis://{}", self.connection().commands.get_ref().peer_addr()?))
+    }
+
     /// Runs a command whose words are separated by spaces.
     pub fn command(&self, text: &str) -> Result<()> {
         let mut connection = self.connection();

@@ -7,6 +7,7 @@ mod hit_ratio;
 mod interfaces;
 mod latency;
 mod memory;
+mod near;
 mod persistence;
 mod speed;
 mod wide;
@@ -22,6 +23,7 @@ const SUITES: &[Suite] = &[
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),
+    by_default("near", near::run, "the near cache, in front of Valkey"),
     by_default("interfaces", interfaces::run, "C and C++ against the Rust crate"),
     on_request("dashboard", dashboard::run, "what polling the dashboard costs the cache"),
     on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),

@@ -4,4 +4,4 @@ mod block;
 mod traffic;
 
 pub use block::{BLOCK_LEN, Block, Request, Shape, Values};
-pub use traffic::{Dataset, Pattern, Throughput, Traffic};
+pub use traffic::{Dataset, Pattern, Throughput, Traffic, draw_zipf};

@@ -189,7 +189,7 @@ impl Drop for Tally<'_> {
     }
 }
 
-fn draw_zipf(keys: u32, skew: f64) -> Result<Vec<u32>> {
+pub fn draw_zipf(keys: u32, skew: f64) -> Result<Vec<u32>> {
     // Multiplying by a prime permutes the ids, so that popular keys were not
     // written, and allocated, next to each other.
     const PRIME: u64 = 2_654_435_761;
