@@ -60,7 +60,8 @@ impl<T: Zeroable> Readers<T> {
     /// The calling thread's record.
     #[inline]
     pub(crate) fn current(&self) -> Result<Reader<'_, T>> {
-        let number = thread::number().ok_or(Error::AllocationFailed("a number for this thread"))?;
+        // Not `ok_or`, which would have every read call the unused error's destructor.
+        let Some(number) = thread::number() else { return Err(Error::AllocationFailed("a number for this thread")) };
         // SAFETY: no other live thread has this number.
         unsafe { self.numbered(number) }
     }
