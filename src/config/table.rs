@@ -103,7 +103,7 @@ settings! {
         "How far a replica may fall behind, from `64kb` to a quarter of `maxmemory`. `0` is a sixteenth of it, up to `64mb`.";
     "near-timeout" = "1000", AT_OPEN, near_timeout_ms by number(10..=600_000),
         "Milliseconds that opening, a miss or a write of a near cache may take, 10 to 600,000.";
-    "near-max-staleness" = "1000", AT_OPEN, near_max_staleness_ms by number(20..=600_000),
+    "near-max-staleness" = "1500", AT_OPEN, near_max_staleness_ms by number(20..=600_000),
         "Milliseconds for which a near cache serves copies after their server last proved to be there, 20 to 600,000.";
     "tls-ca-cert-file" = "\"\"", AT_OPEN, tls_ca_cert_file by optional_path,
         "The PEM certificates that a near cache verifies its servers against. Empty for the system's.";

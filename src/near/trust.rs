@@ -35,6 +35,7 @@ enum Slot {
 
 pub(super) struct Trust {
     /// `all_until`, rounded down to a second of the wall clock, which is the cheapest to read.
+    /// The default lease always has over a second left, so this settles every hit.
     all_before_second: AtomicU64,
     /// The earliest lease, or 0 while any slot is condemned.
     all_until: AtomicU64,
