@@ -1,6 +1,8 @@
 //! The four calls, against one healthy server.
 
 use std::io::{Read, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -40,13 +42,17 @@ fn a_miss_reads_through_and_a_change_drops_the_copy() {
 fn writes_go_to_the_server_and_are_read_back_at_once() {
     let server = Server::start();
     let near = open(&format!("{}/3", server.url()));
-    let is_done = std::sync::atomic::AtomicBool::new(false);
+    let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         // Keeps fetches of the old value in flight.
-        scope.spawn(|| while !is_done.load(std::sync::atomic::Ordering::Relaxed) && near.get("key").is_ok() {});
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                near.get("key").unwrap();
+            }
+        });
         let stale = (0..1000)
             .find(|round| near.set("key", round.to_string(), None).is_err() || !has(&near, "key", &round.to_string()));
-        is_done.store(true, std::sync::atomic::Ordering::Relaxed);
+        is_done.store(true, Relaxed);
         assert_eq!(stale, None);
     });
     assert!(server.ask::<String>("INFO keyspace").contains("db3:keys=1"));
