@@ -1,7 +1,7 @@
 //! The one thread that does all of a near cache's networking.
 
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
@@ -54,7 +54,7 @@ impl Drop for Driver {
         }
         drop(stop);
         // The log callback runs on that thread, and may hold the last handle.
-        if thread.thread().id() != thread::current().id() {
+        if !os::thread::is_current(&thread) {
             let _ = thread.join();
         }
     }

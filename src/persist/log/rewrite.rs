@@ -7,13 +7,13 @@
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::write::Activity;
 use super::{Health, Locked, Log, State, wait};
 use crate::engine::{Engine, JournalStats};
 use crate::error::{Error, Result};
+use crate::os::thread;
 use crate::persist::buffer::Buffer;
 use crate::persist::disk::{Draft, Handle, Lock};
 use crate::persist::export::{Dead, write_snapshot};
@@ -37,7 +37,7 @@ pub(super) struct Rewrites {
     /// The size that growth is measured from.
     pub(super) base_len: u64,
     pub(super) is_switching_files: bool,
-    thread: Option<ThreadId>,
+    thread: Option<usize>,
 }
 
 impl Rewrites {
@@ -109,7 +109,7 @@ impl Log {
 
     /// Asks for a rewrite, and waits for its end.
     pub(in crate::persist) fn rewrite_now(&self) -> Result<()> {
-        if self.lock().rewrites.thread == Some(thread::current().id()) {
+        if self.lock().rewrites.thread.is_some_and(|rewriter| thread::number() == Some(rewriter)) {
             return Err(Error::Reentrant("the log callback cannot wait for the rewrite that it is holding up"));
         }
         let number = self.request_rewrite();
@@ -122,7 +122,7 @@ impl Log {
 
     pub(super) fn run_rewriter(&self, engine: &Arc<Engine>) {
         let mut state = self.lock();
-        state.rewrites.thread = Some(thread::current().id());
+        state.rewrites.thread = thread::number();
         while !state.is_closing {
             let delay = state.until_rewrite();
             if delay != Some(Duration::ZERO) {
