@@ -930,7 +930,7 @@ kvcache_status_t kvcache_object_freq(struct kvcache_t *cache,
                                      uint32_t *frequency);
 
 /**
- * OBJECT IDLETIME, to within two seconds or a few percent. KVCACHE_NOT_FOUND for a missing
+ * OBJECT IDLETIME, to within two seconds or about a tenth. KVCACHE_NOT_FOUND for a missing
  * key; KVCACHE_ERR_NOT_TRACKED under the LFU and adaptive policies.
  */
 kvcache_status_t kvcache_object_idletime(struct kvcache_t *cache,

@@ -128,7 +128,7 @@ impl Cache {
         self.read(key.as_ref(), Access::Ignored, |entry| tracker.frequency(entry, time.rough()))?.transpose()
     }
 
-    /// OBJECT IDLETIME, to within two seconds or a few percent. An error under the LFU and adaptive policies.
+    /// OBJECT IDLETIME, to within two seconds or about a tenth. An error under the LFU and adaptive policies.
     pub fn idle_time(&self, key: impl AsRef<[u8]>) -> Result<Option<Duration>> {
         let (tracker, time) = (&self.engine.tracker, &self.engine.time);
         self.engine.check_process()?;

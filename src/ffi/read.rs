@@ -145,7 +145,7 @@ pub unsafe extern "C" fn kvcache_object_freq(
     })
 }
 
-/// OBJECT IDLETIME, to within two seconds or a few percent. KVCACHE_NOT_FOUND for a missing
+/// OBJECT IDLETIME, to within two seconds or about a tenth. KVCACHE_NOT_FOUND for a missing
 /// key; KVCACHE_ERR_NOT_TRACKED under the LFU and adaptive policies.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_object_idletime(

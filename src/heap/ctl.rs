@@ -2,15 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_uint};
+use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::io::Write;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tikv_jemalloc_ctl::{epoch, raw, stats_print};
-use tikv_jemalloc_sys::{extent_hooks_t, mallctl, nallocx};
+use tikv_jemalloc_ctl::{epoch, raw};
+use tikv_jemalloc_sys::{extent_hooks_t, mallctl, malloc_stats_print, nallocx};
 
 use super::class;
 
@@ -161,8 +161,12 @@ pub(super) fn class_figures(index: u32, figure: &str) -> impl Iterator<Item = us
 
 /// jemalloc's own report on all of its arenas in this process, as `malloc_stats_print` writes it.
 pub fn jemalloc_report() -> String {
-    let mut report = Vec::new();
-    // Writing to a `Vec` cannot fail.
-    let _ = stats_print::stats_print(&mut report, stats_print::Options::default());
-    String::from_utf8_lossy(&report).into_owned()
+    extern "C" fn append(report: *mut c_void, text: *const c_char) {
+        // SAFETY: jemalloc passes back the string given to it below, and terminated text.
+        unsafe { (*report.cast::<String>()).push_str(&CStr::from_ptr(text).to_string_lossy()) };
+    }
+    let mut report = String::new();
+    // SAFETY: `append` is called only during this call, on this thread.
+    unsafe { malloc_stats_print(Some(append), (&raw mut report).cast(), ptr::null()) };
+    report
 }
