@@ -76,7 +76,8 @@ impl Cache {
     pub fn rename(&self, from: impl AsRef<[u8]>, to: impl AsRef<[u8]>) -> Result<bool> {
         let (from, to) = (self.key(from.as_ref())?, self.key(to.as_ref())?);
         let engine = &*self.engine;
-        engine.command(&[from, to], from.bytes.len() + to.bytes.len(), |writer| {
+        // The target may be evicted: three copies of a large value would not fit.
+        engine.command(&[from], from.bytes.len() + to.bytes.len(), |writer| {
             let (mut source, mut other) = engine.index.lock_both(from.hash, to.hash);
             writer.seek_live(&mut source, from);
             let Some(entry) = source.entry().filter(|_| !from.is(to.bytes)) else {

@@ -26,14 +26,14 @@ fn count(counter: &AtomicU64) {
 
 impl Cache {
     /// GET, without a copy.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<ValueRef<'_>>> {
         self.borrow(key.as_ref())
     }
 
-    #[inline]
+    #[inline(always)]
     fn borrow(&self, bytes: &[u8]) -> Result<Option<ValueRef<'_>>> {
-        let (key, reader) = (self.key(bytes)?, self.engine.readers.current()?);
+        let (reader, key) = (self.engine.readers.current()?, self.key(bytes)?);
         let Some(slot) = reader.guard_slot() else {
             return Ok(self.own(bytes)?.map(|value| ValueRef(Borrow::Pinned(value))));
         };
@@ -47,6 +47,7 @@ impl Cache {
         self.own(key.as_ref())
     }
 
+    #[inline(never)]
     fn own(&self, key: &[u8]) -> Result<Option<Value>> {
         self.read(key, Access::Counts, |entry| Value::new(&self.engine, entry))?.transpose()
     }

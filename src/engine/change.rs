@@ -17,8 +17,8 @@ use crate::os::system;
 
 /// Credit for this many keys is taken at a time, unless `maxkeys` needs the count exact.
 pub(super) const KEY_BATCH: usize = 32;
-/// Reads leave dead keys alone once a lane has this many notices waiting for a write or a tick.
-const MAX_NOTICES_FROM_READS: usize = 64;
+/// Once a lane has this many notices waiting, a write delivers them, and a read leaves dead keys alone.
+pub(super) const NOTICE_BATCH: usize = 64;
 
 /// Why an entry left the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -248,8 +248,7 @@ impl Engine {
         let key = self.index.key(key);
         if self.journal.get().is_none()
             && !self.role.is_replica()
-            && let Some(mut writer) =
-                self.try_writer().filter(|writer| writer.state.notices.len() < MAX_NOTICES_FROM_READS)
+            && let Some(mut writer) = self.try_writer().filter(|writer| writer.state.notices.len() < NOTICE_BATCH)
         {
             if let Some(mut chain) = self.index.try_lock(key.hash) {
                 writer.seek_and_reap(&mut chain, key);

@@ -100,6 +100,7 @@ impl Writer<'_> {
     #[inline(never)]
     pub(super) fn do_chores(&mut self, keys: &[Key<'_>]) {
         self.state.until_chores = CHORE_PERIOD - 1;
+        self.engine.lanes.charge_for_this_thread(&self.engine.budget);
         // A large write may have evicted thousands of keys, and the index shrinks in step.
         let steps = 1 + self.state.key_credit.balance() / (BUCKETS_PER_STEP * MIN_LOAD);
         self.state.key_credit.trim(&self.engine.budget.keys, 2 * KEY_BATCH);
@@ -205,9 +206,7 @@ impl Writer<'_> {
         let Engine { budget, heap, .. } = self.engine;
         self.state.allocator.return_surplus_credit(heap);
         self.return_exact_key_credit();
-        let (allocated, cap) = (heap.allocated(), budget.block_cap());
-        self.state.is_evicting &= allocated + self.state.allocator.hoard > cap;
-        let mut excess_bytes = allocated.saturating_sub(cap);
+        let mut excess_bytes = heap.allocated().saturating_sub(budget.block_cap());
         if excess_bytes == 0 && budget.keys.taken() <= budget.max_keys() {
             return false;
         }
@@ -239,10 +238,6 @@ impl Writer<'_> {
             self.reclaim_if_due();
         }
         drop(self);
-        for mut writer in engine.idle_writers() {
-            std::mem::take(&mut writer.state.notices).into_iter().for_each(|notice| writer.retire(notice.unlinked));
-            writer.drain();
-        }
-        engine.heap.purge();
+        engine.empty_lanes();
     }
 }

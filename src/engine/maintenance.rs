@@ -112,6 +112,9 @@ impl Engine {
         let mut is_quiet = std::mem::replace(&mut round.activity, activity) == activity && !is_working;
         round.next = Some((now + period, cache_now + period.as_millis() as u64));
         round.is_unfinished = false;
+        if is_quiet {
+            self.expirer.lag_ms.store(0, Relaxed);
+        }
         let was_settled = is_quiet && round.quiet > 0;
         drop(round);
 

@@ -237,8 +237,24 @@ impl Engine {
         }
     }
 
+    /// Frees what the lanes keep, undelivered notices included.
+    fn empty_lanes(&self) {
+        for mut writer in self.idle_writers() {
+            std::mem::take(&mut writer.state.notices).into_iter().for_each(|notice| writer.retire(notice.unlinked));
+            writer.drain();
+        }
+        self.heap.purge();
+    }
+
     #[inline]
     fn terrain(&self) -> Terrain<'_> {
         Terrain { index: &self.index, timers: &self.timers, tracker: &self.tracker, time: &self.time }
+    }
+}
+
+impl Drop for Engine {
+    /// A listener that closes the cache is still holding entries, which reach a lane afterwards.
+    fn drop(&mut self) {
+        self.empty_lanes();
     }
 }

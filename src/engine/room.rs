@@ -3,13 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::change::NOTICE_BATCH;
 use super::lane::Count;
 use super::survey::Occasion;
 use super::{Cause, Engine, Halt, Writer};
 use crate::Policy;
 use crate::error::{Error, Result};
 use crate::evict::Candidate;
-use crate::heap::{Block, Charge, Shortage};
+use crate::heap::{Block, Charge, Freshness, Shortage};
 use crate::index::Key;
 use crate::os::lock::Backoff;
 
@@ -20,6 +21,8 @@ const EVICTION_BATCH: usize = 16;
 const DEAD_SEARCH_GROUPS: usize = 128;
 /// How long a write waits for memory that other threads are about to publish or let go.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// After so many passes of compaction that held values have foiled, evicting more would only empty the cache.
+const MAX_PINNED_PASSES: u32 = 7;
 /// The most that one held entry can keep from being freed.
 const LARGEST_SLAB: usize = 56 << 10;
 
@@ -35,6 +38,10 @@ pub(crate) enum Need {
 #[derive(Default)]
 pub(super) struct Effort {
     refusals: u32,
+    /// Passes of compaction in a row that held values have foiled.
+    pinned_passes: u32,
+    /// What is left of an eviction that paused for the listener.
+    bytes_to_evict: usize,
     /// Since when nothing could be freed.
     waiting: Option<(Instant, Backoff)>,
     should_wait: bool,
@@ -94,7 +101,10 @@ impl Writer<'_> {
 
     #[inline(never)]
     fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64) {
-        self.state.is_evicting = self.can_free_bytes() && self.free_one(&[Key { bytes, hash }], true).is_some();
+        let Engine { heap, budget, .. } = self.engine;
+        let is_still_full = heap.allocated() + self.state.allocator.hoard > budget.block_cap();
+        self.state.is_evicting =
+            is_still_full && self.can_free_bytes() && self.free_one(&[Key { bytes, hash }], true).is_some();
     }
 
     /// Frees enough for a block of `len`, or a batch's worth towards it.
@@ -135,35 +145,50 @@ impl Writer<'_> {
         freed > 0
     }
 
-    /// The ledger refused pages for `len` bytes. Each refusal tries something more costly.
+    /// The ledger refused pages for `len` bytes, or the system did. Each refusal tries something more costly.
     #[cold]
     fn free_pages(&mut self, len: usize, keys: &[Key<'_>], effort: &mut Effort) -> bool {
-        let engine = self.engine;
+        if effort.bytes_to_evict == 0 {
+            let Some(bytes) = self.free_pages_without_evicting(len, effort) else { return false };
+            effort.bytes_to_evict = bytes;
+        }
+        let mut has_progressed = effort.bytes_to_evict == 0;
+        while effort.bytes_to_evict > 0 && (!has_progressed || self.state.notices.len() < NOTICE_BATCH) {
+            let Some(freed) = self.free_one(keys, true) else {
+                effort.bytes_to_evict = 0;
+                break;
+            };
+            (effort.bytes_to_evict, has_progressed) = (effort.bytes_to_evict.saturating_sub(freed), true);
+            self.reclaim_if_due();
+        }
+        has_progressed
+    }
+
+    /// Purges, and from the second refusal on compacts. Returns the bytes that have to be evicted
+    /// as well, or `None` if held values make that pointless.
+    fn free_pages_without_evicting(&mut self, len: usize, effort: &mut Effort) -> Option<usize> {
+        let engine @ Engine { heap, pins, budget, .. } = self.engine;
         effort.refusals += 1;
-        if effort.refusals > 2 {
-            let held = engine.pins.held();
-            let is_pinned_down = held.bytes + held.entries * LARGEST_SLAB > engine.budget.headroom();
-            if is_pinned_down && effort.refusals > 6 {
-                return false;
-            }
-            // Other writers may be taking the pages as they come free, so ask for more each time.
-            let mut wanted = (len + LARGEST_SLAB / 2) * (effort.refusals as usize - 2).min(4);
-            let mut has_freed = false;
-            while wanted > 0
-                && let Some(freed) = self.free_one(keys, true)
-            {
-                (wanted, has_freed) = (wanted.saturating_sub(freed), true);
-                self.reclaim_if_due();
-            }
-            if !has_freed {
-                return false;
-            }
+        if effort.refusals == 1 {
+            heap.purge();
+            return Some(0);
         }
-        if effort.refusals > 1 {
-            self.compact_fully();
+        self.compact_fully();
+        heap.purge();
+        // A small block may need a whole slab.
+        let needed = len.max(LARGEST_SLAB / 2);
+        let shortfall = (heap.ledger().total() + needed).saturating_sub(heap.ledger().cap());
+        let reclaimable = engine.usage(Freshness::Exact).reclaimable();
+        let is_foiled = reclaimable > budget.headroom() / 2 && pins.held().entries * LARGEST_SLAB > budget.limit() / 2;
+        effort.pinned_passes = if is_foiled { effort.pinned_passes + 1 } else { 0 };
+        match effort.refusals {
+            _ if shortfall > 0 && effort.pinned_passes >= MAX_PINNED_PASSES => None,
+            // Another thread was descheduled with its part of the pass undone. The next pass does it.
+            ..5 if shortfall <= reclaimable => Some(0),
+            // The ledger has room each time, so it is the system that refuses.
+            _ if shortfall == 0 => Some(needed),
+            _ => Some(shortfall + LARGEST_SLAB / 2),
         }
-        engine.heap.purge();
-        true
     }
 
     /// Removes dead entries, or else one victim. Returns the bytes that they had.
@@ -208,7 +233,7 @@ impl Writer<'_> {
             return self.remove(&mut chain, cause);
         }
         let hash = engine.index.key(entry.key()).hash;
-        let is_spared = !self.state.hand.still_stands(candidate, entry, engine.terrain())
+        let is_spared = !self.state.hand.still_stands(candidate, entry)
             || keys.iter().any(|key| key.hash == hash && key.is(entry.key()))
             // Evicting a held value would lose it and free nothing.
             || (is_for_bytes && engine.pins.is_pinned(candidate.address));
@@ -247,16 +272,15 @@ impl Writer<'_> {
             // Memory that is neither held nor in the index is on its way in or out, in another thread.
             let in_transit =
                 engine.heap.allocated().saturating_sub(held.max(engine.lanes.sum(Count::BlockBytes) as usize));
-            let is_quota = matches!(need, Need::Block(Shortage::Quota(_)));
-            let is_hopeless = !is_quota || held + len > engine.budget.block_cap() || in_transit < len / 2;
+            let is_the_callers = effort.pinned_passes >= MAX_PINNED_PASSES
+                || held + len > engine.budget.block_cap().max(len)
+                || (held > engine.budget.limit() / 8 && in_transit < len / 2);
             match need {
                 Need::Block(Shortage::System(_)) => return Err(Error::AllocationFailed("an entry")),
                 _ if has_no_victims => return Err(Error::Full { limit, policy }),
-                Need::Block(_) if held > 0 && is_hopeless && self.has_only_held_left(held) => {
-                    return Err(Error::MemoryHeld { bytes: held });
-                }
+                Need::Block(_) if is_the_callers => return Err(Error::MemoryHeld { bytes: held }),
                 _ if since.elapsed() < PATIENCE && (!policy.is_volatile() || in_transit >= len.max(1)) => {}
-                _ if held > 0 => return Err(Error::MemoryHeld { bytes: held }),
+                _ if held > 0 && !policy.is_volatile() => return Err(Error::MemoryHeld { bytes: held }),
                 _ => return Err(Error::Full { limit, policy }),
             }
         }
@@ -268,10 +292,5 @@ impl Writer<'_> {
             self.survey(Occasion::Shortage);
         }
         Ok(())
-    }
-
-    /// Whether what callers hold is enough to explain a shortage, slabs that it keeps included.
-    fn has_only_held_left(&self, held: usize) -> bool {
-        held + self.engine.pins.held().entries * LARGEST_SLAB >= self.engine.budget.headroom()
     }
 }

@@ -114,16 +114,17 @@ impl<'e> Writer<'e> {
 
     /// Frees every slab that can be freed, now. Only a write that the ledger has refused waits for this.
     pub(super) fn compact_fully(&mut self) {
-        let drain_all = |writer: &mut Self| {
-            writer.drain();
-            writer.engine.idle_writers().for_each(|mut idle| idle.drain());
-        };
-        let was_under_way = std::iter::from_fn(|| self.compact_step().then_some(())).count() > 0;
-        drain_all(self);
-        if !was_under_way && self.survey(Occasion::Shortage) {
+        while self.compact_step() {}
+        self.free_blocks_in_all_hands();
+        if self.survey(Occasion::Shortage) {
             while self.compact_step() {}
-            drain_all(self);
+            self.free_blocks_in_all_hands();
         }
+    }
+
+    fn free_blocks_in_all_hands(&mut self) {
+        self.free_blocks_in_hand();
+        self.engine.idle_writers().for_each(|mut idle| idle.free_blocks_in_hand());
     }
 
     /// True if it has started a pass.
@@ -171,8 +172,7 @@ impl<'e> Writer<'e> {
         let is_draining = heap.draining_generation().is_some();
         if state.has_walked || is_draining {
             // The last blocks of the emptied slabs are still on their way through the lanes.
-            self.drain();
-            self.engine.idle_writers().for_each(|mut idle| idle.drain());
+            self.free_blocks_in_all_hands();
             heap.set_evacuating(false);
         }
         if std::mem::take(&mut state.has_walked) {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::change::Notice;
+use super::change::{NOTICE_BATCH, Notice};
 use super::lane::{Count, Lane, LaneState};
 use super::room::Effort;
 use super::{Engine, Need, Removal};
@@ -147,9 +147,11 @@ impl Engine {
         }
         let (lane, state) = self.lanes.take();
         let mut writer = Writer { engine: self, lane, state };
-        notices.drain(..).for_each(|notice| writer.retire(notice.unlinked));
-        writer.reclaim_if_due();
-        if writer.state.notices.capacity() == 0 {
+        for notice in notices.drain(..) {
+            writer.retire(notice.unlinked);
+            writer.reclaim_if_due();
+        }
+        if writer.state.notices.capacity() == 0 && notices.capacity() <= 2 * NOTICE_BATCH {
             writer.state.notices = notices;
         }
     }
@@ -194,10 +196,16 @@ impl<'e> Writer<'e> {
         state.guarded_bytes = state.retired.reclaim(readers, pins, |block| state.allocator.recycle(heap, block));
     }
 
+    /// Frees the blocks that the lane keeps. Its credit, which a write may have evicted for, stays.
+    pub(super) fn free_blocks_in_hand(&mut self) {
+        self.reclaim();
+        self.state.allocator.free_spare(&self.engine.heap);
+    }
+
     /// Gives back everything that the lane keeps for later.
     pub(super) fn drain(&mut self) {
-        self.reclaim();
-        self.state.allocator.drain(&self.engine.heap);
+        self.free_blocks_in_hand();
+        self.engine.heap.give_back(self.state.allocator.withdraw());
         self.state.key_credit.trim(&self.engine.budget.keys, 0);
     }
 
@@ -220,7 +228,8 @@ impl<'e> Writer<'e> {
     pub(crate) fn release(mut self) {
         let engine = self.engine;
         self.return_exact_key_credit();
-        if !self.state.notices.is_empty() {
+        // Too deep in listeners, the notices wait for the lane's next writer.
+        if !self.state.notices.is_empty() && LISTENER_DEPTH.get() < MAX_LISTENER_DEPTH {
             let notices = std::mem::take(&mut self.state.notices);
             drop(self);
             engine.deliver(notices);
@@ -247,9 +256,20 @@ impl<'e> Writer<'e> {
             Ok(false) => Ok(self),
             // For the listener to run, or other threads to get on.
             Ok(true) => {
+                // Other writers would spend what this one has evicted for, and it would evict again.
+                let savings = self.state.allocator.withdraw();
                 self.release();
                 effort.pause(engine);
-                engine.writer()
+                match engine.writer() {
+                    Ok(mut writer) => {
+                        writer.state.allocator.deposit(savings);
+                        Ok(writer)
+                    }
+                    Err(error) => {
+                        engine.heap.give_back(savings);
+                        Err(error)
+                    }
+                }
             }
             Err(error) => {
                 self.finish(keys);

@@ -58,8 +58,9 @@ pub(crate) struct Hand {
     scored: Vec<Candidate>,
     offered: usize,
     pool: Pool,
-    /// Buckets visited since the last victim.
+    /// Buckets visited since the last victim, and how often the cursor has come round meanwhile.
     fruitless: usize,
+    laps: usize,
     /// Whether the last victim took few samples, so that many of the entries ahead will be victims.
     is_hasty: bool,
 }
@@ -74,7 +75,7 @@ impl Hand {
     /// Starts the search for one victim.
     #[inline]
     pub(crate) fn begin(&mut self, policy: Policy, tracker: &Tracker) {
-        self.fruitless = 0;
+        (self.fruitless, self.laps) = (0, 0);
         let sampling = tracker.sampling(policy);
         if (self.policy, self.sampling) != (policy, sampling) || sampling.pool == 0 {
             self.pool.reset(sampling.pool);
@@ -92,7 +93,7 @@ impl Hand {
         let (mut taken, mut lowest) = (0, SPARED);
         while taken < fewest || (taken < most && !learner.is_content_with(lowest)) {
             while self.offered == self.scored.len() {
-                if self.has_made_sweeps(2, terrain) || !self.advance(terrain, learner, pulse) {
+                if self.has_made_sweeps(2) || !self.advance(terrain, learner, pulse) {
                     return taken > 0;
                 }
             }
@@ -114,17 +115,18 @@ impl Hand {
 
     /// Whether `entry`, at the candidate's address, has not been used since it was scored.
     #[inline]
-    pub(crate) fn still_stands(&self, candidate: &Candidate, entry: Entry<'_>, terrain: Terrain<'_>) -> bool {
+    pub(crate) fn still_stands(&self, candidate: &Candidate, entry: Entry<'_>) -> bool {
         let is_eligible = match self.policy {
             Policy::VolatileTtl => entry.deadline().0 == candidate.score,
             policy => !policy.is_volatile() || entry.deadline().is_set(),
         };
         // When readers keep every entry hot, one of them has to go all the same.
-        is_eligible && (entry.access().load(Relaxed) == candidate.word || self.has_made_sweeps(1, terrain))
+        is_eligible && (entry.access().load(Relaxed) == candidate.word || self.has_made_sweeps(1))
     }
 
-    fn has_made_sweeps(&self, sweeps: usize, terrain: Terrain<'_>) -> bool {
-        self.fruitless > sweeps * (terrain.index.bucket_count() + 2 * LINE_LEAD)
+    fn has_made_sweeps(&self, sweeps: usize) -> bool {
+        // A lap over few buckets can be over before the first of them has been scored.
+        self.laps > sweeps && self.fruitless > sweeps * 4 * LINE_LEAD
     }
 
     /// Scores the next bucket. False if there is none that the policy may evict from.
@@ -146,7 +148,7 @@ impl Hand {
         let Some(chain) = index.lock_bucket(bucket as usize) else { return true };
         self.scored.clear();
         self.offered = 0;
-        let is_desperate = self.has_made_sweeps(1, terrain);
+        let is_desperate = self.has_made_sweeps(1);
         let mut note = |entry: Entry<'_>, score: u64| {
             if self.scored.len() < SCORED {
                 let (score, word) = (score.min(SPARED - u64::from(is_desperate)), entry.access().load(Relaxed));
@@ -178,6 +180,7 @@ impl Hand {
         if let Some(bucket) = self.run.find(|&bucket| !is_volatile || timers.is_armed(bucket)) {
             return Some(bucket);
         }
+        let last_end = self.run.end;
         let claim = |cursor: usize| {
             let count = index.bucket_count();
             let start = if cursor < count { cursor } else { 0 };
@@ -186,6 +189,7 @@ impl Hand {
             Some(self.run.end)
         };
         tracker.cursor.fetch_update(Relaxed, Relaxed, claim).ok()?;
+        self.laps += usize::from(self.run.start < last_end);
         self.run.next()
     }
 }

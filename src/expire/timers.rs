@@ -50,10 +50,11 @@ fn decode(bound: u32, now: u64) -> Option<u64> {
     (bound != UNARMED).then(|| now.saturating_add_signed(i64::from(bound.wrapping_sub(now as u32) as i32)))
 }
 
-/// The time that a bucket's bound can stand for: no later than `at`, and not mistaken for unarmed.
+/// The time that a bucket's bound can stand for: near `now`, and not mistaken for unarmed.
+/// The latter makes one millisecond in 49 days due a millisecond late.
 fn representable(at: u64, now: u64) -> u64 {
     let at = at.clamp(now.saturating_sub(HORIZON_MS / 2), now + HORIZON_MS);
-    if at as u32 == UNARMED { at.checked_sub(1).unwrap_or(1) } else { at }
+    at + u64::from(at as u32 == UNARMED)
 }
 
 fn span<T>(items: &[T], first: usize, len: usize) -> &[T] {
@@ -160,7 +161,7 @@ impl Timers {
     fn raise(&self, level: usize, node: usize, minimum: impl Fn() -> Option<u64>) {
         let (slot, first) = (&self.levels[level][node], minimum().unwrap_or(u64::MAX));
         if time_of(slot) < first {
-            slot.store(!first, SeqCst);
+            slot.fetch_min(!first, SeqCst);
             self.lower(level, node, minimum().unwrap_or(u64::MAX));
         }
     }

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arena::{self, Arena};
+use super::arena::Arena;
 use super::block::Stack;
 use super::{Block, Credit, Heap};
 
@@ -61,15 +61,15 @@ impl Allocator {
     /// be overdrawn for it, since the old block is about to be freed.
     pub(crate) fn allocate_to_move(&mut self, heap: &Heap, len: usize, address: usize) -> Option<Block> {
         let arena = self.arena(heap);
-        let is_migrating = !heap.space.is_owned_at(address, arena.generation());
+        let is_migrating = !arena.owns(address);
         let mut block = arena.allocate(len).ok()?;
         if !is_migrating && block.address() > address {
             // jemalloc finishes its current slab before it turns to the lowest, so ask once more.
             let second = arena.allocate(len);
-            arena::free(&heap.space, block);
+            arena.free(block);
             block = second.ok()?;
             if block.address() > address {
-                arena::free(&heap.space, block);
+                arena.free(block);
                 return None;
             }
         }
@@ -98,8 +98,12 @@ impl Allocator {
 
     #[inline(never)]
     fn free(&mut self, heap: &Heap, block: Block) {
-        let size = block.size();
-        arena::free(&heap.space, block);
+        let (size, arena) = (block.size(), self.arena(heap));
+        if arena.owns(block.address()) {
+            arena.free(block)
+        } else {
+            heap.owner_of(&block).free(block)
+        }
         self.credit.earn(size);
         self.freed_bytes += size;
     }
@@ -153,10 +157,18 @@ impl Allocator {
         self.credit.trim(&heap.quota, self.hoard);
     }
 
-    /// Gives back every spare block, all credit, and its hold on the arena.
-    pub(crate) fn drain(&mut self, heap: &Heap) {
+    /// Takes the credit out, where nobody who drains this allocator can get at it.
+    pub(crate) fn withdraw(&mut self) -> Credit {
+        std::mem::take(&mut self.credit)
+    }
+
+    pub(crate) fn deposit(&mut self, credit: Credit) {
+        self.credit.earn(credit.balance());
+    }
+
+    /// Gives back every spare block, and its hold on the arena.
+    pub(crate) fn free_spare(&mut self, heap: &Heap) {
         self.free_spare_until(heap, |_| false);
-        self.credit.trim(&heap.quota, 0);
         self.arena = None;
     }
 }

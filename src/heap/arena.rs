@@ -62,6 +62,19 @@ impl Arena {
         Ok(unsafe { Block::from_raw(start.cast(), len) })
     }
 
+    pub(super) fn owns(&self, address: usize) -> bool {
+        self.hooks.space.is_owned_at(address, self.generation())
+    }
+
+    /// Frees one of this arena's blocks. jemalloc counts the block as gone before it has finished
+    /// with the arena, so it is the borrow that keeps the arena from being destroyed meanwhile.
+    pub(super) fn free(&self, block: Block) {
+        assert!(self.owns(block.address()));
+        self.hooks.space.note_freed(block.address());
+        // SAFETY: we own the block, and its length is of the size that it was allocated with.
+        unsafe { sdallocx(block.start().as_ptr().cast(), block.len(), NO_THREAD_CACHE) };
+    }
+
     pub(super) fn purge(&self) {
         ctl::purge_arena(self.index);
     }
@@ -74,13 +87,6 @@ impl Arena {
             ctl::arena_figure(self.index, "pactive") == Some(0)
         }
     }
-}
-
-/// Frees a block of any arena in `space`.
-pub(super) fn free(space: &Space, block: Block) {
-    space.note_freed(block.address());
-    // SAFETY: we own the block, and its length is of the size that it was allocated with.
-    unsafe { sdallocx(block.start().as_ptr().cast(), block.len(), NO_THREAD_CACHE) };
 }
 
 impl Drop for Arena {

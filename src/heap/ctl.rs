@@ -51,6 +51,7 @@ impl Name {
 }
 
 trait Integer: Copy {}
+impl Integer for u8 {}
 impl Integer for u32 {}
 impl Integer for usize {}
 
@@ -78,6 +79,14 @@ pub(super) fn slab_classes() -> &'static [SlabClass] {
 /// The page size that jemalloc was built for, which its statistics count in.
 pub(super) fn page_size() -> usize {
     name!("arenas.page").read().unwrap_or(0)
+}
+
+/// About what jemalloc makes resident for so many more threads, though they allocate only from our
+/// arenas: their state, a cache each, and arenas of its own to go round. Measured on 5.3 and 5.4.
+pub(crate) fn bytes_for_threads(threads: usize) -> usize {
+    let has_caches = name!("opt.tcache").read::<u8>() != Some(0);
+    let arenas = name!("opt.narenas").read::<u32>().map_or(0, |arenas| threads.min(arenas as usize - 1));
+    threads * if has_caches { 24 << 10 } else { 8 << 10 } + arenas * (100 << 10)
 }
 
 /// The size of the block that jemalloc gives for `len` bytes.

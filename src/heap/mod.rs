@@ -28,6 +28,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 pub(crate) use allocator::{Allocator, Shortage};
 use arena::Arena;
 pub(crate) use block::Block;
+pub(crate) use ctl::bytes_for_threads;
 pub use ctl::jemalloc_report;
 pub(crate) use ledger::{Account, Charge, Ledger};
 pub(crate) use quota::{Credit, Quota};
@@ -95,12 +96,22 @@ impl Heap {
     /// Frees a block from outside any allocator.
     pub(crate) fn free(&self, block: Block) {
         let size = block.size();
-        arena::free(&self.space, block);
+        self.owner_of(&block).free(block);
         self.quota.give_back(size);
     }
 
     pub(crate) fn set_evacuating(&self, evacuating: bool) {
         self.evacuating.store(evacuating, Relaxed);
+    }
+
+    fn owner_of(&self, block: &Block) -> Arc<Arena> {
+        let Arenas { current, draining } = &*self.arenas.lock();
+        draining.as_ref().filter(|arena| arena.owns(block.address())).unwrap_or(current).clone()
+    }
+
+    /// Returns credit that no allocator holds.
+    pub(crate) fn give_back(&self, mut credit: Credit) {
+        credit.trim(&self.quota, 0);
     }
 
     fn current(&self) -> Arc<Arena> {

@@ -158,3 +158,21 @@ fn every_command_finds_a_dead_key_absent() {
         assert!(cache.get("k").unwrap().is_none_or(|value| &*value == b"5"), "command {number}");
     }
 }
+
+#[test]
+fn a_listener_that_scans_dead_keys_nests_only_so_deep_and_hears_of_all() {
+    let (cache, clock) = manual("");
+    let (weak, [depth, heard]) = (cache.downgrade(), [(); 2].map(|()| Arc::new(AtomicUsize::new(0))));
+    let count = heard.clone();
+    let listener = move |_: &kvcache::Removal<'_>| {
+        if depth.fetch_add(1, Relaxed) < 8 {
+            count.fetch_add(1, Relaxed);
+        }
+        weak.upgrade().unwrap().scan(0, None, 10_000).unwrap();
+        depth.fetch_sub(1, Relaxed);
+    };
+    cache.on_removal(listener).unwrap();
+    fill_expiring(&cache, 0..2000, ms(10));
+    settle(&cache, &clock);
+    assert_eq!(heard.load(Relaxed), 2000);
+}

@@ -1,6 +1,7 @@
 //! `maxmemory` against the kernel's figure for the process.
 
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use fastrand::Rng;
@@ -295,4 +296,62 @@ fn without_address_space_opening_fails_clearly() {
         assert_eq!(cache.set("kept", &ZEROS[..60 * MIB], None).err(), failure);
         assert_eq!(&*cache.get("kept").unwrap().unwrap(), b"old");
     });
+}
+
+#[test]
+fn a_large_write_among_small_writers_evicts_about_its_own_size() {
+    for has_listener in [false, true] {
+        let (cache, is_done) = (manual("maxmemory 32mb").0, AtomicBool::new(false));
+        has_listener.then(|| cache.on_removal(|_| {}).unwrap());
+        fill(&cache, 0..500_000, 40);
+        let full = cache.len();
+        let fewest = thread::scope(|scope| {
+            for writer in 1..3 {
+                let (cache, is_done) = (&cache, &is_done);
+                scope.spawn(move || fill(cache, (writer << 40..).take_while(|_| !is_done.load(Relaxed)), 40));
+            }
+            let keys_left = (1..4).map(|round| {
+                let keys = cache.set("large", &ZEROS[..4 * MIB], None).map(|()| cache.len());
+                cache.delete("large").unwrap();
+                fill(&cache, round << 20..(round << 20) + 80_000, 40);
+                keys.unwrap_or(0)
+            });
+            let fewest = keys_left.min().unwrap();
+            is_done.store(true, Relaxed);
+            fewest
+        });
+        assert!(fewest > full * 3 / 4, "{fewest} of {full} keys were left");
+    }
+}
+
+#[test]
+fn nothing_is_evicted_from_a_cache_that_was_full_and_has_emptied() {
+    for extra in 0..16 {
+        let (cache, clock) = manual("maxmemory 4mb");
+        write(&cache, &mut 0, 6 * MIB + extra * 620, |_| 600);
+        // On another thread, so that this one's lane last saw a full cache.
+        thread::scope(|scope| _ = scope.spawn(|| (clock.advance(2 * HOUR), settle(&cache, &clock))));
+        let evicted = stat(&cache, "evicted_keys");
+        [1, 1500, 3000].into_iter().for_each(|len| fill(&cache, [len], len));
+        assert_eq!((cache.len(), stat(&cache, "evicted_keys")), (3, evicted));
+    }
+}
+
+#[test]
+fn one_largest_value_can_be_renamed_onto_another() {
+    let (cache, _) = manual("maxmemory 12mb");
+    cache.set("from", vec![1; 4 * MIB], None).and_then(|()| cache.set("to", &ZEROS[..4 * MIB], None)).unwrap();
+    assert_eq!(cache.rename("from", "to"), Ok(true));
+    assert_eq!(cache.get("to").unwrap().unwrap()[0], 1);
+}
+
+#[test]
+fn scattered_held_values_that_keep_every_slab_fail_a_write_without_emptying_the_cache() {
+    let (cache, _) = manual("maxmemory 16mb");
+    fill(&cache, 0..100_000, 100);
+    let held: Vec<_> = (0..100_000).step_by(10).filter_map(|id| cache.get_owned(key(id)).unwrap()).collect();
+    let refusal = (0..100).find_map(|id| cache.set(key(1 << 20 | id), &ZEROS[..100 * KIB], None).err());
+    assert!(matches!(refusal, Some(Error::MemoryHeld { .. })) && cache.len() > 60_000, "{refusal:?}, {cache:?}");
+    drop(held);
+    fill(&cache, 0..100, 100 * KIB);
 }
