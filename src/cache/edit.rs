@@ -1,7 +1,5 @@
 //! Commands that make a new value from the old one, under the key's lock.
 
-use std::io::Write;
-
 use super::expiry::{Target, When};
 use super::write::put;
 use super::{Cache, Expiry};
@@ -56,16 +54,14 @@ impl Cache {
         self.engine.command(&[key], key.bytes.len() + MAX_INTEGER_LEN, |writer| {
             let mut chain = writer.open(key);
             let (old, target) = match chain.entry() {
-                Some(entry) => (parse_integer(entry.value()).ok_or(Error::NotAnInteger)?, Target::Keep),
-                None => (0, if_new),
+                Some(entry) => (parse_integer(entry.value()), Target::Keep),
+                None => (Some(0), if_new),
             };
-            let sum = old.checked_add(delta).ok_or(Error::IntegerOverflow)?;
-            let mut digits = [0; MAX_INTEGER_LEN];
-            let mut unused = &mut digits[..];
-            // The buffer holds any `i64`.
-            let _ = write!(unused, "{sum}");
-            let len = MAX_INTEGER_LEN - unused.len();
-            let draft = writer.draft(key.bytes, &[&digits[..len]], len)?;
+            let Some(old) = old else { return Err(Error::NotAnInteger.into()) };
+            let Some(sum) = old.checked_add(delta) else { return Err(Error::IntegerOverflow.into()) };
+            let mut digits = itoa::Buffer::new();
+            let digits = digits.format(sum).as_bytes();
+            let draft = writer.draft(key.bytes, &[digits], digits.len())?;
             put(writer, &mut chain, key, &mut Some(draft), target).map(|()| sum)
         })
     }

@@ -10,7 +10,7 @@ use super::{Cause, Engine, Halt, Writer};
 use crate::Policy;
 use crate::error::{Error, Result};
 use crate::evict::Candidate;
-use crate::heap::{Block, Charge, Freshness, Shortage};
+use crate::heap::{Account, Block, Charge, Freshness, Shortage};
 use crate::index::Key;
 use crate::os::lock::Backoff;
 
@@ -272,13 +272,16 @@ impl Writer<'_> {
             // Memory that is neither held nor in the index is on its way in or out, in another thread.
             let in_transit =
                 engine.heap.allocated().saturating_sub(held.max(engine.lanes.sum(Count::BlockBytes) as usize));
+            // Loads under way and the log's queue are charged too, and no eviction frees them.
+            let buffers = engine.heap.ledger().balance(Account::Buffers);
+            let crowded_by = if buffers > engine.budget.limit() / 4 { buffers } else { 0 };
             let is_the_callers = effort.pinned_passes >= MAX_PINNED_PASSES
-                || held + len > engine.budget.block_cap().max(len)
+                || (held + crowded_by > 0 && held + len > engine.budget.block_cap() && !engine.budget.is_descending())
                 || (held > engine.budget.limit() / 8 && in_transit < len / 2);
             match need {
                 Need::Block(Shortage::System(_)) => return Err(Error::AllocationFailed("an entry")),
                 _ if has_no_victims => return Err(Error::Full { limit, policy }),
-                Need::Block(_) if is_the_callers => return Err(Error::MemoryHeld { bytes: held }),
+                Need::Block(_) if is_the_callers => return Err(Error::MemoryHeld { bytes: held + crowded_by }),
                 _ if since.elapsed() < PATIENCE && (!policy.is_volatile() || in_transit >= len.max(1)) => {}
                 _ if held > 0 && !policy.is_volatile() => return Err(Error::MemoryHeld { bytes: held }),
                 _ => return Err(Error::Full { limit, policy }),
