@@ -8,7 +8,7 @@ use super::size::read_size;
 use super::{Config, Switch};
 use crate::error::{Error, Result};
 use crate::evict::POOL_SIZE;
-use crate::os::system;
+use crate::heap;
 
 /// The description of one setting.
 #[non_exhaustive]
@@ -152,7 +152,7 @@ fn size(text: &str) -> Result<usize, Refusal> {
 
 fn memory_limit(text: &str) -> Result<usize, Refusal> {
     // The arena's metadata and a few slabs have to fit beside the largest value.
-    let smallest = 256 * system::page_size();
+    let smallest = 256 * heap::page_size();
     match size(text)? {
         bytes if bytes == 0 || bytes >= smallest => Ok(bytes),
         _ => Err(Refusal::Allowed(format!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),

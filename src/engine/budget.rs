@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use crate::entry::MAX_VALUE_LEN;
 use crate::error::{Error, Result};
-use crate::heap::{Account, Ledger, Quota};
+use crate::heap::{self, Account, Ledger, Quota};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::system;
@@ -41,6 +41,7 @@ pub(super) fn check_addresses(maxmemory: usize, reserved: usize) -> Result<()> {
 
 pub(crate) struct Budget {
     ledger: Arc<Ledger>,
+    page: usize,
     limit: AtomicUsize,
     max_keys: AtomicUsize,
     max_value: AtomicUsize,
@@ -59,7 +60,18 @@ impl Budget {
     pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
         let [limit, max_keys, max_value, unavoidable_slack, borrowers] = Default::default();
         let (descents, keys, lent) = Default::default();
-        Self { ledger: ledger.clone(), limit, max_keys, max_value, unavoidable_slack, borrowers, descents, keys, lent }
+        Self {
+            ledger: ledger.clone(),
+            page: heap::page_size(),
+            limit,
+            max_keys,
+            max_value,
+            unavoidable_slack,
+            borrowers,
+            descents,
+            keys,
+            lent,
+        }
     }
 
     pub(super) fn set_limits(&self, bytes: Option<usize>, keys: Option<usize>) {
@@ -91,7 +103,12 @@ impl Budget {
     }
 
     pub(super) fn headroom(&self) -> usize {
-        (self.limit() / 30).max(64 << 10)
+        (self.limit() / 30).max(16 * self.page)
+    }
+
+    /// The most that one small block can need, or keep from being freed.
+    pub(super) fn largest_slab(&self) -> usize {
+        7 * self.page
     }
 
     /// The most that the ledger is to count.
@@ -128,7 +145,7 @@ impl Budget {
 
     /// Metadata beyond what a cache of this limit could have built up. A fresh arena will shed it.
     pub(super) fn surplus_metadata(&self) -> usize {
-        self.ledger.balance(Account::Metadata).saturating_sub(self.limit() / 25 + (192 << 10))
+        self.ledger.balance(Account::Metadata).saturating_sub(self.limit() / 25 + 48 * self.page)
     }
 
     /// The most bytes that blocks may take.

@@ -23,8 +23,6 @@ const DEAD_SEARCH_GROUPS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many passes of compaction that held values have foiled, evicting more would only empty the cache.
 const MAX_PINNED_PASSES: u32 = 7;
-/// The most that one held entry can keep from being freed.
-const LARGEST_SLAB: usize = 56 << 10;
 
 /// What a write lacks.
 #[derive(Clone, Copy)]
@@ -175,11 +173,11 @@ impl Writer<'_> {
         }
         self.compact_fully();
         heap.purge();
-        // A small block may need a whole slab.
-        let needed = len.max(LARGEST_SLAB / 2);
+        let slab = budget.largest_slab();
+        let needed = len.max(slab);
         let shortfall = (heap.ledger().total() + needed).saturating_sub(heap.ledger().cap());
         let reclaimable = engine.usage(Freshness::Exact).reclaimable();
-        let is_foiled = reclaimable > budget.headroom() / 2 && pins.held().entries * LARGEST_SLAB > budget.limit() / 2;
+        let is_foiled = reclaimable > budget.headroom() / 2 && pins.held().entries * slab > budget.limit() / 4;
         effort.pinned_passes = if is_foiled { effort.pinned_passes + 1 } else { 0 };
         match effort.refusals {
             _ if shortfall > 0 && effort.pinned_passes >= MAX_PINNED_PASSES => None,
@@ -187,7 +185,7 @@ impl Writer<'_> {
             ..5 if shortfall <= reclaimable => Some(0),
             // The ledger has room each time, so it is the system that refuses.
             _ if shortfall == 0 => Some(needed),
-            _ => Some(shortfall + LARGEST_SLAB / 2),
+            _ => Some(shortfall + slab),
         }
     }
 

@@ -41,6 +41,11 @@ use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::system;
 
+/// The grain in which memory becomes resident: jemalloc's page, which may be larger than the kernel's.
+pub(crate) fn page_size() -> usize {
+    ctl::page_size().max(crate::os::system::page_size())
+}
+
 pub(crate) struct Heap {
     space: Arc<Space>,
     ledger: Arc<Ledger>,
