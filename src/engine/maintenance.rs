@@ -187,7 +187,11 @@ impl Writer<'_> {
     /// One step of each chore that has work. False if none has.
     fn tidy(&mut self) -> bool {
         self.state.key_credit.trim(&self.engine.budget.keys, 0);
-        let has_worked = self.resize_index() | self.sweep_flushed() | self.age_stamps() | self.trim_to_limits(&[]);
+        // Short of a lowered limit, evicting is left to writers: they spare the key they have just written.
+        let budget = &self.engine.budget;
+        let is_over = budget.is_descending() || budget.keys.taken() > budget.max_keys();
+        let has_worked =
+            self.resize_index() | self.sweep_flushed() | self.age_stamps() | (is_over && self.trim_to_limits(&[]));
         self.pay_for_turnover();
         self.compact_step() || has_worked
     }

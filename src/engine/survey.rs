@@ -22,6 +22,8 @@ const WALK_STRIDE: usize = 256;
 const MAX_DEBT: usize = 4096;
 /// One purge holds its caller for about a millisecond for each 10 MiB.
 const MAX_DIRTY: usize = 64 << 20;
+/// A pass that is needed within so many surveys of the last means that value sizes are shifting.
+const SHIFT_SURVEYS: u32 = 2;
 /// Less than this is not worth a pass, or a fresh arena, when nothing is short.
 const TRIFLE: usize = 256 << 10;
 
@@ -53,6 +55,11 @@ struct State {
     plan: Option<(Plan, usize)>,
     /// Whether a pass has ended since the last survey.
     has_walked: bool,
+    surveys_since_pass: u32,
+    /// Whether the last pass followed hard on the one before. Such passes take all the room there is,
+    /// so that they are few, and the pages they free are soon reused. Any other is quick and has its
+    /// pages purged, or resident memory would creep up to the limit for nothing.
+    is_shifting: bool,
     /// Held values can make passes futile; each such pass doubles the surveys until the next.
     futile_passes: u32,
     surveys_to_skip: u32,
@@ -134,16 +141,17 @@ impl<'e> Writer<'e> {
             if occasion == Occasion::Shortage { Some(surveyor.state.lock()) } else { surveyor.state.try_lock() };
         let Some(mut state) = state else { return false };
         let is_between_passes = state.plan.is_none() && !surveyor.walk.is_under_way();
+        let has_just_walked = is_between_passes && state.has_walked;
         if is_between_passes {
             self.conclude_pass(&mut state);
         }
 
         engine.index.trim_overflow();
-        let is_routine = matches!(occasion, Occasion::Turnover | Occasion::Round);
+        let is_routine = matches!(occasion, Occasion::Turnover | Occasion::Round) && !has_just_walked;
         let usage = engine.usage(if is_routine { Freshness::Shared } else { Freshness::Exact });
         budget.set_unavoidable_slack(usage.unavoidable_slack());
         let dirty_to_keep = match occasion {
-            _ if budget.is_descending() => 0,
+            _ if budget.is_descending() || (has_just_walked && !state.is_shifting) => 0,
             Occasion::Turnover => budget.headroom(),
             Occasion::Round if !is_between_passes => budget.headroom(),
             Occasion::Round => budget.headroom() / 8,
@@ -162,6 +170,7 @@ impl<'e> Writer<'e> {
         if self.wants_fresh_arena(&usage) && heap.renew().is_ok() {
             state.surveys_to_skip = 0;
         }
+        state.surveys_since_pass = state.surveys_since_pass.saturating_add(1);
         let may_start = occasion == Occasion::Shortage || state.surveys_to_skip == 0;
         state.surveys_to_skip = state.surveys_to_skip.saturating_sub(1);
         may_start && self.wants_pass(&usage, occasion) && self.start_pass(&mut state, occasion)
@@ -215,8 +224,10 @@ impl<'e> Writer<'e> {
         if !self.wants_pass(&usage, occasion) {
             return false;
         }
+        state.is_shifting = std::mem::take(&mut state.surveys_since_pass) <= SHIFT_SURVEYS;
         let room = budget.room(usage.active);
-        state.plan = Some((Plan::new(heap, &usage, room), room.min(usage.active) * 3 / 4));
+        state.plan =
+            Some((Plan::new(heap, &usage, room), room.min(usage.active) * if state.is_shifting { 6 } else { 1 } / 8));
         heap.set_evacuating(true);
         surveyor.is_planning.store(true, Relaxed);
         surveyor.passes.fetch_add(1, Relaxed);

@@ -19,9 +19,9 @@ pub(crate) struct Candidate {
 /// Unsorted: finding a minimum takes no branch, where keeping an order mispredicts several.
 #[derive(Default)]
 pub(super) struct Pool {
-    candidates: [Candidate; POOL_SIZE],
-    /// `score * POOL_SIZE + slot`. A free slot has the score [`SCORE_LIMIT`].
-    ranks: [u64; POOL_SIZE],
+    /// Each with its rank, `score * POOL_SIZE + slot`. A free slot has the score [`SCORE_LIMIT`].
+    /// In an array of their own the ranks would be read by vector loads, which stall on a fresh store.
+    slots: [(u64, Candidate); POOL_SIZE],
     capacity: usize,
     worst: u64,
 }
@@ -38,8 +38,8 @@ impl Pool {
     /// Empties the pool, and gives it room for at least one candidate.
     pub(super) fn reset(&mut self, capacity: usize) {
         self.capacity = capacity.clamp(1, POOL_SIZE);
-        self.ranks = std::array::from_fn(|slot| rank(SCORE_LIMIT, slot));
-        self.worst = self.ranks[0];
+        self.slots.iter_mut().enumerate().for_each(|(slot, member)| member.0 = rank(SCORE_LIMIT, slot));
+        self.worst = rank(SCORE_LIMIT, 0);
     }
 
     /// A candidate enters if there is room, or if it beats the worst.
@@ -49,17 +49,21 @@ impl Pool {
         if candidate.score < worst {
             // A victim's key will be hashed.
             crate::entry::prefetch_key(candidate.address);
-            self.candidates[slot] = *candidate;
-            self.ranks[slot] = rank(candidate.score, slot);
-            self.worst = self.ranks[..self.capacity].iter().fold(0, |worst, &rank| worst.max(rank));
+            self.slots[slot] = (rank(candidate.score, slot), *candidate);
+            self.worst = self.ranks().fold(0, u64::max);
         }
     }
 
     #[inline]
     pub(super) fn take_best(&mut self) -> Option<Candidate> {
-        let (best, slot) = score_and_slot(self.ranks[..self.capacity].iter().copied().min()?);
+        let (best, slot) = score_and_slot(self.ranks().fold(u64::MAX, u64::min));
         self.worst = rank(SCORE_LIMIT, slot);
-        self.ranks[slot] = self.worst;
-        (best < SCORE_LIMIT).then(|| self.candidates[slot])
+        self.slots[slot].0 = self.worst;
+        (best < SCORE_LIMIT).then(|| self.slots[slot].1)
+    }
+
+    #[inline]
+    fn ranks(&self) -> impl Iterator<Item = u64> {
+        self.slots[..self.capacity].iter().map(|&(rank, _)| rank)
     }
 }

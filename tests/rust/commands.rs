@@ -156,3 +156,15 @@ fn info_has_redis_names() {
         assert!(info.lines().any(|actual| actual == line), "no {line} in\n{info}");
     }
 }
+
+#[test]
+fn maintenance_evicts_nothing_from_a_cache_within_its_limit() {
+    let (cache, clock) = manual("maxmemory 4mb");
+    for id in 0..30_000 {
+        fill(&cache, [id], [3000, 100, 0][id / 10_000]);
+        let evicted = stat(&cache, "evicted_keys");
+        clock.advance(ms(10));
+        cache.tick(HOUR).unwrap();
+        assert_eq!(stat(&cache, "evicted_keys"), evicted);
+    }
+}

@@ -17,7 +17,7 @@ fn main() -> kvcache::Result<()> {
         for id in 0..LIMIT as usize * 5 / 4 / len {
             let (key, value) = (format!("{len}:{id}"), vec![id as u8; len]);
             cache.set(&key, &value, None)?;
-            assert_eq!(cache.get(&key)?.as_deref(), Some(&value[..]));
+            assert!(cache.get(&key)?.as_deref() == Some(&value[..]), "{key} is not as it was written");
             own.push(value);
         }
         let stats = cache.stats()?;
