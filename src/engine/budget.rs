@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::heap::{self, Account, Ledger, Quota};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
-use crate::os::system;
+use crate::os::{system, thread};
 
 /// Stands for no limit, with room to spare in the arithmetic.
 const UNLIMITED: usize = 1 << 52;
@@ -46,6 +46,9 @@ pub(crate) struct Budget {
     max_keys: AtomicUsize,
     max_value: AtomicUsize,
     unavoidable_slack: AtomicUsize,
+    /// The highest number of a thread that has written, and what jemalloc keeps for so many more than one.
+    last_thread: AtomicUsize,
+    threads_bytes: AtomicUsize,
     /// Loads under way. See [`lend_headroom`](Self::lend_headroom).
     borrowers: AtomicUsize,
     /// Since when resident memory has been above a lowered limit, and for how long before that.
@@ -58,7 +61,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
-        let [limit, max_keys, max_value, unavoidable_slack, borrowers] = Default::default();
+        let [limit, max_keys, max_value, unavoidable_slack, last_thread, threads_bytes, borrowers] = Default::default();
         let (descents, keys, lent) = Default::default();
         Self {
             ledger: ledger.clone(),
@@ -67,6 +70,8 @@ impl Budget {
             max_keys,
             max_value,
             unavoidable_slack,
+            last_thread,
+            threads_bytes,
             borrowers,
             descents,
             keys,
@@ -113,7 +118,20 @@ impl Budget {
 
     /// The most that the ledger is to count.
     fn page_cap(&self) -> usize {
-        self.limit() - self.limit() / 512 - (self.limit() / 64).min(512 << 10)
+        let limit = self.limit();
+        // At most an eighth, so that a small cache in a large process still holds entries.
+        let threads = self.threads_bytes.load(Relaxed).min(limit / 8);
+        limit - limit / 512 - (limit / 64).min(512 << 10) - threads
+    }
+
+    /// Widens the margin for a thread that is new to the cache. If the cache is full,
+    /// resident memory then comes down as it does to a lowered limit.
+    pub(super) fn leave_room_for_this_thread(&self) {
+        let number = thread::number().unwrap_or(0);
+        if number > self.last_thread.load(Relaxed) && self.last_thread.fetch_max(number, Relaxed) < number {
+            self.threads_bytes.fetch_max(heap::bytes_for_threads(number), Relaxed);
+            self.settle_ledger_cap();
+        }
     }
 
     /// Whether the limit has been lowered, and resident memory has not followed yet.

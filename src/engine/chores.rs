@@ -100,7 +100,7 @@ impl Writer<'_> {
     #[inline(never)]
     pub(super) fn do_chores(&mut self, keys: &[Key<'_>]) {
         self.state.until_chores = CHORE_PERIOD - 1;
-        self.engine.lanes.charge_for_this_thread(&self.engine.budget);
+        self.engine.budget.leave_room_for_this_thread();
         // A large write may have evicted thousands of keys, and the index shrinks in step.
         let steps = 1 + self.state.key_credit.balance() / (BUCKETS_PER_STEP * MIN_LOAD);
         self.state.key_credit.trim(&self.engine.budget.keys, 2 * KEY_BATCH);

@@ -13,7 +13,7 @@ use super::Budget;
 use super::change::Notice;
 use crate::error::{Error, Result};
 use crate::evict::{Hand, Learner, Pulse};
-use crate::heap::{self, Account, Allocator, Charge, Credit, Ledger};
+use crate::heap::{Account, Allocator, Charge, Credit, Ledger};
 use crate::index::Retired;
 use crate::os::lock::{Guard, Lock, retry};
 use crate::os::{system, thread};
@@ -90,9 +90,6 @@ pub(crate) struct Lanes {
     /// One less than the number in use, which is a power of two.
     mask: AtomicUsize,
     charge: Charge,
-    /// One more than the highest number of a thread that has written, and what such threads cost.
-    threads: AtomicUsize,
-    threads_charge: Charge,
 }
 
 impl Lanes {
@@ -104,19 +101,12 @@ impl Lanes {
         lanes.resize_with(count, Lane::default);
         let charge = Charge::new(ledger, Account::Buffers);
         charge.add(engine_bytes + size_of_val(&*lanes));
-        Ok(Self {
-            lanes,
-            mask: AtomicUsize::new(0),
-            charge,
-            threads: AtomicUsize::new(0),
-            threads_charge: Charge::new(ledger, Account::Buffers),
-        })
+        Ok(Self { lanes, mask: AtomicUsize::new(0), charge })
     }
 
     pub(super) fn fit(&self, budget: &Budget) {
         let wanted = (budget.limit() / LIMIT_PER_LANE).clamp(2, self.lanes.len());
         self.mask.store((1 << wanted.ilog2()) - 1, Relaxed);
-        self.refit_threads_charge(budget);
     }
 
     pub(super) fn all(&self) -> &[Lane] {
@@ -135,20 +125,6 @@ impl Lanes {
     #[inline]
     pub(super) fn take(&self) -> (&Lane, Guard<'_, LaneState>) {
         retry(|| self.try_take())
-    }
-
-    /// jemalloc keeps state for each thread that calls it, outside every arena. The margin covers the first.
-    pub(super) fn charge_for_this_thread(&self, budget: &Budget) {
-        let threads = thread::number().map_or(0, |number| number + 1);
-        if threads > self.threads.load(Relaxed) && self.threads.fetch_max(threads, Relaxed) < threads {
-            self.refit_threads_charge(budget);
-        }
-    }
-
-    /// At most an eighth of the limit, so that a small cache in a large process still holds entries.
-    fn refit_threads_charge(&self, budget: &Budget) {
-        self.threads_charge
-            .set(heap::bytes_for_threads(self.threads.load(Relaxed).saturating_sub(1)).min(budget.limit() / 8));
     }
 
     /// Allocates a lane's buffers, at its first use.

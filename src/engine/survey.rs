@@ -56,6 +56,8 @@ struct State {
     /// Whether a pass has ended since the last survey.
     has_walked: bool,
     surveys_since_pass: u32,
+    /// The pages that the arena has had at the least since growth last called for fresh figures.
+    surveyed_pages: usize,
     /// Whether the last pass followed hard on the one before. Such passes take all the room there is,
     /// so that they are few, and the pages they free are soon reused. Any other is quick and has its
     /// pages purged, or resident memory would creep up to the limit for nothing.
@@ -147,7 +149,11 @@ impl<'e> Writer<'e> {
         }
 
         engine.index.trim_overflow();
-        let is_routine = matches!(occasion, Occasion::Turnover | Occasion::Round) && !has_just_walked;
+        // Metadata grows with the pages, and a small cache can fill between two shared refreshes.
+        let pages = heap.ledger().balance(Account::Pages);
+        let has_grown = pages > state.surveyed_pages + budget.limit() / 64;
+        state.surveyed_pages = if has_grown { pages } else { state.surveyed_pages.min(pages) };
+        let is_routine = matches!(occasion, Occasion::Turnover | Occasion::Round) && !has_just_walked && !has_grown;
         let usage = engine.usage(if is_routine { Freshness::Shared } else { Freshness::Exact });
         budget.set_unavoidable_slack(usage.unavoidable_slack());
         let dirty_to_keep = match occasion {
