@@ -52,8 +52,9 @@ fn a_refused_call_leaves_the_value_and_ttl_as_they_were() {
 
     // Deleting and changing a TTL need no memory, and what a delete frees can be used again.
     assert_eq!(cache.expire(key(0), HOUR, ExpireIf::NX), Ok(Outcome::Changed));
-    (0..100).for_each(|id| assert!(cache.delete(key(id)).unwrap()));
-    fill(&cache, 0..90, 200);
+    // Enough keys that the tenth left over exceeds the page or two by which the index and metadata move.
+    (0..1000).for_each(|id| assert!(cache.delete(key(id)).unwrap()));
+    fill(&cache, 0..900, 200);
 }
 
 #[test]
