@@ -11,8 +11,9 @@ pub(crate) fn memory_limit() -> Option<usize> {
 }
 
 fn limit_under(root: &Path) -> Option<usize> {
-    let groups = fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
-    let mounts = fs::read_to_string(root.join("proc/self/mountinfo")).ok()?;
+    // The name of some unrelated mount may not be UTF-8.
+    let read = |path| fs::read(root.join(path)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let (groups, mounts) = (read("proc/self/cgroup")?, read("proc/self/mountinfo")?);
     mounts.lines().filter_map(|mount| limit_in_mount(root, mount, &groups)).min()
 }
 
@@ -28,10 +29,15 @@ fn limit_in_mount(root: &Path, mount: &str, groups: &str) -> Option<usize> {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         lists(controllers, controller).then_some(Path::new(path))
     })?;
-    let mut fields = place.split(' ').skip(3);
+    let mut fields = place.split(' ').skip(3).map(unescape);
     let (mounted_group, mount_point) = (fields.next()?, root.join(fields.next()?.strip_prefix('/')?));
     let limit_of = |group| fs::read_to_string(mount_point.join(group).join(file)).ok()?.trim().parse().ok();
     group.strip_prefix(mounted_group).ok()?.ancestors().filter_map(limit_of).min()
+}
+
+/// The kernel escapes these four in mountinfo. systemd writes a dash in a group's name as `\x2d`.
+fn unescape(path: &str) -> String {
+    path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\")
 }
 
 fn lists(list: &str, name: &str) -> bool {
@@ -42,7 +48,7 @@ fn lists(list: &str, name: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn limit_with(name: &str, files: &[(&str, &str)]) -> Option<usize> {
+    fn limit_with(name: &str, files: &[(&str, impl AsRef<[u8]>)]) -> Option<usize> {
         let root = std::env::temp_dir().join(format!("kvcache-cgroup-{name}-{}", std::process::id()));
         for (path, text) in files {
             let path = root.join(path);
@@ -76,6 +82,18 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n"),
         ];
         assert_eq!(limit_with("v1", &files), Some(3000));
+    }
+
+    #[test]
+    fn odd_names_among_the_mounts_hide_no_limit() {
+        let mounts = b"29 1 8:1 / /media/caf\xe9 rw - vfat /dev/sdb1 rw\n\
+            30 24 0:26 /web\\134x2d1.scope /my\\040groups rw - cgroup2 cgroup2 rw\n";
+        let files: [(_, &[u8]); _] = [
+            ("proc/self/cgroup", b"0::/web\\x2d1.scope\n"),
+            ("proc/self/mountinfo", mounts),
+            ("my groups/memory.max", b"4000\n"),
+        ];
+        assert_eq!(limit_with("odd", &files), Some(4000));
     }
 
     #[test]
