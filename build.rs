@@ -2,8 +2,6 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    // jemalloc and the cache leave thread destructors behind, which must outlive a `dlclose`.
-    println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
     #[cfg(feature = "capi")]
     c_api();
 }

@@ -19,7 +19,7 @@ fill() {
     [[ $(nm --dynamic --undefined-only "$build/libkvcache.so") != *' SSL_'* ]] || openssl=' -lssl -lcrypto'
     local -A values=(
         [VERSION]=$version
-        [STATIC_NEEDS]="-pthread$openssl -ldl -lm -Wl,-z,nodelete"
+        [STATIC_NEEDS]="-pthread$openssl -ldl -lm"
         [PREFIX]=$(printf %s "$prefix" | sed "s/[ #'\"]/\\\\&/g")
         [PREFIX_TO_LIB]=$(relative "$prefix" "$lib")
         [PREFIX_TO_INCLUDE]=$(relative "$prefix" "$include")

@@ -5,6 +5,7 @@ pub(crate) mod cgroup;
 pub(crate) mod cpu;
 pub(crate) mod file;
 pub(crate) mod fork;
+mod library;
 pub(crate) mod lock;
 pub(crate) mod mapping;
 pub(crate) mod region;
