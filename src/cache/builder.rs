@@ -92,19 +92,16 @@ impl Cache {
     pub(super) fn around(engine: Engine) -> Result<Self> {
         let has_thread = engine.config.lock().maintenance == Maintenance::Thread;
         let engine = Arc::new(engine);
-        #[cfg(feature = "dashboard")]
-        let listing = crate::dashboard::Listing::open(&engine)?;
-        let files = Some(Files::open(&engine)?);
-        let maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;
-        Ok(Self {
-            owner: Arc::new(Owner {
-                engine: engine.clone(),
-                maintainer,
-                files,
-                #[cfg(feature = "dashboard")]
-                listing,
-            }),
-            engine,
-        })
+        // The owner comes first, so that a failure below frees the entries that were loaded until then.
+        let mut owner = Owner {
+            engine: engine.clone(),
+            maintainer: None,
+            files: None,
+            #[cfg(feature = "dashboard")]
+            listing: crate::dashboard::Listing::open(&engine)?,
+        };
+        owner.files = Some(Files::open(&engine)?);
+        owner.maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;
+        Ok(Self { engine, owner: Arc::new(owner) })
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tikv_jemalloc_sys::{MALLOCX_ARENA, MALLOCX_TCACHE_NONE, mallocx, sdallocx};
 
 use super::block::QUANTUM;
+use super::ctl::SlabClass;
 use super::hooks::{self, Hooks};
 use super::{Block, Ledger, Shortage, Space, class, ctl};
 use crate::error::{Error, Result};
@@ -25,15 +26,19 @@ pub(super) struct Arena {
     hooks: Arc<Hooks>,
     /// The first refresh of jemalloc's statistics that is sure to describe this arena.
     born: u64,
+    pub(super) slab_classes: Vec<SlabClass>,
 }
 
 impl Arena {
     pub(super) fn create(generation: u32, space: &Arc<Space>, ledger: &Arc<Ledger>) -> Result<Self> {
+        let mut slab_classes = Vec::new();
+        slab_classes.try_reserve_exact(class::MAX_CLASSES).map_err(|_| Error::AllocationFailed("an arena"))?;
+        slab_classes.extend(ctl::slab_classes());
         let hooks = Hooks::new(generation, space, ledger);
         // SAFETY: `Hooks` begins with the table, and `drop` keeps it alive as long as the arena.
         let index = unsafe { ctl::create_arena(Arc::as_ptr(&hooks).cast_mut().cast()) };
         let index = index.ok_or(Error::AllocationFailed("a jemalloc arena (a process can have about 4,000)"))?;
-        Ok(Self { index, hooks, born: ctl::next_refresh() })
+        Ok(Self { index, hooks, born: ctl::next_refresh(), slab_classes })
     }
 
     pub(super) fn index(&self) -> u32 {
@@ -56,7 +61,7 @@ impl Arena {
             return Err(if hooks::take_refusal() { Shortage::Pages(len) } else { Shortage::System(len) });
         };
         let class = class::of(len);
-        let class = if class < ctl::slab_classes().len() { class } else { class::MAX_CLASSES };
+        let class = if class < self.slab_classes.len() { class } else { class::MAX_CLASSES };
         self.hooks.space.note_allocated(start.addr().get(), class);
         // SAFETY: fresh from `mallocx`, for `len` bytes.
         Ok(unsafe { Block::from_raw(start.cast(), len) })
@@ -81,7 +86,7 @@ impl Arena {
 
     /// Whether no block is left. Dirty pages count as blocks, so purge first.
     pub(super) fn is_empty(&self) -> bool {
-        // Pages that the host has locked are never decommitted; then only the statistics can tell.
+        // An old kernel cannot decommit pages that the host has locked; then only the statistics can tell.
         self.hooks.committed.bytes() == 0 || {
             ctl::refresh();
             ctl::arena_figure(self.index, "pactive") == Some(0)

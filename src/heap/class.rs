@@ -24,9 +24,9 @@ mod tests {
 
     #[test]
     fn classes_are_jemallocs() {
-        let slabs = ctl::slab_classes();
-        assert!(slabs.len() >= 35);
-        for request in 16..=size(slabs.len() - 1) {
+        let slabs = ctl::slab_classes().count();
+        assert!(slabs >= 35);
+        for request in 16..=size(slabs - 1) {
             assert_eq!(size(of(request)), ctl::rounded(request), "{request} bytes");
         }
     }

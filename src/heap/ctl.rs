@@ -5,7 +5,6 @@
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::io::Write;
 use std::ptr;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -62,18 +61,21 @@ pub(super) struct SlabClass {
     pub(super) blocks_per_slab: usize,
 }
 
-/// Indexed by class.
-pub(super) fn slab_classes() -> &'static [SlabClass] {
-    static CLASSES: OnceLock<Vec<SlabClass>> = OnceLock::new();
-    CLASSES.get_or_init(|| {
-        let bins = name!("arenas.nbins").read::<u32>().unwrap_or(0) as usize;
-        let describe = |bin| {
-            let size = name!("arenas.bin.{bin}.size").read::<usize>()?;
-            let blocks_per_slab = name!("arenas.bin.{bin}.nregs").read::<u32>()? as usize;
-            (class::size(class::of(size)) == size).then_some(SlabClass { bin, blocks_per_slab })
-        };
-        (0..bins).filter_map(describe).take(class::MAX_CLASSES).collect()
-    })
+/// In the order of classes. Each arena keeps a copy: a child forked while a shared one was
+/// being made would wait for it for ever.
+pub(super) fn slab_classes() -> impl Iterator<Item = SlabClass> {
+    let bins = name!("arenas.nbins").read::<u32>().unwrap_or(0) as usize;
+    let describe = |bin| {
+        let size = name!("arenas.bin.{bin}.size").read::<usize>()?;
+        let blocks_per_slab = name!("arenas.bin.{bin}.nregs").read::<u32>()? as usize;
+        (class::size(class::of(size)) == size).then_some(SlabClass { bin, blocks_per_slab })
+    };
+    (0..bins).filter_map(describe).take(class::MAX_CLASSES)
+}
+
+/// Whether jemalloc asks for addresses in bulk and commits them later, which the hooks rely on.
+pub(super) fn retains_addresses() -> bool {
+    name!("opt.retain").read::<u8>() != Some(0)
 }
 
 /// The page size that jemalloc was built for, which its statistics count in.
@@ -156,12 +158,12 @@ pub(super) fn arena_figure(index: u32, figure: &str) -> Option<usize> {
     name!("stats.arenas.{index}.{figure}").read()
 }
 
-/// One of `stats.arenas.<index>.bins.<bin>.*` for each slab class, as of the last refresh.
-pub(super) fn class_figures(index: u32, figure: &str) -> impl Iterator<Item = usize> + use<> {
+/// One of `stats.arenas.<index>.bins.<bin>.*` for each of `classes`, as of the last refresh.
+pub(super) fn class_figures(index: u32, classes: &[SlabClass], figure: &str) -> impl Iterator<Item = usize> {
     // Looking a name up costs ten times as much as reading it, so do it once and vary the bin.
     let mut path = [0; 6];
     let known = raw::name_to_mib(name!("stats.arenas.{index}.bins.0.{figure}").as_bytes(), &mut path).is_ok();
-    slab_classes().iter().take_while(move |_| known).map(move |class| {
+    classes.iter().take_while(move |_| known).map(move |class| {
         path[4] = class.bin;
         // SAFETY: any bits are an integer, and jemalloc refuses one of the wrong size.
         unsafe { raw::read_mib(&path) }.unwrap_or(0)

@@ -71,6 +71,9 @@ impl Heap {
         if ctl::page_size() < system::page_size() {
             return Err(Error::AllocationFailed("an arena: for this kernel, build with JEMALLOC_SYS_WITH_LG_PAGE=16"));
         }
+        if !ctl::retains_addresses() {
+            return Err(Error::AllocationFailed("an arena: take `retain:false` out of jemalloc's options"));
+        }
         let space = Arc::new(Space::reserve(addresses)?);
         let current = Arc::new(Arena::create(0, &space, ledger)?);
         Ok(Self {

@@ -73,9 +73,9 @@ impl Usage {
         let page = ctl::page_size();
         let (active, dirty, resident) = (sum("pactive") * page, sum("pdirty") * page, sum("resident"));
         let mut classes = [ClassUsage::default(); MAX_CLASSES];
-        let counts =
-            ctl::class_figures(current.index(), "curregs").zip(ctl::class_figures(current.index(), "curslabs"));
-        for (class, ((blocks, slabs), shape)) in counts.zip(ctl::slab_classes()).enumerate() {
+        let by_class = |figure| ctl::class_figures(current.index(), &current.slab_classes, figure);
+        let counts = by_class("curregs").zip(by_class("curslabs"));
+        for (class, ((blocks, slabs), shape)) in counts.zip(&current.slab_classes).enumerate() {
             classes[class] =
                 ClassUsage { size: class::size(class), blocks, slabs, blocks_per_slab: shape.blocks_per_slab };
         }

@@ -8,8 +8,7 @@ use std::ptr::{self, NonNull};
 
 use super::system::page_size;
 
-/// Reserved addresses. They start inaccessible, so that neither strict
-/// overcommit nor `mlockall` charges the host for them.
+/// Reserved addresses. They start inaccessible, so that strict overcommit does not charge the host for them.
 ///
 /// # Invariants
 ///
@@ -36,7 +35,19 @@ impl Mapping {
         // A huge page would make 2 MiB resident where the ledger counted one small page.
         // SAFETY: the advice changes no contents. Kernels without huge pages refuse it, harmlessly.
         unsafe { libc::madvise(base.as_ptr(), len, libc::MADV_NOHUGEPAGE) };
-        Ok(Self { base: base.cast(), len })
+        let mapping = Self { base: base.cast(), len };
+        mapping.lock_only_what_is_touched();
+        Ok(mapping)
+    }
+
+    /// After the host's `mlockall(MCL_FUTURE)`, opening a range would make all of it resident at once.
+    fn lock_only_what_is_touched(&self) {
+        let start = self.start_of(&(0..self.len));
+        // SAFETY: nothing lives in a new mapping. The kernel refuses this advice for locked pages.
+        if unsafe { libc::madvise(start, page_size(), libc::MADV_DONTNEED) } != 0 {
+            // SAFETY: the range is our mapping, and locking changes no contents.
+            unsafe { libc::mlock2(start, self.len, libc::MLOCK_ONFAULT) };
+        }
     }
 
     #[inline]
@@ -61,14 +72,16 @@ impl Mapping {
         unsafe { libc::mprotect(self.start_of(&bytes), bytes.len(), access) == 0 }
     }
 
-    /// Gives whole pages back to the kernel; they read as zeros again. Fails if the host locked them.
+    /// Gives whole pages back to the kernel; they read as zeros again.
+    /// Before Linux 5.18, it fails if the host has locked them.
     ///
     /// # Safety
     ///
     /// Nothing that lives in the range minds being zeroed.
     pub(crate) unsafe fn discard(&self, bytes: Range<usize>) -> bool {
         // SAFETY: the range lies in our mapping, and the caller gives up its contents.
-        unsafe { libc::madvise(self.start_of(&bytes), bytes.len(), libc::MADV_DONTNEED) == 0 }
+        let advise = |advice| unsafe { libc::madvise(self.start_of(&bytes), bytes.len(), advice) == 0 };
+        advise(libc::MADV_DONTNEED) || advise(libc::MADV_DONTNEED_LOCKED)
     }
 }
 

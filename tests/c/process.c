@@ -133,6 +133,36 @@ static void test_fork_within_a_loader(void) {
     EXPECT(run_to_end(child) == 0);
 }
 
+void *__libc_malloc(size_t size);
+
+static __thread int forks_in_malloc;
+static int children_of_malloc;
+
+/* Takes the place of glibc's, for the library too, so that a test can fork in the middle of a call. */
+void *malloc(size_t size) {
+    if (forks_in_malloc) {
+        forks_in_malloc = 0;
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(HANG_SECONDS);
+            use_a_new_cache();
+            _exit(0);
+        }
+        EXPECT(run_to_end(child) == 0);
+        children_of_malloc++;
+        forks_in_malloc = 1;
+    }
+    return __libc_malloc(size);
+}
+
+static void test_fork_within_the_first_open(void) {
+    forks_in_malloc = 1;
+    EXPECT_OK(kvcache_open(NULL, &cache));
+    forks_in_malloc = 0;
+    EXPECT(children_of_malloc > 0);
+    kvcache_close(cache);
+}
+
 static void test_signals_stay_with_the_host(void) {
     sigset_t only, mask;
     struct sigaction action;
@@ -191,6 +221,7 @@ static void test_calls_from_a_thread_destructor(void) {
 
 int main(void) {
     alarm(HANG_SECONDS);
+    test_fork_within_the_first_open();
     test_fork_under_load("maxmemory 4mb");
     test_fork_with_a_log();
     test_fork_within_a_loader();
