@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::Policy;
+use crate::policy::Policy;
 
 /// The result of a call to the cache.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -18,6 +18,8 @@ pub enum Error {
     KeyTooLarge {
         /// The key's length.
         len: usize,
+        /// The longest that a cache takes.
+        max: usize,
     },
     /// The value is longer than a third of `maxmemory`, or than [`MAX_VALUE_LEN`](crate::MAX_VALUE_LEN).
     ValueTooLarge {
@@ -174,7 +176,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::KeyTooLarge { len } => write!(f, "the key has {len} bytes; the most is {}", crate::MAX_KEY_LEN),
+            Self::KeyTooLarge { len, max } => write!(f, "the key has {len} bytes; the most is {max}"),
             Self::ValueTooLarge { len, max } => {
                 write!(f, "the value has {len} bytes; the most is {max} (a third of maxmemory, and at most 512 MiB)")
             }

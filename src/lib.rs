@@ -22,10 +22,13 @@
 compile_error!("kvcache runs on 64-bit Linux");
 
 // The layers, from the bottom. Each uses only those above it in this list.
+mod choices;
 mod error;
+mod policy;
+
+mod os;
 
 mod clock;
-mod os;
 
 mod heap;
 
@@ -37,6 +40,7 @@ mod evict;
 mod expire;
 
 mod config;
+
 mod engine;
 
 mod cache;
@@ -60,15 +64,15 @@ pub use cache::{
     Builder, Cache, Condition, ExpireIf, Expiry, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache,
 };
 pub use clock::{Clock, ManualClock};
-pub use config::{ActiveExpire, AppendFsync, Maintenance, SETTINGS, Setting, parse_size};
+pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
 pub use engine::{Cause, JournalStats, Removal};
 pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
 pub use error::{Error, RemoteFault, Result};
-pub use evict::Policy;
 pub use heap::jemalloc_report;
 #[cfg(feature = "near")]
 pub use near::NearCache;
 pub use persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
+pub use policy::Policy;
 pub use stats::{Breakdown, FIGURES, Figure, JemallocStats, Kind, NearStats, Section, SizeClass, Stats, Unit};
 /// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
 #[cfg(feature = "jemallocator")]

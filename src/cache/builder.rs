@@ -8,8 +8,8 @@ use crate::clock::Clock;
 use crate::config::{ActiveExpire, Config, Maintenance, Setting};
 use crate::engine::{Engine, Log, Maintainer};
 use crate::error::Result;
-use crate::evict::Policy;
 use crate::persist::Files;
+use crate::policy::Policy;
 
 /// Settings for a new [`Cache`]. The first bad one is reported by [`build`](Self::build).
 ///

@@ -171,7 +171,7 @@ impl Cache {
 
 #[inline(always)]
 pub(crate) fn check_key(key: &[u8]) -> Result<()> {
-    if key.len() > MAX_KEY_LEN { Err(Error::KeyTooLarge { len: key.len() }) } else { Ok(()) }
+    if key.len() > MAX_KEY_LEN { Err(Error::KeyTooLarge { len: key.len(), max: MAX_KEY_LEN }) } else { Ok(()) }
 }
 
 impl fmt::Debug for Cache {

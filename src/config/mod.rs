@@ -1,17 +1,16 @@
 //! Settings: one table behind the configuration text, `config_set`, the builder and the manual.
 
-mod choices;
 mod listen;
 mod size;
 mod table;
 mod text;
 
-pub(crate) use choices::named_choices;
 pub use size::parse_size;
 pub use table::{SETTINGS, Setting};
 
-use crate::Policy;
+use crate::choices::named_choices;
 use crate::error::{Error, Result};
+use crate::policy::Policy;
 
 named_choices! {
     /// How dead keys that nobody reads are found. Reads never return one, whatever this says.

@@ -9,14 +9,14 @@ mod adaptive;
 mod hand;
 mod lfu;
 mod lru;
-mod policy;
 mod pool;
 mod tracker;
 mod word;
 
 pub(crate) use adaptive::Learner;
 pub(crate) use hand::{Hand, Terrain};
-pub use policy::Policy;
 pub(crate) use pool::{Candidate, POOL_SIZE};
 pub(crate) use tracker::{Pulse, Tracker, Tuning};
 pub(crate) use word::EPOCHS;
+
+use crate::policy::Policy;

@@ -11,6 +11,8 @@
 //! pass over the entries and misreads none. The epoch counts flushes, so a
 //! flush is one store: an entry of an earlier epoch is gone.
 
+use super::Policy;
+
 pub(super) const FIELD: u32 = (1 << 24) - 1;
 const SCHEME: u32 = 7 << 24;
 const EPOCH_SHIFT: u32 = 27;
@@ -26,6 +28,18 @@ impl Scheme {
     pub(super) const LAST_USE: Self = Self(1 << 24);
     pub(super) const LAST_WRITE: Self = Self(2 << 24);
     pub(super) const FREQUENCY: Self = Self(3 << 24);
+}
+
+impl Policy {
+    /// What the access field holds. As in Redis, policies that need nothing keep the time of last use.
+    pub(super) fn scheme(self) -> Scheme {
+        match self {
+            Self::AllKeysAdaptive => Scheme::ADAPTIVE,
+            Self::AllKeysLfu | Self::VolatileLfu => Scheme::FREQUENCY,
+            Self::AllKeysLrm | Self::VolatileLrm => Scheme::LAST_WRITE,
+            _ => Scheme::LAST_USE,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

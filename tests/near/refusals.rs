@@ -105,7 +105,7 @@ fn a_refusal_concerns_its_own_call_only() {
     fails(text(&near, "hash"), RemoteFault::WrongType, "not a string");
     let long = vec![0; 65_536];
     for result in [near.get(&long).map(drop), near.set(&long, "", None), near.delete(&long).map(drop)] {
-        assert_eq!(result, Err(Error::KeyTooLarge { len: long.len() }));
+        assert_eq!(result, Err(Error::KeyTooLarge { len: long.len(), max: kvcache::MAX_KEY_LEN }));
     }
     near.set("hash", "text", None).unwrap();
     server.run("CONFIG SET maxmemory 1");

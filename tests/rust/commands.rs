@@ -19,7 +19,8 @@ fn keys_and_values_may_be_empty_or_as_long_as_the_limits_say() {
     cache.set(&longest, "v", None).unwrap();
     assert_eq!((cache.get_into("", &mut []), cache.get_into(&longest, &mut [0])), (Ok(Some(0)), Ok(Some(1))));
 
-    let (too_long, refusal) = (vec![b'k'; MAX_KEY_LEN + 1], Some(Error::KeyTooLarge { len: MAX_KEY_LEN + 1 }));
+    let (too_long, refusal) =
+        (vec![b'k'; MAX_KEY_LEN + 1], Some(Error::KeyTooLarge { len: MAX_KEY_LEN + 1, max: MAX_KEY_LEN }));
     assert_eq!(cache.set(&too_long, "v", None).err(), refusal);
     assert_eq!(cache.get(&too_long).err(), refusal);
     assert_eq!(cache.rename("", &too_long).err(), refusal);

@@ -1,7 +1,6 @@
-//! The policies, under Redis's names.
+//! The eviction policies, under Redis's names.
 
-use super::word::Scheme;
-use crate::config::named_choices;
+use crate::choices::named_choices;
 
 named_choices! {
     /// What goes when a write needs room. Dead keys go first under every policy.
@@ -40,15 +39,5 @@ impl Policy {
     pub fn is_volatile(self) -> bool {
         use Policy::*;
         matches!(self, VolatileLru | VolatileLfu | VolatileLrm | VolatileRandom | VolatileTtl)
-    }
-
-    /// What the access field holds. As in Redis, policies that need nothing keep the time of last use.
-    pub(super) fn scheme(self) -> Scheme {
-        match self {
-            Self::AllKeysAdaptive => Scheme::ADAPTIVE,
-            Self::AllKeysLfu | Self::VolatileLfu => Scheme::FREQUENCY,
-            Self::AllKeysLrm | Self::VolatileLrm => Scheme::LAST_WRITE,
-            _ => Scheme::LAST_USE,
-        }
     }
 }
