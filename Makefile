@@ -33,7 +33,7 @@ $(PROGRAMS)/%: %.c $(wildcard include/* tests/c/*.h) | $(LIBRARY)
 	@mkdir -p $(@D)
 	$(CC) -std=c99 $(WARNINGS) $(CFLAGS) -Iinclude $< -o $@ $(LINK)
 
-$(PROGRAMS)/%: %.cpp $(wildcard include/* tests/c/*.h) | $(LIBRARY)
+$(PROGRAMS)/%: %.cpp $(wildcard include/* include/*/* tests/c/*.h) | $(LIBRARY)
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -Iinclude $< -o $@ $(LINK)
 

@@ -51,8 +51,9 @@ for built in libkvcache.so sealed/libkvcache.a kvcache; do
 done
 
 place program "$build/kvcache" "$bin/kvcache"
-place file include/kvcache.h "$include/kvcache.h"
-place file include/kvcache.hpp "$include/kvcache.hpp"
+for header in include/kvcache.{h,hpp} include/kvcache/*.hpp; do
+    place file "$header" "$include/${header#include/}"
+done
 place program "$build/libkvcache.so" "$lib/libkvcache.so.$version"
 place link "libkvcache.so.$version" "$lib/libkvcache.so.0"
 place link libkvcache.so.0 "$lib/libkvcache.so"
@@ -62,9 +63,9 @@ place template packaging/kvcache-static.pc.in "$lib/pkgconfig/kvcache-static.pc"
 place template packaging/kvcache-config.cmake.in "$cmake/kvcache-config.cmake"
 place template packaging/kvcache-config-version.cmake.in "$cmake/kvcache-config-version.cmake"
 
-if [[ $action == uninstall && -d ${DESTDIR:-}$cmake ]]; then
-    rmdir --ignore-fail-on-non-empty -- "${DESTDIR:-}$cmake"
-fi
+for own in "${DESTDIR:-}$cmake" "${DESTDIR:-}$include/kvcache"; do
+    [[ $action == install || ! -d $own ]] || rmdir --ignore-fail-on-non-empty -- "$own"
+done
 # The loader finds a library in its own directories only through its cache.
 if [[ -z ${DESTDIR:-} && -w /etc/ld.so.cache ]] && grep -qsxF -- "$lib" /etc/ld.so.conf /etc/ld.so.conf.d/*; then
     /sbin/ldconfig

@@ -18,6 +18,7 @@ using MaybeView = std::optional<std::string_view>;
 static_assert(!std::is_copy_constructible_v<Cache> && std::is_nothrow_move_constructible_v<Cache>);
 static_assert(!std::is_copy_assignable_v<Cache> && std::is_nothrow_move_assignable_v<Cache>);
 static_assert(!std::is_copy_constructible_v<kvcache::Value> && std::is_nothrow_move_assignable_v<kvcache::Value>);
+static_assert(std::is_convertible_v<Cache &, kvcache::CacheRef> && !std::is_convertible_v<Cache, kvcache::CacheRef>);
 static_assert(kvcache::Span(1ns).ms == 1 && kvcache::Span(1.5s).ms == 1500);
 static_assert(kvcache::Span(std::chrono::hours::max()).ms == INT64_MAX - 1);
 
@@ -118,12 +119,47 @@ void test_time_and_callbacks() {
     EXPECT(cache.get_ex("k", 3s) == "v" && cache.idle_time("k") == 0s);
     EXPECT(failure_of([&] { cache.set("k", "v", std::chrono::hours::max()); }) == KVCACHE_ERR_TIME_RANGE);
     now += 4s;
-    EXPECT(cache.tick(10s) > 0ms && cache.get("last") == "v" && heard == "listener of k");
+    EXPECT(cache.tick(std::chrono::hours::max()) > 0ms && cache.get("last") == "v" && heard == "listener of k");
 
     cache.config_set("maxmemory-policy", "allkeys-lfu");
     EXPECT(cache.config_get("maxmemory-policy") == "allkeys-lfu" && cache.frequency("last") && !cache.frequency("k"));
     EXPECT(failure_of([] { Cache("maxmemory lots"); }) == KVCACHE_ERR_INVALID_SETTING);
     EXPECT(failure_of([] { Cache("hz 5\0; maxmemory 1gb"s); }) == KVCACHE_ERR_INVALID_ARGUMENT);
+}
+
+void test_a_clock_that_throws_stands_still() {
+    bool is_broken = false;
+    std::string heard;
+    kvcache::Options options;
+    options.monotonic_time = [&] { return is_broken ? throw Own() : 5000ms; };
+    options.unix_time = [&] { return is_broken ? throw Own() : kvcache::UnixTime(1700000000s); };
+    options.log = [&](std::string_view line) { heard = line; throw Own(); };
+    const Cache cache("maintenance manual", options);
+    cache.set("k", "v", 1min);
+    const auto deadline = cache.expire_time("k").expires;
+    is_broken = true;
+    EXPECT(cache.ttl("k").expires == 1min && cache.expire_time("k").expires == deadline && heard == "the clock threw");
+}
+
+// That cache stays open for good, which a leak checker accepts only of one that a static refers to.
+void test_destroying_a_cache_within_its_listener() {
+    std::optional<Cache> cache;
+    const auto calls = std::make_shared<int>(0);
+    kvcache::Options options;
+    options.on_removal = [&cache, calls](const kvcache::Removal &) {
+        cache.reset();
+        ++*calls;
+    };
+    static const kvcache::CacheRef orphan = cache.emplace("maintenance manual", std::move(options));
+    for (auto value : {"1", "2", "3"}) orphan.set("k", value);
+    EXPECT(!cache && *calls == 1 && calls.use_count() == 2);
+}
+
+void test_assigning_to_a_reference_closes_nothing_twice() {
+    Cache first, second;
+    static_cast<kvcache::CacheRef &>(first) = second;
+    first.set("k", "v");
+    EXPECT(second.exists("k"));
 }
 
 void test_loads_and_updates() {
@@ -224,6 +260,9 @@ int main() {
     test_values();
     test_batches();
     test_time_and_callbacks();
+    test_a_clock_that_throws_stands_still();
+    test_destroying_a_cache_within_its_listener();
+    test_assigning_to_a_reference_closes_nothing_twice();
     test_loads_and_updates();
     test_exceptions_go_round_the_library();
     test_files();
