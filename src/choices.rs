@@ -1,5 +1,12 @@
 //! Enums whose variants have names in the configuration text.
 
+/// `a, b, c`.
+pub(crate) fn listed<'a>(names: impl Iterator<Item = &'a str> + Clone) -> impl std::fmt::Display {
+    std::fmt::from_fn(move |f| {
+        names.clone().enumerate().try_for_each(|(at, name)| write!(f, "{}{name}", if at == 0 { "" } else { ", " }))
+    })
+}
+
 /// Declares the enum with `ALL`, `name`, `Display` and a `FromStr` that ignores case.
 macro_rules! named_choices {
     (
@@ -32,8 +39,8 @@ macro_rules! named_choices {
 
             fn from_str(text: &str) -> $crate::Result<Self> {
                 Self::ALL.iter().copied().find(|choice| choice.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-                    let allowed = [$($name),*].join(", ");
-                    $crate::Error::InvalidSetting(format!("{} cannot be {text:?}: it is one of {allowed}", $setting))
+                    let allowed = $crate::choices::listed([$($name),*].into_iter());
+                    $crate::Error::InvalidSetting($crate::fallible::message!("{} cannot be {text:?}: it is one of {allowed}", $setting))
                 })
             }
         }

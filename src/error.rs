@@ -175,6 +175,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tell =
+            |text: &str| f.write_str(if text.is_empty() { "no memory was left to describe the error" } else { text });
         match self {
             Self::KeyTooLarge { len, max } => write!(f, "the key has {len} bytes; the most is {max}"),
             Self::ValueTooLarge { len, max } => {
@@ -197,15 +199,15 @@ impl fmt::Display for Error {
             Self::NotAnInteger => f.write_str("the value is not a 64-bit decimal integer"),
             Self::IntegerOverflow => f.write_str("the increment would overflow a 64-bit integer"),
             Self::NotTracked { figure, policy } => write!(f, "{figure} is not tracked under {policy}"),
-            Self::UnknownSetting(text) | Self::InvalidSetting(text) => f.write_str(text),
+            Self::UnknownSetting(text) | Self::InvalidSetting(text) => tell(text),
             Self::UnknownStatistic(name) => write!(f, "unknown statistic {name:?}; the INFO text lists them all"),
             Self::InvalidArgument(reason) | Self::Reentrant(reason) => f.write_str(reason),
             Self::NullArgument(name) => write!(f, "`{name}` is NULL"),
             Self::Io { message, .. } | Self::Damaged { message, .. } | Self::UnsupportedFormat { message, .. } => {
-                f.write_str(message)
+                tell(message)
             }
             Self::LogInUse(path) => write!(f, "{} is the log of a cache that is open", path.display()),
-            Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => f.write_str(text),
+            Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => tell(text),
             Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
             Self::FeedEnded(reason) => f.write_str(reason),
             Self::Listen(text) => f.write_str(text),

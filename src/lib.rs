@@ -24,6 +24,7 @@ compile_error!("kvcache runs on 64-bit Linux");
 // The layers, from the bottom. Each uses only those above it in this list.
 mod choices;
 mod error;
+mod fallible;
 mod policy;
 
 mod os;

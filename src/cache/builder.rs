@@ -1,13 +1,13 @@
 //! Opening a cache.
 
 use std::fmt::Display;
-use std::sync::Arc;
 
 use super::{Cache, Owner};
 use crate::clock::Clock;
 use crate::config::{ActiveExpire, Config, Maintenance, Setting};
 use crate::engine::{Engine, Log, Maintainer};
 use crate::error::Result;
+use crate::fallible::{Arc, try_box, try_to_string};
 use crate::persist::Files;
 use crate::policy::Policy;
 
@@ -44,7 +44,7 @@ impl Builder {
 
     /// Sets any of the [`SETTINGS`](crate::SETTINGS) by name.
     pub fn set(self, name: &str, value: impl Display) -> Self {
-        self.change(|config| Setting::named(name)?.set(config, &value.to_string()))
+        self.change(|config| Setting::named(name)?.set(config, &try_to_string(value)?))
     }
 
     /// The bound on resident memory: at least 1 MiB, or 0 for none. The default is 64 MiB.
@@ -74,12 +74,18 @@ impl Builder {
 
     /// Replaces the system's clocks.
     pub fn clock(self, clock: impl Clock) -> Self {
-        Self { clock: Some(Box::new(clock)), ..self }
+        match try_box(clock) {
+            Ok(clock) => Self { clock: Some(clock), ..self },
+            Err(error) => self.change(|_| Err(error.into())),
+        }
     }
 
     /// Receives failures that have no caller to return to. The library itself never prints.
     pub fn log(self, log: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { log: Some(Box::new(log)), ..self }
+        match try_box(log) {
+            Ok(log) => Self { log: Some(log), ..self },
+            Err(error) => self.change(|_| Err(error.into())),
+        }
     }
 
     /// Opens the cache.
@@ -91,7 +97,7 @@ impl Builder {
 impl Cache {
     pub(super) fn around(engine: Engine) -> Result<Self> {
         let has_thread = engine.config.lock().maintenance == Maintenance::Thread;
-        let engine = Arc::new(engine);
+        let engine = Arc::try_new(engine)?;
         // The owner comes first, so that a failure below frees the entries that were loaded until then.
         let mut owner = Owner {
             engine: engine.clone(),
@@ -102,6 +108,6 @@ impl Cache {
         };
         owner.files = Some(Files::open(&engine)?);
         owner.maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;
-        Ok(Self { engine, owner: Arc::new(owner) })
+        Ok(Self { owner: Arc::try_new(owner)?, engine })
     }
 }

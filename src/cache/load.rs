@@ -2,14 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::expiry::{Target, When};
 use super::write::put;
 use super::{Cache, Expiry, Value, ValueRef};
-use crate::engine::{Duty, Flight, Landing, Shared};
+use crate::engine::{Duty, Flight, Landing, Shared, share};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::index::Key;
 
 impl Cache {
@@ -99,7 +99,7 @@ impl Cache {
                 }
                 Joined::Wait(flight) => {
                     let _dependency = flight.depend()?;
-                    if let Landing::Loaded(value) = flight.arrival().await {
+                    if let Landing::Loaded(value) = flight.arrival().await? {
                         return Ok(value.map(Value::shared));
                     }
                 }
@@ -175,13 +175,10 @@ impl Lead<'_> {
             let target = when.resolve_for_write(&engine.time)?;
             // Making room runs the listener, which must not wait for this flight either.
             let stored = self.flight.run(|| self.store(value.as_ref(), target)).unwrap_or_else(|error| {
-                engine.log(&format!("storing a loaded value failed: {error}"));
+                engine.log(format_args!("storing a loaded value failed: {error}"));
                 None
             });
-            shared = Some(match stored {
-                Some(entry) => Arc::new(entry),
-                None => Arc::new(value),
-            });
+            shared = Some(stored.map_or_else(|| share(value), share)?);
         }
         Ok(self.share(shared))
     }

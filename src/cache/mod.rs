@@ -13,7 +13,6 @@ mod value;
 mod write;
 
 use std::fmt;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub use builder::Builder;
@@ -36,6 +35,7 @@ use crate::config::Setting;
 use crate::engine::{Engine, Maintainer, Removal};
 use crate::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, Weak, message, try_box, try_to_string};
 use crate::index::Key;
 use crate::persist::Files;
 
@@ -117,7 +117,7 @@ impl Cache {
     pub fn config_set(&self, name: &str, value: &str) -> Result<()> {
         let setting = Setting::named(name)?;
         if !setting.is_live {
-            return Err(Error::InvalidSetting(format!("{} can only be set when the cache is opened", setting.name)));
+            return Err(Error::InvalidSetting(message!("{} can only be set when the cache is opened", setting.name)));
         }
         self.engine.reconfigure(|config| setting.set(config, value))
     }
@@ -125,7 +125,7 @@ impl Cache {
     /// CONFIG GET. Sizes come back in bytes.
     pub fn config_get(&self, name: &str) -> Result<String> {
         self.engine.check_process()?;
-        Ok(Setting::named(name)?.get(&self.engine.config.lock()))
+        Ok(try_to_string(Setting::named(name)?.get(&self.engine.config.lock()))?)
     }
 
     /// Does background work for about `budget`: expiry, compaction, purging, and shrinking to a lower limit.
@@ -143,7 +143,7 @@ impl Cache {
     /// several at once; never within a read. A slow listener slows those calls, and the entry's
     /// memory counts until it returns. Closing the cache reports nothing.
     pub fn on_removal(&self, listener: impl Fn(&Removal<'_>) + Send + Sync + 'static) -> Result<()> {
-        let installed = self.engine.listener.set(Box::new(listener));
+        let installed = self.engine.listener.set(try_box(listener)?);
         installed.map_err(|_| Error::InvalidArgument("the cache has a removal listener already"))
     }
 

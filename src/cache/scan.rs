@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use bumpalo::Bump;
+use bumpalo::collections::Vec as KeyList;
 
 use super::{Cache, glob};
 use crate::entry::Entry;
 use crate::error::{Error, Result};
+use crate::fallible::Slices;
 
 /// A page ends once its keys take this much, whatever count was asked for.
 const MAX_PAGE_BYTES: usize = 4 << 20;
@@ -16,18 +17,8 @@ const LOOKAHEAD: u64 = 4;
 /// One page of [`Cache::scan`]. Its keys are copies, in one `bumpalo` arena.
 pub struct ScanPage {
     cursor: u64,
-    keys: KeyArena,
+    keys: Slices,
 }
-
-self_cell::self_cell! {
-    struct KeyArena {
-        owner: Bump,
-        #[covariant]
-        dependent: KeyList,
-    }
-}
-
-type KeyList<'a> = bumpalo::collections::Vec<'a, &'a [u8]>;
 
 impl ScanPage {
     /// What to pass for the next page; 0 if this is the last.
@@ -37,7 +28,7 @@ impl ScanPage {
 
     /// The keys, in no particular order. There may be none even though more pages follow.
     pub fn keys(&self) -> &[&[u8]] {
-        self.keys.borrow_dependent()
+        self.keys.get()
     }
 }
 
@@ -74,7 +65,7 @@ impl Cache {
         if count == 0 {
             return Err(Error::InvalidArgument("a scan's count must be at least 1"));
         }
-        let keys = KeyArena::try_new(Bump::new(), |arena| {
+        let keys = Slices::try_new(|arena| {
             let (mut keys, mut examined) = (KeyList::new_in(arena), 0);
             // Empty buckets count for a little, so that a sparse index cannot make a page slow.
             for _ in 0..count.saturating_mul(10) {
@@ -89,7 +80,7 @@ impl Cache {
             }
             // Only now, so that a slow pattern holds no lock.
             keys.retain(|key| pattern.is_none_or(|pattern| glob::matches(pattern, key)));
-            Ok(keys)
+            Ok::<_, Error>(keys)
         })?;
         Ok(ScanPage { cursor, keys })
     }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use crate::engine::{Engine, Shared};
 use crate::entry::Entry;
 use crate::error::Result;
+use crate::fallible::Arc;
 use crate::index::{Guard, Pin};
 
 /// A value borrowed from the cache, on the thread that read it.

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
+use crate::fallible::message;
 
 /// `None` is off.
 #[derive(Clone, Copy, Default)]
@@ -15,13 +16,13 @@ impl FromStr for Listen {
 
     /// No name but `localhost` is taken: looking one up could block the host, or ask the network.
     fn from_str(text: &str) -> Result<Self> {
-        let lower = text.to_ascii_lowercase();
-        if lower == "off" {
+        if text.eq_ignore_ascii_case("off") {
             return Ok(Self(None));
         }
-        let refuse = |reason| Err(Error::InvalidSetting(format!("dashboard cannot be {text:?}: {reason}")));
+        let refuse = |reason| Err(Error::InvalidSetting(message!("dashboard cannot be {text:?}: {reason}")));
         let on_loopback = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
-        match lower.strip_prefix("localhost:").unwrap_or(&lower).parse().map(on_loopback).or_else(|_| text.parse()) {
+        let after_localhost = text.split_once(':').filter(|(host, _)| host.eq_ignore_ascii_case("localhost"));
+        match after_localhost.map_or(text, |(_, port)| port).parse().map(on_loopback).or_else(|_| text.parse()) {
             Ok(address) if cfg!(feature = "dashboard") => Ok(Self(Some(address))),
             Ok(_) => refuse("the library was built without the `dashboard` feature"),
             Err(_) => refuse("it is off, a port up to 65535, or an address such as 127.0.0.1:9121 or [::1]:9121"),

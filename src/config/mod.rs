@@ -10,6 +10,7 @@ pub use table::{SETTINGS, Setting};
 
 use crate::choices::named_choices;
 use crate::error::{Error, Result};
+use crate::fallible::{SharedText, message};
 use crate::policy::Policy;
 
 named_choices! {
@@ -71,7 +72,7 @@ impl std::fmt::Display for Switch {
 /// The value of every setting.
 #[derive(Clone, Default)]
 pub(crate) struct Config {
-    pub(crate) name: String,
+    pub(crate) name: SharedText,
     /// 0 is no limit, here and in `maxkeys`.
     pub(crate) maxmemory: usize,
     pub(crate) maxkeys: usize,
@@ -87,10 +88,10 @@ pub(crate) struct Config {
     pub(crate) hz: u32,
     pub(crate) maintenance: Maintenance,
     pub(crate) hash_seed: u64,
-    pub(crate) dir: String,
-    pub(crate) dbfilename: String,
+    pub(crate) dir: SharedText,
+    pub(crate) dbfilename: SharedText,
     pub(crate) appendonly: Switch,
-    pub(crate) appendfilename: String,
+    pub(crate) appendfilename: SharedText,
     pub(crate) appendfsync: AppendFsync,
     pub(crate) appendtimeout_ms: u32,
     pub(crate) rewrite_percentage: u32,
@@ -100,9 +101,9 @@ pub(crate) struct Config {
     pub(crate) dashboard: listen::Listen,
     pub(crate) near_timeout_ms: u64,
     pub(crate) near_max_staleness_ms: u64,
-    pub(crate) tls_ca_cert_file: String,
-    pub(crate) tls_cert_file: String,
-    pub(crate) tls_key_file: String,
+    pub(crate) tls_ca_cert_file: SharedText,
+    pub(crate) tls_cert_file: SharedText,
+    pub(crate) tls_key_file: SharedText,
 }
 
 impl Config {
@@ -116,10 +117,11 @@ impl Config {
     /// Applies redis.conf text.
     pub(crate) fn apply(&mut self, text: &str) -> Result<()> {
         for (line, statement) in text::statements(text) {
-            let applied = statement.and_then(|(name, value)| Setting::named(&name)?.set(self, &value));
+            let applied = statement.and_then(|(name, value)| Setting::named(name)?.set(self, &value));
             applied.map_err(|error| match error {
-                Error::UnknownSetting(cause) => Error::UnknownSetting(format!("line {line}: {cause}")),
-                other => Error::InvalidSetting(format!("line {line}: {other}")),
+                Error::UnknownSetting(cause) => Error::UnknownSetting(message!("line {line}: {cause}")),
+                Error::AllocationFailed(_) => error,
+                other => Error::InvalidSetting(message!("line {line}: {other}")),
             })?;
         }
         Ok(())

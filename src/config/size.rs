@@ -1,6 +1,8 @@
 //! Sizes as people write them.
 
-use crate::error::{Error, Result};
+use super::table::Refusal;
+use crate::error::Result;
+use crate::fallible::{message, try_to_string};
 use crate::os::{cgroup, system};
 
 /// Reads a number of bytes, with Redis's units: `k`, `m`, `g` and `t` are powers of 1000, and `kb`,
@@ -13,31 +15,34 @@ use crate::os::{cgroup, system};
 /// assert!(kvcache::parse_size("mb").is_err());
 /// ```
 pub fn parse_size(text: &str) -> Result<usize> {
-    read_size(text).map_err(|allowed| Error::InvalidSetting(format!("{text:?} is not a size: it is {allowed}")))
+    size(text).map_err(|refusal| refusal.into_error(|allowed| message!("{text:?} is not a size: it is {allowed}")))
 }
 
-pub(super) fn read_size(text: &str) -> Result<usize, &'static str> {
+pub(super) fn size(text: &str) -> Result<usize, Refusal> {
     const ALLOWED: &str = "a number of bytes with an optional unit (64mb, 1.5gb, 512 KiB), or a percentage (70%)";
-    let text = text.trim().to_ascii_lowercase();
+    let mut text = try_to_string(text.trim())?;
+    text.make_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u128 = format!("{whole}{fraction}").parse().map_err(|_| ALLOWED)?;
+    let digits: u128 = try_to_string(format_args!("{whole}{fraction}"))?.parse().map_err(|_| ALLOWED)?;
     let scale = 10_u128.checked_pow(fraction.len() as u32).ok_or(ALLOWED)?;
     let (multiplier, divisor) = match unit.trim_start() {
-        "%" if digits == 0 || digits.div_ceil(100) > scale => return Err("a percentage above 0, and at most 100"),
-        "%" => (cgroup::memory_limit().unwrap_or_else(system::ram) as u128, 100),
-        "" | "b" if !digits.is_multiple_of(scale) => return Err("a whole number of bytes, or has a unit"),
+        "%" if digits == 0 || digits.div_ceil(100) > scale => {
+            return Err("a percentage above 0, and at most 100".into());
+        }
+        "%" => (cgroup::memory_limit()?.unwrap_or_else(system::ram) as u128, 100),
+        "" | "b" if !digits.is_multiple_of(scale) => return Err("a whole number of bytes, or has a unit".into()),
         "" | "b" => (1, 1),
         unit => {
             let power = "kmgt".find(|prefix| unit.starts_with(prefix)).ok_or(ALLOWED)? as u32 + 1;
             match &unit[1..] {
                 "" => (1000_u128.pow(power), 1),
                 "b" | "ib" => (1024_u128.pow(power), 1),
-                _ => return Err(ALLOWED),
+                _ => return Err(ALLOWED.into()),
             }
         }
     };
     // Rounding up, so that a tiny size never becomes 0, which means no limit.
     let bytes = digits.checked_mul(multiplier).map(|bytes| bytes.div_ceil(scale).div_ceil(divisor));
-    bytes.filter(|&bytes| bytes <= 1 << 50).map(|bytes| bytes as usize).ok_or("at most 1024tb")
+    bytes.filter(|&bytes| bytes <= 1 << 50).map(|bytes| bytes as usize).ok_or_else(|| "at most 1024tb".into())
 }

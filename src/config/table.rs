@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::size::read_size;
+use super::size::size;
 use super::{Config, Switch};
+use crate::choices::listed;
 use crate::error::{Error, Result};
 use crate::evict::POOL_SIZE;
+use crate::fallible::{NoMemory, SharedText, message};
 use crate::heap;
 
 /// The description of one setting.
@@ -22,13 +24,35 @@ pub struct Setting {
     /// Whether it can change while the cache is open.
     pub is_live: bool,
     read: fn(&mut Config, &str) -> Result<(), Refusal>,
-    show: fn(&Config) -> String,
+    show: fn(&Config) -> &dyn Display,
 }
 
-enum Refusal {
+pub(super) enum Refusal {
     /// What the value would have to be.
     Allowed(String),
     Explained(Error),
+}
+
+impl From<&str> for Refusal {
+    fn from(allowed: &str) -> Self {
+        Self::Allowed(message!("{allowed}"))
+    }
+}
+
+impl From<NoMemory> for Refusal {
+    fn from(error: NoMemory) -> Self {
+        Self::Explained(error.into())
+    }
+}
+
+impl Refusal {
+    /// `explain` is told what the value would have to be.
+    pub(super) fn into_error(self, explain: impl FnOnce(String) -> String) -> Error {
+        match self {
+            Self::Allowed(allowed) => Error::InvalidSetting(explain(allowed)),
+            Self::Explained(error) => error,
+        }
+    }
 }
 
 macro_rules! settings {
@@ -40,7 +64,7 @@ macro_rules! settings {
             help: $help,
             is_live: $when,
             read: |config, text| $read(text).map(|value| config.$field = value),
-            show: |config| config.$field.to_string(),
+            show: |config| &config.$field,
         }),*];
     };
 }
@@ -115,7 +139,7 @@ settings! {
 
 fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, Refusal> {
     move |text| {
-        let allowed = || Refusal::Allowed(format!("a whole number from {} to {}", range.start(), range.end()));
+        let allowed = || Refusal::Allowed(message!("a whole number from {} to {}", range.start(), range.end()));
         text.parse().ok().filter(|number| range.contains(number)).ok_or_else(allowed)
     }
 }
@@ -128,26 +152,22 @@ fn frequency(text: &str) -> Result<u32, Refusal> {
     number(0..=i32::MAX as u32)(text).map(|hz| hz.clamp(1, 500))
 }
 
-fn label(text: &str) -> Result<String, Refusal> {
+fn label(text: &str) -> Result<SharedText, Refusal> {
     let is_allowed = (1..=64).contains(&text.len()) && !text.contains(char::is_control);
-    is_allowed.then(|| text.to_owned()).ok_or_else(|| Refusal::Allowed("1 to 64 bytes of printable text".into()))
+    if is_allowed { Ok(SharedText::try_new(text)?) } else { Err("1 to 64 bytes of printable text".into()) }
 }
 
 fn switch(text: &str) -> Result<Switch, Refusal> {
-    let chosen = [true, false].map(Switch).into_iter().find(|switch| switch.to_string().eq_ignore_ascii_case(text));
-    chosen.ok_or_else(|| Refusal::Allowed("yes or no".into()))
+    let chosen = [("yes", true), ("no", false)].into_iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    chosen.map(|(_, is_yes)| Switch(is_yes)).ok_or_else(|| "yes or no".into())
 }
 
-fn optional_path(text: &str) -> Result<String, Refusal> {
-    Ok(if text == "\"\"" { String::new() } else { text.to_owned() })
+fn optional_path(text: &str) -> Result<SharedText, Refusal> {
+    Ok(SharedText::try_new(if text == "\"\"" { "" } else { text })?)
 }
 
-fn path(text: &str) -> Result<String, Refusal> {
-    Some(optional_path(text)?).filter(|path| !path.is_empty()).ok_or_else(|| Refusal::Allowed("a path".into()))
-}
-
-fn size(text: &str) -> Result<usize, Refusal> {
-    read_size(text).map_err(|allowed| Refusal::Allowed(allowed.into()))
+fn path(text: &str) -> Result<SharedText, Refusal> {
+    Some(optional_path(text)?).filter(|path| !path.is_empty()).ok_or_else(|| "a path".into())
 }
 
 fn memory_limit(text: &str) -> Result<usize, Refusal> {
@@ -155,28 +175,25 @@ fn memory_limit(text: &str) -> Result<usize, Refusal> {
     let smallest = 256 * heap::page_size();
     match size(text)? {
         bytes if bytes == 0 || bytes >= smallest => Ok(bytes),
-        _ => Err(Refusal::Allowed(format!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),
+        _ => Err(Refusal::Allowed(message!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),
     }
 }
 
 impl Setting {
     pub(crate) fn named(name: &str) -> Result<&'static Self> {
         SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-            let names: Vec<_> = SETTINGS.iter().map(|setting| setting.name).collect();
-            Error::UnknownSetting(format!("unknown setting {name:?}; the settings are {}", names.join(", ")))
+            let names = listed(SETTINGS.iter().map(|setting| setting.name));
+            Error::UnknownSetting(message!("unknown setting {name:?}; the settings are {names}"))
         })
     }
 
     pub(crate) fn set(&self, config: &mut Config, value: &str) -> Result<()> {
-        (self.read)(config, value.trim()).map_err(|refusal| match refusal {
-            Refusal::Allowed(allowed) => {
-                Error::InvalidSetting(format!("{} cannot be {value:?}: it is {allowed}", self.name))
-            }
-            Refusal::Explained(error) => error,
+        (self.read)(config, value.trim()).map_err(|refusal| {
+            refusal.into_error(|allowed| message!("{} cannot be {value:?}: it is {allowed}", self.name))
         })
     }
 
-    pub(crate) fn get(&self, config: &Config) -> String {
+    pub(crate) fn get<'c>(&self, config: &'c Config) -> &'c dyn Display {
         (self.show)(config)
     }
 }

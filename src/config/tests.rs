@@ -19,8 +19,8 @@ fn text_as_people_type_it_means_the_same() {
         let config = parse(text).unwrap();
         assert_eq!((config.maxmemory, config.policy, &*config.name), (256 << 20, Policy::VolatileTtl, "a"), "{text}");
     }
-    assert_eq!(parse(r#"name "a; #\"b\"""#).unwrap().name, r#"a; #"b""#);
-    assert_eq!(parse("name a#b").unwrap().name, "a#b");
+    assert_eq!(&*parse(r#"name "a; #\"b\"""#).unwrap().name, r#"a; #"b""#);
+    assert_eq!(&*parse("name a#b").unwrap().name, "a#b");
 }
 
 #[test]

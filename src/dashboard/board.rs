@@ -1,11 +1,12 @@
 //! The caches that one dashboard shows, each with its history.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{iter, mem};
 
 use super::history::History;
 use crate::engine::Engine;
+use crate::fallible::{Arc, Weak};
 use crate::heap::Freshness;
 use crate::metrics::process::Process;
 use crate::metrics::{self, json};

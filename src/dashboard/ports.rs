@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::process;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Mutex, PoisonError};
 
 use super::http::Server;
 use super::worker::Worker;
 use crate::engine::Engine;
+use crate::fallible::{Arc, Weak};
 use crate::os::lock::Backoff;
 use crate::{Builder, Cache, Error, Result};
 

@@ -4,20 +4,21 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use mio::Waker;
 
 use super::board::Board;
 use super::http::Server;
+use crate::os::bell::Bell;
+use crate::os::thread::Thread;
 use crate::os::{self, fork};
 use crate::{Error, Result};
 
 /// Dropping it ends the thread and closes the port.
 pub(super) struct Worker {
     shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Thread>,
     waker: Option<Waker>,
     process: fork::Process,
 }
@@ -25,14 +26,16 @@ pub(super) struct Worker {
 struct Shared {
     board: Board,
     is_stopping: AtomicBool,
+    bell: Bell,
 }
 
 impl Worker {
     pub(super) fn start(server: Option<(Server, Waker)>) -> Result<Self> {
         let (server, waker) = server.unzip();
-        let shared = Arc::new(Shared { board: Board::new(), is_stopping: AtomicBool::new(false) });
+        let shared =
+            Arc::new(Shared { board: Board::new(), is_stopping: AtomicBool::new(false), bell: Bell::default() });
         let theirs = Arc::clone(&shared);
-        let thread = os::thread::spawn("kvcache-dash", move || run(&theirs, server))
+        let thread = os::thread::spawn(c"kvcache-dash", move || run(&theirs, server))
             .map_err(|_| Error::AllocationFailed("the dashboard's thread"))?;
         Ok(Self { shared, thread: Some(thread), waker, process: fork::Process::current() })
     }
@@ -42,12 +45,12 @@ impl Worker {
     }
 }
 
-fn run(Shared { board, is_stopping }: &Shared, mut server: Option<Server>) {
+fn run(Shared { board, is_stopping, bell }: &Shared, mut server: Option<Server>) {
     let mut due = Instant::now() + board.until_next_sample();
     while !is_stopping.load(Acquire) {
         match &mut server {
             Some(server) => server.turn(board, due),
-            None => thread::park_timeout(due.saturating_duration_since(Instant::now())),
+            None => bell.wait(due.saturating_duration_since(Instant::now())),
         }
         if Instant::now() >= due {
             board.sample();
@@ -64,9 +67,9 @@ impl Drop for Worker {
             return mem::forget(thread);
         }
         self.shared.is_stopping.store(true, Release);
-        thread.thread().unpark();
+        self.shared.bell.ring();
         // Should waking fail, the thread still notices at its next sample.
         let _ = self.waker.as_ref().map(Waker::wake);
-        let _ = thread.join();
+        thread.join();
     }
 }

@@ -11,13 +11,13 @@
 //! margin covers what is charged after the fact, such as new metadata, and
 //! what jemalloc keeps outside the arena for each thread that calls it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::entry::MAX_VALUE_LEN;
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::{self, Account, Ledger, Quota};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;

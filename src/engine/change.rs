@@ -236,7 +236,10 @@ impl<'e> Writer<'e> {
     fn queue_notice(&mut self, notice: Notice) {
         match self.state.notices.try_reserve(1) {
             Ok(()) => self.state.notices.push(notice),
-            Err(_) => self.retire(notice.unlinked),
+            Err(_) => {
+                self.state.lost_notices += 1;
+                self.retire(notice.unlinked);
+            }
         }
     }
 }

@@ -5,22 +5,27 @@
 //! back to its own loader, the wait could never end, and is refused.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, Counted};
 
 /// Ends a search that has run into a circle of other callers, which they are about to break.
 const LONGEST_CHAIN: usize = 1024;
 
 /// A loaded value, shared by all who asked for it.
 pub(crate) type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+pub(crate) fn share(value: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Shared> {
+    Ok(Shared::from_box(Counted::try_box(value)?))
+}
 
 /// How a flight ended.
 #[derive(Clone)]
@@ -44,7 +49,7 @@ struct State {
     landing: Option<Landing>,
     /// Spares a load that nobody waits for a system call.
     has_sleepers: bool,
-    wakers: BTreeMap<u64, Waker>,
+    wakers: HashMap<u64, Waker>,
     tickets: u64,
     needs: Option<Arc<Flight>>,
 }
@@ -64,7 +69,8 @@ impl Flight {
         let mut key = Vec::new();
         key.try_reserve_exact(bytes.len()).ok()?;
         key.extend_from_slice(bytes);
-        Some(Arc::new(Self { key, is_listed: AtomicBool::new(true), state: Mutex::default(), landed: Condvar::new() }))
+        Arc::try_new(Self { key, is_listed: AtomicBool::new(true), state: Mutex::default(), landed: Condvar::new() })
+            .ok()
     }
 
     pub(super) fn key(&self) -> &[u8] {
@@ -88,9 +94,11 @@ impl Flight {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
+impl Arc<Flight> {
     /// Runs `work` as part of this flight's loader.
-    pub(crate) fn run<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn run<T>(&self, work: impl FnOnce() -> T) -> T {
         struct Restore(Option<Arc<Flight>>);
         impl Drop for Restore {
             fn drop(&mut self) {
@@ -102,7 +110,7 @@ impl Flight {
     }
 
     /// Notes that the loader that this thread is running, if any, cannot finish before this flight.
-    pub(crate) fn depend(self: &Arc<Self>) -> Result<Dependency> {
+    pub(crate) fn depend(&self) -> Result<Dependency> {
         let running = swap_running(None);
         swap_running(running.clone());
         // Noted before looking, so of two loaders that ask for each other's key at least one sees the circle.
@@ -115,7 +123,9 @@ impl Flight {
             _ => Ok(dependency),
         }
     }
+}
 
+impl Flight {
     /// Wakes every waiter. It runs their wakers, so no lock may be held.
     pub(crate) fn land(&self, landing: Landing) {
         let mut state = self.state();
@@ -165,14 +175,17 @@ pub(crate) struct Arrival<'f> {
 }
 
 impl Future for Arrival<'_> {
-    type Output = Landing;
+    type Output = Result<Landing>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Landing> {
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Landing>> {
         // A waker is the host's code, so it is cloned and dropped outside the lock.
         let waker = context.waker().clone();
         let mut state = self.flight.state();
         if let Some(landing) = &state.landing {
-            return Poll::Ready(landing.clone());
+            return Poll::Ready(Ok(landing.clone()));
+        }
+        if state.wakers.try_reserve(1).is_err() {
+            return Poll::Ready(Err(Error::AllocationFailed("a place among those who wait for a load")));
         }
         let _previous = state.wakers.insert(self.ticket, waker);
         drop(state);

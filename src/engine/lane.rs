@@ -5,7 +5,6 @@
 //! thousand threads cost no more memory than eight, and maintenance can take
 //! back what an idle thread left behind.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -13,6 +12,7 @@ use super::Budget;
 use super::change::Notice;
 use crate::error::{Error, Result};
 use crate::evict::{Hand, Learner, Pulse};
+use crate::fallible::Arc;
 use crate::heap::{Account, Allocator, Charge, Credit, Ledger};
 use crate::index::Retired;
 use crate::os::lock::{Guard, Lock, retry};
@@ -78,6 +78,8 @@ pub(super) struct LaneState {
     pub(super) guarded_bytes: usize,
     /// Removals that the listener has yet to hear of.
     pub(super) notices: Vec<Notice>,
+    /// Removals that `notices` could not grow for.
+    pub(super) lost_notices: usize,
     pub(super) pulse: Pulse,
     pub(super) learner: Learner,
     pub(super) hand: Hand,

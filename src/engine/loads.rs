@@ -11,12 +11,12 @@
 use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::flight::Flight;
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::{Account, Charge, Ledger};
 use crate::index::{Chain, Key};
 use crate::os::cpu::Padded;

@@ -3,8 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::expiry::ExpirySettings;
@@ -13,8 +12,10 @@ use super::survey::Occasion;
 use super::{Engine, Writer};
 use crate::config::ActiveExpire;
 use crate::error::{Error, Result};
-use crate::os;
+use crate::fallible::Arc;
+use crate::os::bell::Bell;
 use crate::os::lock::Lock;
+use crate::os::thread::{Thread, spawn};
 
 /// The thread looks up from its work this often.
 const THREAD_SLICE: Duration = Duration::from_millis(10);
@@ -27,7 +28,7 @@ const FIRST_SLICE: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub(super) struct Sleep {
-    thread: OnceLock<Thread>,
+    bell: Bell,
     /// Set while the thread has no tick planned, and needs waking when there is work.
     is_asleep: AtomicBool,
     /// Counts wake-ups, so that the thread can tell an idle period from one without writes.
@@ -59,7 +60,7 @@ impl Engine {
     pub(super) fn wake(&self) {
         self.sleep.is_asleep.store(false, SeqCst);
         self.sleep.stirs.fetch_add(1, Relaxed);
-        self.sleep.thread.get().map(Thread::unpark);
+        self.sleep.bell.ring();
     }
 
     /// Starts on the work that a flush or a new limit has made, and leaves the rest to maintenance.
@@ -154,8 +155,8 @@ impl Engine {
                 Ok(Duration::ZERO) => thread::yield_now(),
                 Ok(wait) => self.nap(wait.max(SHORTEST_NAP)),
                 Err(error) => {
-                    self.log(&format!("maintenance failed: {error}"));
-                    thread::park_timeout(Duration::from_secs(1));
+                    self.log(format_args!("maintenance failed: {error}"));
+                    self.sleep.bell.wait(Duration::from_secs(1));
                 }
             }
         }
@@ -171,14 +172,14 @@ impl Engine {
             if quiet > 0 && !self.sleep.is_asleep.swap(true, SeqCst) {
                 self.sleep.round.lock().quiet = 1;
             }
-            return thread::park_timeout(wait);
+            return self.sleep.bell.wait(wait);
         }
         let expiry = ExpirySettings::of(&self.config.lock());
         match self.until_expiry(expiry) {
             // An injected clock can jump at any moment.
-            Some(_) if self.time.is_injected() => thread::park_timeout(wait),
-            Some(due) => thread::park_timeout(due.clamp(SHORTEST_NAP, LONGEST_NAP_WITH_TTLS)),
-            None => thread::park(),
+            Some(_) if self.time.is_injected() => self.sleep.bell.wait(wait),
+            Some(due) => self.sleep.bell.wait(due.clamp(SHORTEST_NAP, LONGEST_NAP_WITH_TTLS)),
+            None => self.sleep.bell.wait(None),
         }
     }
 }
@@ -198,23 +199,18 @@ impl Writer<'_> {
 }
 
 /// The maintenance thread.
-pub(crate) struct Maintainer(JoinHandle<()>);
+pub(crate) struct Maintainer(Thread);
 
 impl Maintainer {
     pub(crate) fn start(engine: &Arc<Engine>) -> Result<Self> {
         let shared = engine.clone();
-        let thread = os::thread::spawn("kvcache-maint", move || shared.run_maintenance());
-        let thread = thread.map_err(|_| Error::AllocationFailed("the maintenance thread"))?;
-        engine.sleep.thread.get_or_init(|| thread.thread().clone());
-        Ok(Self(thread))
+        let thread = spawn(c"kvcache-maint", move || shared.run_maintenance());
+        thread.map(Self).map_err(|_| Error::AllocationFailed("the maintenance thread"))
     }
 
     pub(crate) fn stop(self, engine: &Engine) {
         engine.is_closed.store(true, SeqCst);
-        self.0.thread().unpark();
-        // A listener on that very thread may be the one to drop the last handle.
-        if !os::thread::is_current(&self.0) {
-            let _ = self.0.join();
-        }
+        engine.sleep.bell.ring();
+        self.0.join();
     }
 }

@@ -20,18 +20,19 @@ mod turns;
 mod writer;
 
 use std::any::Any;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 pub(crate) use budget::Budget;
 pub(crate) use change::Lifetime;
 pub use change::{Cause, Removal};
 use chores::Chores;
 use expiry::Expirer;
-pub(crate) use flight::{Flight, Landing, Shared};
+pub(crate) use flight::{Flight, Landing, Shared, share};
 pub use journal::JournalStats;
 pub(crate) use journal::{Change, Journal};
 pub(crate) use lane::Count;
@@ -53,6 +54,7 @@ use crate::entry::Entry;
 use crate::error::{Error, Result};
 use crate::evict::{Pulse, Terrain, Tracker, Tuning};
 use crate::expire::Timers;
+use crate::fallible::Line;
 use crate::heap::{Freshness, Heap, Ledger};
 use crate::index::{Hasher, Index, Key, Pin, Pins, Readers};
 use crate::os::cpu::Padded;
@@ -63,6 +65,9 @@ use crate::os::system;
 
 pub(crate) type Listener = Box<dyn Fn(&Removal<'_>) + Send + Sync>;
 pub(crate) type Log = Box<dyn Fn(&str) + Send + Sync>;
+
+/// Lines for the log are made on the stack, because the news may be that memory is short.
+pub(crate) const LOG_LINE_BYTES: usize = 4096;
 
 zeroable! {
     /// What each reading thread keeps beside its hazard slots.
@@ -87,9 +92,9 @@ pub(crate) struct Engine {
     pub(crate) lanes: Lanes,
     pub(crate) config: Padded<Lock<Config>>,
     pub(crate) listener: OnceLock<Listener>,
-    pub(crate) journal: OnceLock<Arc<dyn Journal>>,
+    pub(crate) journal: OnceLock<Box<dyn Journal>>,
     /// Counters that a layer above keeps here, for the statistics to find.
-    pub(crate) annex: OnceLock<Arc<dyn Any + Send + Sync>>,
+    pub(crate) annex: OnceLock<std::sync::Arc<dyn Any + Send + Sync>>,
     pub(crate) role: Role,
     pub(crate) expirer: Expirer,
     pub(crate) surveyor: Surveyor,
@@ -106,7 +111,7 @@ const ADDRESSES_PER_BUCKET: usize = 512;
 impl Engine {
     pub(crate) fn new(config: Config, clock: Option<Box<dyn Clock>>, log: Option<Log>) -> Result<Self> {
         let seed = if config.hash_seed == 0 { system::random_seed() } else { config.hash_seed };
-        let ledger = Ledger::with_cap(usize::MAX);
+        let ledger = Ledger::with_cap(usize::MAX)?;
         let reserve = |addresses: usize| {
             let heap = Heap::new(addresses, &ledger)?;
             let buckets = (addresses / ADDRESSES_PER_BUCKET).min(Index::MAX_BUCKETS);
@@ -224,15 +229,17 @@ impl Engine {
     }
 
     /// Reports a failure that has no caller to return to.
-    pub(crate) fn log(&self, message: &str) {
+    pub(crate) fn log(&self, message: impl Display) {
         // A callback that panics must not take the reporting thread with it.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.log.as_ref().map(|log| log(message))));
+        let _ =
+            catch_unwind(AssertUnwindSafe(|| self.log.as_ref().map(|log| log(&Line::<LOG_LINE_BYTES>::of(message)))));
     }
 
     /// Frees every entry that no caller holds, and tells nobody.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
-        if let Ok(writer) = self.writer() {
+        // If memory is short, a lane that has its buffers will do. Without one, nothing was ever written.
+        if let Some(writer) = self.writer().ok().or_else(|| self.idle_writers().find(|idle| idle.state.is_prepared)) {
             writer.empty_for_good();
         }
     }

@@ -57,6 +57,10 @@ impl Engine {
         if !state.is_prepared {
             self.lanes.prepare(&mut state)?;
         }
+        // Once an entry has been removed, it is too late to fail.
+        if self.listener.get().is_some() && state.notices.try_reserve(NOTICE_BATCH).is_err() {
+            return Err(Error::AllocationFailed("the notices for the removal listener"));
+        }
         Ok(Writer { engine: self, lane, state })
     }
 
@@ -134,7 +138,10 @@ impl Engine {
 
     /// Runs the listener, with no lock held, and then lets the entries go.
     #[cold]
-    fn deliver(&self, mut notices: Vec<Notice>) {
+    fn deliver(&self, mut notices: Vec<Notice>, lost: usize) {
+        if lost > 0 {
+            self.log(format_args!("for lack of memory, the listener was not told of {lost} removals"));
+        }
         if let Some(listener) = self.listener.get() {
             let depth = LISTENER_DEPTH.replace(LISTENER_DEPTH.get() + 1);
             for Notice { unlinked, cause } in &notices {
@@ -231,8 +238,9 @@ impl<'e> Writer<'e> {
         // Too deep in listeners, the notices wait for the lane's next writer.
         if !self.state.notices.is_empty() && LISTENER_DEPTH.get() < MAX_LISTENER_DEPTH {
             let notices = std::mem::take(&mut self.state.notices);
+            let lost = std::mem::take(&mut self.state.lost_notices);
             drop(self);
-            engine.deliver(notices);
+            engine.deliver(notices, lost);
         }
     }
 

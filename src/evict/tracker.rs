@@ -1,6 +1,5 @@
 //! Keeping each entry's access word, under whichever policy is in force.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use super::word::{FIELD, Scheme, Word};
 use crate::clock::Timebase;
 use crate::entry::Entry;
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::Ledger;
 use crate::os::cpu::Padded;
 use crate::os::region::zeroable;

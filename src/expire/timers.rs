@@ -10,12 +10,12 @@
 //! group that is overdue by more than that counts as due throughout.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::clock::Deadline;
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::{Account, Ledger, Table};
 
 /// Twelve days.

@@ -8,6 +8,7 @@ use std::slice;
 use super::lifecycle::kvcache_t;
 use super::status::{self, KVCACHE_ERR_INTERNAL, KVCACHE_OK, kvcache_status_t};
 use crate::cache::copy_out;
+use crate::fallible::NoMemory;
 use crate::{Cache, Error, Result};
 
 /// Turns errors and panics into statuses.
@@ -183,6 +184,7 @@ impl Buffer<'_> {
 
     /// The length stored counts the terminating NUL.
     pub(super) fn fill_text(&mut self, mut text: String) -> Result<kvcache_status_t> {
+        text.try_reserve_exact(1).map_err(NoMemory::from)?;
         text.push('\0');
         self.fill(text.as_bytes()).map(|()| KVCACHE_OK)
     }

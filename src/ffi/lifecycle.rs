@@ -2,12 +2,12 @@
 
 use std::ffi::c_char;
 use std::ptr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::boundary::{Buffer, Out, borrow_cache, borrow_text, boundary};
 use super::options::{Host, kvcache_options_t};
 use super::status::{KVCACHE_OK, kvcache_status_t};
+use crate::fallible::{Arc, try_box};
 use crate::{Cache, Error};
 
 /// An open cache.
@@ -40,9 +40,10 @@ pub unsafe extern "C" fn kvcache_open_with(
         // SAFETY: as above.
         let host = unsafe { Host::new(options)? };
         let opened = host.equip(Cache::builder().config(text.unwrap_or(Ok(""))?)).build()?;
-        let handle = Box::into_raw(Box::new(kvcache_t(opened.clone(), host.clone())));
-        place.put(handle);
-        host.listen(&opened, handle).map(|()| KVCACHE_OK)
+        let handle = Box::into_raw(try_box(kvcache_t(opened.clone(), host.clone()))?);
+        // SAFETY: without a listener, nobody else has the handle.
+        host.listen(&opened, handle).inspect_err(|_| drop(unsafe { Box::from_raw(handle) }))?;
+        Ok(place.put(handle))
     })
 }
 

@@ -1,14 +1,16 @@
 //! The callbacks that a cache is opened with.
 
 use std::cell::Cell;
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock};
 
 use super::boundary::borrow_sized;
 use super::lifecycle::kvcache_t;
+use crate::engine::LOG_LINE_BYTES;
+use crate::fallible::Arc;
 use crate::{Builder, Cache, Cause, Clock, Error, Removal, Result};
 
 /// Its deadline passed.
@@ -112,26 +114,30 @@ impl Host {
             return Err(Error::InvalidArgument("a clock needs both `monotonic_ms` and `unix_ms`"));
         }
         let (listener, services, monotonic_ms, unix_ms) = Default::default();
-        Ok(Arc::new(Self { options, listener, services, monotonic_ms, unix_ms }))
+        Ok(Arc::try_new(Self { options, listener, services, monotonic_ms, unix_ms })?)
     }
+}
 
-    pub(super) fn equip(self: &Arc<Self>, mut builder: Builder) -> Builder {
+impl Arc<Host> {
+    pub(super) fn equip(&self, mut builder: Builder) -> Builder {
         if self.options.monotonic_ms.is_some() {
             builder = builder.clock(self.clone());
         }
         if let Some(log) = self.options.log {
             let host = self.clone();
             builder = builder.log(move |message| {
-                let message = CString::new(message.replace('\0', "\\0")).unwrap_or_default();
+                let mut text = [0; LOG_LINE_BYTES + 1];
+                let bytes = message.bytes().map(|byte| if byte == 0 { b'?' } else { byte });
+                text[..LOG_LINE_BYTES].iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
                 // SAFETY: the host's function takes the host's context, which lasts while the gate is open.
-                host.services.pass(|| unsafe { log(host.options.context, message.as_ptr()) });
+                host.services.pass(|| unsafe { log(host.options.context, text.as_ptr().cast()) });
             });
         }
         builder
     }
 
     /// Installs the listener, which is given `handle` until [`close`](Self::close).
-    pub(super) fn listen(self: &Arc<Self>, cache: &Cache, handle: *mut kvcache_t) -> Result<()> {
+    pub(super) fn listen(&self, cache: &Cache, handle: *mut kvcache_t) -> Result<()> {
         let Some(on_removal) = self.options.on_removal else { return Ok(()) };
         let (host, handle) = (self.clone(), handle.expose_provenance());
         cache.on_removal(move |removal| {
@@ -145,7 +151,7 @@ impl Host {
 
     /// Runs `close` while the listener cannot, and returns when no callback will run again.
     pub(super) fn close(&self, close: impl FnOnce()) -> Result<()> {
-        if ptr::eq(LISTENING.get(), self) {
+        if LISTENING.get() == Arc::as_ptr(self) {
             return Err(Error::Reentrant("the removal listener cannot close its own cache, which stays open"));
         }
         self.listener.shut();

@@ -8,6 +8,7 @@ use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t};
 use super::ttl::when_in;
 use crate::cache::check_key;
+use crate::fallible::try_box;
 use crate::index::BATCH;
 use crate::{Error, Result, Value};
 
@@ -54,7 +55,7 @@ pub(super) unsafe fn hand_over(
     let out = unsafe { Out::new(place) };
     out.put(ptr::null_mut());
     Ok(match read()? {
-        Some(value) if !place.is_null() => out.put(Box::into_raw(Box::new(kvcache_value_t(value)))),
+        Some(value) if !place.is_null() => out.put(Box::into_raw(try_box(kvcache_value_t(value))?)),
         value => found(value.is_some()),
     })
 }

@@ -5,12 +5,12 @@
 //! blocks of the entries that a writer replaces or evicts feed its next writes,
 //! so a cache in a steady state seldom calls jemalloc at all.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Arena;
 use super::block::Stack;
 use super::{Block, Credit, Heap};
+use crate::fallible::Arc;
 
 /// Why a block of so many bytes cannot be had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

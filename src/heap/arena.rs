@@ -4,7 +4,6 @@
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tikv_jemalloc_sys::{MALLOCX_ARENA, MALLOCX_TCACHE_NONE, mallocx, sdallocx};
@@ -14,6 +13,7 @@ use super::ctl::SlabClass;
 use super::hooks::{self, Hooks};
 use super::{Block, Ledger, Shortage, Space, class, ctl};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 
 /// jemalloc's thread caches would hand one arena's blocks to another, and pin its slabs.
 const NO_THREAD_CACHE: c_int = MALLOCX_TCACHE_NONE;
@@ -34,7 +34,7 @@ impl Arena {
         let mut slab_classes = Vec::new();
         slab_classes.try_reserve_exact(class::MAX_CLASSES).map_err(|_| Error::AllocationFailed("an arena"))?;
         slab_classes.extend(ctl::slab_classes());
-        let hooks = Hooks::new(generation, space, ledger);
+        let hooks = Hooks::new(generation, space, ledger)?;
         // SAFETY: `Hooks` begins with the table, and `drop` keeps it alive as long as the arena.
         let index = unsafe { ctl::create_arena(Arc::as_ptr(&hooks).cast_mut().cast()) };
         let index = index.ok_or(Error::AllocationFailed("a jemalloc arena (a process can have about 4,000)"))?;

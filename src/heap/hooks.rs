@@ -9,7 +9,6 @@
 use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,6 +16,7 @@ use tikv_jemalloc_sys::extent_hooks_t;
 
 use super::space::CHUNK_BYTES;
 use super::{Account, Charge, Ledger, Space};
+use crate::fallible::{Arc, NoMemory};
 
 const SUCCEEDED: bool = false;
 const FAILED: bool = true;
@@ -44,7 +44,7 @@ pub(super) struct Hooks {
 }
 
 impl Hooks {
-    pub(super) fn new(generation: u32, space: &Arc<Space>, ledger: &Arc<Ledger>) -> Arc<Self> {
+    pub(super) fn new(generation: u32, space: &Arc<Space>, ledger: &Arc<Ledger>) -> Result<Arc<Self>, NoMemory> {
         let table = extent_hooks_t {
             alloc: Some(alloc),
             commit: Some(commit),
@@ -54,7 +54,7 @@ impl Hooks {
             ..extent_hooks_t::default()
         };
         let committed = Charge::new(ledger, Account::Pages);
-        Arc::new(Self { table, generation, space: space.clone(), committed, destroying: AtomicBool::new(false) })
+        Arc::try_new(Self { table, generation, space: space.clone(), committed, destroying: AtomicBool::new(false) })
     }
 
     /// # Safety

@@ -1,9 +1,9 @@
 //! The count of resident bytes: what `maxmemory` bounds.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::fallible::{Arc, NoMemory};
 use crate::os::cpu::Padded;
 
 /// What resident bytes are for.
@@ -31,8 +31,8 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn with_cap(cap: usize) -> Arc<Self> {
-        Arc::new(Self { cap: AtomicUsize::new(cap), ..Self::default() })
+    pub(crate) fn with_cap(cap: usize) -> Result<Arc<Self>, NoMemory> {
+        Arc::try_new(Self { cap: AtomicUsize::new(cap), ..Self::default() })
     }
 
     pub(crate) fn cap(&self) -> usize {

@@ -21,7 +21,6 @@ mod space;
 mod table;
 mod usage;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -37,6 +36,7 @@ pub(crate) use table::Table;
 pub(crate) use usage::{Freshness, Usage};
 
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::system;
@@ -74,8 +74,8 @@ impl Heap {
         if !ctl::retains_addresses() {
             return Err(Error::AllocationFailed("an arena: take `retain:false` out of jemalloc's options"));
         }
-        let space = Arc::new(Space::reserve(addresses)?);
-        let current = Arc::new(Arena::create(0, &space, ledger)?);
+        let space = Arc::try_new(Space::reserve(addresses)?)?;
+        let current = Arc::try_new(Arena::create(0, &space, ledger)?)?;
         Ok(Self {
             space,
             ledger: ledger.clone(),
@@ -148,7 +148,7 @@ impl Heap {
         let mut arenas = self.arenas.lock();
         if arenas.draining.is_none() {
             let generation = arenas.current.generation().wrapping_add(1);
-            let fresh = Arc::new(Arena::create(generation, &self.space, &self.ledger)?);
+            let fresh = Arc::try_new(Arena::create(generation, &self.space, &self.ledger)?)?;
             arenas.draining = Some(std::mem::replace(&mut arenas.current, fresh));
             self.generation.store(generation, Relaxed);
         }

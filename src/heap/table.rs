@@ -1,10 +1,10 @@
 //! A [`Region`] whose pages are charged to the limit before they are used.
 
 use std::ops::{Deref, Range};
-use std::sync::Arc;
 
 use super::{Account, Charge, Ledger};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::os::region::{Region, Zeroable};
 use crate::os::system::page_size;
 

@@ -9,10 +9,10 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use crate::entry::Entry;
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::{Account, Charge, Ledger};
 use crate::os::atomic::AtomicUsize;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};

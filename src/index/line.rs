@@ -14,9 +14,9 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use super::tags::{FILLER, FREE, SLOTS, Slots, Tags};
+use crate::fallible::Arc;
 use crate::heap::Space;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicU32, AtomicU64};

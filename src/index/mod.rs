@@ -29,8 +29,6 @@ mod tags;
 #[cfg(all(test, feature = "loom"))]
 mod tests;
 
-use std::sync::Arc;
-
 pub(crate) use chain::Chain;
 pub(crate) use hazard::{BATCH, Guard, Readers};
 pub(crate) use key::{Hasher, Key};
@@ -42,6 +40,7 @@ use shape::Shape;
 pub(crate) use shape::Span;
 
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::{Account, Heap, Table};
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::Acquire;

@@ -3,10 +3,9 @@
 //! Lines stay mapped and are empty when free, so a reader that follows a stale
 //! link sees nothing, or live entries of another bucket: never freed memory.
 
-use std::sync::Arc;
-
 use super::line::Line;
 use crate::error::Result;
+use crate::fallible::Arc;
 use crate::heap::{Account, Ledger, Table};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicU64, AtomicUsize};

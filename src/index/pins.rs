@@ -9,10 +9,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use crate::entry::{Entry, Unlinked};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::heap::{Account, Block, Charge, Ledger};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicBool, AtomicUsize};

@@ -37,7 +37,7 @@ fn model(hash_mask: u64, keys: &'static [&str], body: fn(&Arc<World>)) {
     builder.preemption_bound = Some(3);
     builder.max_branches = 20_000;
     builder.check(move || {
-        let ledger = Ledger::with_cap(usize::MAX);
+        let ledger = Ledger::with_cap(usize::MAX).unwrap();
         let heap = Heap::new(16 << 20, &ledger).unwrap();
         let mut index = Index::new(&heap, 2, Hasher::new(1)).unwrap();
         index.rig(hash_mask, usize::MAX);

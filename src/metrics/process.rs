@@ -1,8 +1,6 @@
 //! The process around the caches: the kernel's figures, to hold ours against.
 
-use std::fs;
-
-use crate::os::{cgroup, system};
+use crate::os::{cgroup, file, system};
 
 /// Bytes, and 0 for what the kernel does not tell.
 #[derive(Clone, Copy, Default)]
@@ -34,8 +32,11 @@ pub(crate) static PROCESS_FIGURES: [ProcessFigure; 2] = [
 
 impl Process {
     pub(crate) fn read() -> Self {
-        let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let statm = file::read_text("/proc/self/statm".as_ref()).ok().flatten().unwrap_or_default();
         let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
-        Self { rss: pages * system::page_size() as u64, cgroup_limit: cgroup::memory_limit().unwrap_or(0) as u64 }
+        Self {
+            rss: pages * system::page_size() as u64,
+            cgroup_limit: cgroup::memory_limit().ok().flatten().unwrap_or(0) as u64,
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! The one thread that does all of a near cache's networking.
 
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
@@ -17,7 +16,7 @@ const NO_THREAD: Error = Error::AllocationFailed("the near cache's thread");
 pub(super) struct Driver {
     pub(super) router: Arc<Router>,
     /// `None` only while dropping. The thread runs until the sender goes.
-    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    thread: Option<(oneshot::Sender<()>, os::thread::Thread)>,
 }
 
 impl Driver {
@@ -38,7 +37,7 @@ impl Driver {
             // Does not wait for a name server.
             runtime.shutdown_background();
         };
-        let thread = os::thread::spawn("kvcache-near", run).map_err(|_| NO_THREAD)?;
+        let thread = os::thread::spawn(c"kvcache-near", run).map_err(|_| NO_THREAD)?;
         let (router, connected) = started.recv().map_err(|_| NO_THREAD)?;
         let driver = Self { router, thread: Some((stop, thread)) };
         connected.map(|()| driver)
@@ -53,9 +52,6 @@ impl Drop for Driver {
             return std::mem::forget((stop, thread, self.router.clone()));
         }
         drop(stop);
-        // The log callback runs on that thread, and may hold the last handle.
-        if !os::thread::is_current(&thread) {
-            let _ = thread.join();
-        }
+        thread.join();
     }
 }

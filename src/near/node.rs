@@ -87,7 +87,7 @@ async fn watch(router: Arc<Router>, link: Arc<Link>, mut pump: Pump) {
     let has_pump = ending.is_some();
     if let Err(cause) = ending.unwrap_or_else(broken) {
         count(&copies.counters.lost_connections, 1);
-        copies.local.engine.log(&format!("the near cache dropped the copies from one server: {cause}"));
+        copies.local.engine.log(format_args!("the near cache dropped the copies from one server: {cause}"));
     }
     if has_pump {
         // Requests that are under way get their time.

@@ -3,7 +3,7 @@
 //! Misses go through the cache's own table of loads. It has one thread fetch for all, and deleting a
 //! key supersedes its load, so a reply that an invalidation has overtaken is not stored.
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use redis::Cmd;
@@ -11,7 +11,7 @@ use redis::Cmd;
 use super::NearCache;
 use super::request::{Reply, Request, Warrant};
 use crate::cache::{Joined, Lead, check_key};
-use crate::engine::Landing;
+use crate::engine::{Landing, share};
 use crate::stats::count;
 use crate::{Error, RemoteFault, Result, Value};
 
@@ -62,7 +62,9 @@ impl NearCache {
                 }
                 match self.join(keys[position], lookup) {
                     // No result holds an entry: a large batch would leave itself nothing to evict.
-                    Ok(Joined::Hit(value)) => *result = Some(Ok(Some(Value::shared(Arc::new(value.to_vec()))))),
+                    Ok(Joined::Hit(value)) => {
+                        *result = Some(share(value.to_vec()).map(|copy| Some(Value::shared(copy))))
+                    }
                     Ok(Joined::Wait(flight)) => followed.push((position, flight)),
                     Ok(Joined::Lead(lead)) => {
                         requests.push(Request::new(keys[position], None, leads.len(), sender.clone()));
@@ -75,7 +77,7 @@ impl NearCache {
             for _ in 0..leads.len() {
                 let Some((ticket, reply)) = receive(&replies, deadline) else { break };
                 if let Some((position, lead)) = leads[ticket].take() {
-                    results[position] = Some(reply.map(|reply| self.finish(keys[position], lead, reply)));
+                    results[position] = Some(reply.and_then(|reply| self.finish(keys[position], lead, reply)));
                 }
             }
             // Others are waited for only now, so batches that overlap cannot block each other.
@@ -116,10 +118,10 @@ impl NearCache {
     }
 
     /// Keeps the reply if it may be kept, and shares it with those who wait.
-    fn finish(&self, key: &[u8], lead: Lead<'_>, reply: Reply) -> Option<Value> {
+    fn finish(&self, key: &[u8], lead: Lead<'_>, reply: Reply) -> Result<Option<Value>> {
         let counters = &self.copies().counters;
         count(&counters.fetches, 1);
-        let Reply::Value(value, warrant) = reply else { return lead.share(None) };
+        let Reply::Value(value, warrant) = reply else { return Ok(lead.share(None)) };
         let (time, trust) = (&self.local.engine.time, &self.trust);
         let store = |warrant: Warrant| {
             let target = warrant.expiry(time).resolve_for_write(time).ok()?;
@@ -127,7 +129,7 @@ impl NearCache {
             trust.while_vouched(key, warrant.link, || lead.store(&value, target).ok().flatten())
         };
         count(&counters.unkept_fetches, warrant.and_then(store).is_none().into());
-        lead.share(Some(Arc::new(value)))
+        Ok(lead.share(Some(share(value)?)))
     }
 
     /// Returns whether the command changed a key.

@@ -33,6 +33,6 @@ fn check(config: &Config) -> Result<()> {
         ("repl-backlog-size", config.backlog_size != 0, "it feeds no replica"),
     ];
     let Some((name, _, reason)) = refusals.into_iter().find(|&(_, applies, _)| applies) else { return Ok(()) };
-    let value = Setting::named(name)?.get(config);
+    let value = Setting::named(name)?.get(config).to_string();
     Err(Error::InvalidSetting(format!("{name} cannot be {value:?} in a near cache: {reason}")))
 }

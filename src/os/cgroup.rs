@@ -1,43 +1,59 @@
 //! The memory limit of the container that the process runs in.
 
-use std::fs;
 use std::path::Path;
 
+use super::file::{join, read_text};
 use super::system;
+use crate::fallible::{NoMemory, try_to_string};
 
 /// The tightest limit of this process's cgroup and its ancestors, if one is below the size of RAM.
-pub(crate) fn memory_limit() -> Option<usize> {
-    limit_under(Path::new("/")).filter(|&limit| limit < system::ram())
+pub(crate) fn memory_limit() -> Result<Option<usize>, NoMemory> {
+    Ok(limit_under(Path::new("/"))?.filter(|&limit| limit < system::ram()))
 }
 
-fn limit_under(root: &Path) -> Option<usize> {
-    // The name of some unrelated mount may not be UTF-8.
-    let read = |path| fs::read(root.join(path)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let (groups, mounts) = (read("proc/self/cgroup")?, read("proc/self/mountinfo")?);
-    mounts.lines().filter_map(|mount| limit_in_mount(root, mount, &groups)).min()
+fn limit_under(root: &Path) -> Result<Option<usize>, NoMemory> {
+    let read = |parts: &[&Path]| read_text(&join([root].iter().chain(parts))?).map(Option::unwrap_or_default);
+    let (groups, mounts) = (read(&["proc/self/cgroup".as_ref()])?, read(&["proc/self/mountinfo".as_ref()])?);
+    let mut tightest = None;
+    for [mount_point, mounted_group, group, file] in mounts.lines().filter_map(|mount| place_of_limit(mount, &groups)) {
+        let (mount_point, mounted_group) = (unescape(mount_point)?, unescape(mounted_group)?);
+        for group in Path::new(group).strip_prefix(mounted_group).into_iter().flat_map(Path::ancestors) {
+            let limit = read(&[mount_point.as_ref(), group, file.as_ref()])?.trim().parse::<usize>();
+            tightest = tightest.into_iter().chain(limit).min();
+        }
+    }
+    Ok(tightest)
 }
 
+/// The mount point, the group that is mounted there, our own group, and the file's name.
 /// `mount` reads `id parent device root mount-point ... - type source options`.
-fn limit_in_mount(root: &Path, mount: &str, groups: &str) -> Option<usize> {
+fn place_of_limit<'a>(mount: &'a str, groups: &'a str) -> Option<[&'a str; 4]> {
     let (place, kind) = mount.split_once(" - ")?;
-    let (controller, file) = match *kind.split(' ').collect::<Vec<_>>() {
-        ["cgroup2", ..] => ("", "memory.max"),
-        ["cgroup", _, options] if lists(options, "memory") => ("memory", "memory.limit_in_bytes"),
+    let (controller, file) = match (kind.split(' ').next()?, kind.split(' ').nth(2)) {
+        ("cgroup2", _) => ("", "memory.max"),
+        ("cgroup", Some(options)) if lists(options, "memory") => ("memory", "memory.limit_in_bytes"),
         _ => return None,
     };
     let group = groups.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        lists(controllers, controller).then_some(Path::new(path))
+        lists(controllers, controller).then_some(path)
     })?;
-    let mut fields = place.split(' ').skip(3).map(unescape);
-    let (mounted_group, mount_point) = (fields.next()?, root.join(fields.next()?.strip_prefix('/')?));
-    let limit_of = |group| fs::read_to_string(mount_point.join(group).join(file)).ok()?.trim().parse().ok();
-    group.strip_prefix(mounted_group).ok()?.ancestors().filter_map(limit_of).min()
+    let mut fields = place.split(' ').skip(3);
+    let (mounted_group, mount_point) = (fields.next()?, fields.next()?.strip_prefix('/')?);
+    Some([mount_point, mounted_group, group, file])
 }
 
 /// The kernel escapes these four in mountinfo. systemd writes a dash in a group's name as `\x2d`.
-fn unescape(path: &str) -> String {
-    path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\")
+fn unescape(path: &str) -> Result<String, NoMemory> {
+    let mut path = try_to_string(path)?;
+    for (escape, plain) in [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")] {
+        let mut end = path.len();
+        while let Some(at) = path[..end].rfind(escape) {
+            path.replace_range(at..at + escape.len(), plain);
+            end = at;
+        }
+    }
+    Ok(path)
 }
 
 fn lists(list: &str, name: &str) -> bool {
@@ -46,6 +62,8 @@ fn lists(list: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn limit_with(name: &str, files: &[(&str, impl AsRef<[u8]>)]) -> Option<usize> {
@@ -55,7 +73,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let limit = limit_under(&root);
+        let limit = limit_under(&root).unwrap();
         fs::remove_dir_all(root).unwrap();
         limit
     }

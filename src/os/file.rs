@@ -1,10 +1,19 @@
-//! What the standard library's files lack.
+//! What the standard library's files and paths lack, or do with an allocation that cannot fail.
 
 #![allow(unsafe_code)]
 
+use std::ffi::{CStr, OsStr};
+use std::fmt::{self, Display};
 use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::fallible::NoMemory;
+
+const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 /// Starts writing `bytes` of the file to the disk, without waiting. Only a hint: a later sync
 /// does whatever this did not, and reports any failure.
@@ -12,4 +21,57 @@ pub(crate) fn start_writeback(file: &File, bytes: Range<u64>) {
     let (offset, len) = (bytes.start.cast_signed(), (bytes.end - bytes.start).cast_signed());
     // SAFETY: the descriptor is open, and the call touches none of our memory.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// `Path::join`, of any number of parts. Of one, it is a copy.
+pub(crate) fn join<P: AsRef<Path>>(parts: impl IntoIterator<Item = P>) -> Result<PathBuf, NoMemory> {
+    parts.into_iter().try_fold(PathBuf::new(), |mut path, part| {
+        path.try_reserve(1 + part.as_ref().as_os_str().len())?;
+        path.push(part);
+        Ok(path)
+    })
+}
+
+/// `fs::canonicalize`.
+pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
+    let (bytes, mut given, mut found) = (path.as_os_str().as_bytes(), [0; PATH_MAX], [0; PATH_MAX]);
+    if bytes.len() >= PATH_MAX || bytes.contains(&0) {
+        return Err(io::Error::from_raw_os_error(if bytes.contains(&0) { libc::EINVAL } else { libc::ENAMETOOLONG }));
+    }
+    given[..bytes.len()].copy_from_slice(bytes);
+    // SAFETY: `given` is terminated, and `found` has the PATH_MAX bytes that `realpath` may write.
+    if unsafe { libc::realpath(given.as_ptr().cast(), found.as_mut_ptr().cast()) }.is_null() {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(join([OsStr::from_bytes(CStr::from_bytes_until_nul(&found).unwrap_or_default().to_bytes())])?)
+}
+
+/// `fs::read_to_string`. `None` if the file cannot be read. Bytes that are not UTF-8 become `?`.
+pub(crate) fn read_text(path: &Path) -> Result<Option<String>, NoMemory> {
+    let Ok(mut file) = File::open(path) else { return Ok(None) };
+    let (mut text, mut piece) = (Vec::new(), [0; 4096]);
+    loop {
+        match file.read(&mut piece) {
+            Ok(0) => break,
+            Ok(len) => text.try_reserve(len).map(|()| text.extend_from_slice(&piece[..len]))?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(_) => return Ok(None),
+        }
+    }
+    while let Err(error) = str::from_utf8(&text) {
+        text[error.valid_up_to()] = b'?';
+    }
+    Ok(String::from_utf8(text).ok())
+}
+
+/// Shows an error as its own `Display` does, but without allocating.
+pub(crate) fn reason(error: &io::Error) -> impl Display {
+    fmt::from_fn(move |f| {
+        let Some(code) = error.raw_os_error() else { return error.fmt(f) };
+        let mut text = [0; 128];
+        // SAFETY: the buffer is as long as the call is told.
+        unsafe { libc::strerror_r(code, text.as_mut_ptr().cast(), text.len()) };
+        let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_str().unwrap_or_default();
+        write!(f, "{text} (os error {code})")
+    })
 }

@@ -1,5 +1,6 @@
 //! What the cache asks of Linux and the processor, behind safe types.
 
+pub(crate) mod bell;
 pub(crate) mod bytes;
 pub(crate) mod cgroup;
 pub(crate) mod cpu;

@@ -3,15 +3,19 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::c_void;
-use std::os::unix::thread::{JoinHandleExt, RawPthread};
+use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};
+
+use crate::fallible::try_box;
 
 /// How many live threads can have used the library.
 pub(crate) const MAX_THREADS: usize = 1 << 16;
+
+/// As Rust gives its own threads. The host's callbacks run on ours.
+const STACK_BYTES: usize = 2 << 20;
 
 const UNNUMBERED: usize = usize::MAX;
 const NO_KEY: u64 = u64::MAX;
@@ -74,27 +78,64 @@ fn exit_key() -> Option<libc::pthread_key_t> {
     EXIT_KEY.load(Acquire).try_into().ok()
 }
 
-/// Unlike `std::thread::current`, this leaves nothing on the host's thread for a leak checker to find.
-pub(crate) fn is_current<T>(thread: &JoinHandle<T>) -> bool {
-    // SAFETY: `pthread_self` has no preconditions.
-    thread.as_pthread_t() == unsafe { libc::pthread_self() } as RawPthread
+/// A thread of ours. Dropping this lets it run on.
+///
+/// # Invariants
+///
+/// The thread has been neither joined nor detached.
+pub(crate) struct Thread(libc::pthread_t);
+
+// SAFETY: an identifier, which any thread may use. It is a pointer in some C libraries.
+unsafe impl Send for Thread {}
+// SAFETY: as above.
+unsafe impl Sync for Thread {}
+
+impl Thread {
+    /// Waits for the thread's end, unless it is the caller: a callback there may drop the last handle.
+    pub(crate) fn join(self) {
+        // SAFETY: by the invariant the thread can be joined. Once it has been, `self` is forgotten.
+        if unsafe { self.0 != libc::pthread_self() && libc::pthread_join(self.0, ptr::null_mut()) == 0 } {
+            mem::forget(self);
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // SAFETY: by the invariant.
+        unsafe { libc::pthread_detach(self.0) };
+    }
 }
 
 /// Starts a named thread that receives none of the host's signals.
-pub(crate) fn spawn<T: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    // A thread inherits its creator's mask, so this leaves no moment in which it could take a signal.
-    // SAFETY: a signal set is plain bits, and each pointer is to a live one.
-    let mask = unsafe {
-        let (mut all, mut mask) = (mem::zeroed(), mem::zeroed());
+/// Not `std::thread::spawn`, which aborts if its own allocations fail.
+pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<Thread> {
+    extern "C" fn run<F: FnOnce()>(start: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` gave up this box to this thread.
+        let (name, body) = *unsafe { Box::from_raw(start.cast::<(&CStr, F)>()) };
+        // SAFETY: the name is terminated.
+        unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+        let _ = catch_unwind(AssertUnwindSafe(body));
+        ptr::null_mut()
+    }
+
+    let start = Box::into_raw(try_box((name, body))?);
+    // SAFETY: these C types are plain bits, and each pointer is to a live one. `run` takes a box of
+    // this type, which is still ours if no thread has started.
+    unsafe {
+        let (mut thread, mut attributes, mut all, mut mask) = mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, STACK_BYTES);
+        // A thread inherits its creator's mask, so this leaves no moment in which it could take a signal.
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut mask);
-        mask
-    };
-    let thread = Builder::new().name(name.to_owned()).spawn(body);
-    // SAFETY: `mask` is the set that the call above filled in.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut()) };
-    thread
+        let status = libc::pthread_create(&mut thread, &attributes, run::<F>, start.cast());
+        libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+        libc::pthread_attr_destroy(&mut attributes);
+        if status == 0 {
+            return Ok(Thread(thread));
+        }
+        drop(Box::from_raw(start));
+        Err(io::Error::from_raw_os_error(status))
+    }
 }

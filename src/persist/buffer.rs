@@ -1,10 +1,10 @@
 //! Byte buffers that count towards `maxmemory`.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Weak};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, Weak};
 use crate::heap::{Account, Charge};
 use crate::os::bytes::MappedBytes;
 use crate::os::cpu::{self, CACHE_LINE};

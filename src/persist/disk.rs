@@ -1,12 +1,12 @@
 //! Every call that persistence makes to the file system, so that tests can fail each in turn.
 
-use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::os;
+use crate::fallible::{Line, NoMemory};
+use crate::os::file::{canonical, join, start_writeback};
 
 /// How many saves to one path can run at once.
 const DRAFT_NAMES: u32 = 64;
@@ -67,8 +67,8 @@ impl Handle {
     fn open(path: &Path, options: &mut OpenOptions, flags: i32) -> io::Result<Self> {
         // Without O_NONBLOCK, opening a pipe would wait for its other end.
         let options = options.mode(0o600).custom_flags(flags | libc::O_NONBLOCK);
-        let file = intercept(Call::Open, path, None, || options.open(path))?;
-        let handle = Self { file, path: path.to_owned() };
+        let path = join([path])?;
+        let handle = Self { file: intercept(Call::Open, &path, None, || options.open(&path))?, path };
         if !handle.call(Call::Stat, File::metadata)?.is_file() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file"));
         }
@@ -180,15 +180,16 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn beside(target: &Path, lock: Lock) -> io::Result<Self> {
+        let target = join([target])?;
         for number in 0..DRAFT_NAMES {
-            let path = draft_path(target, number);
+            let path = draft_path(&target, number)?;
             remove_if_abandoned(&path)?;
             let handle = match Handle::open(&path, OpenOptions::new().read(true).write(true).create_new(true), 0) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
                 opened => opened?,
             };
             if handle.try_lock(lock)? && handle.is_still_named()? {
-                return Ok(Self { handle: Some(handle), target: target.to_owned(), len: 0, written_back: 0 });
+                return Ok(Self { handle: Some(handle), target, len: 0, written_back: 0 });
             }
         }
         Err(io::Error::new(ErrorKind::ResourceBusy, "too many saves to this path at once"))
@@ -222,7 +223,7 @@ impl Write for Draft {
         self.handle().write_at(bytes, self.len)?;
         self.len += bytes.len() as u64;
         if self.len - self.written_back >= WRITEBACK_STEP {
-            os::file::start_writeback(&self.handle().file, self.written_back..self.len);
+            start_writeback(&self.handle().file, self.written_back..self.len);
             self.written_back = self.len;
         }
         Ok(bytes.len())
@@ -240,15 +241,16 @@ impl Drop for Draft {
     }
 }
 
-fn draft_path(target: &Path, number: u32) -> PathBuf {
-    let mut name = OsString::from(target);
-    name.push(format!(".kvcache-{number}.tmp"));
-    name.into()
+fn draft_path(target: &Path, number: u32) -> Result<PathBuf, NoMemory> {
+    let (mut name, suffix) = (join([target])?.into_os_string(), Line::<32>::of(format_args!(".kvcache-{number}.tmp")));
+    name.try_reserve(suffix.len())?;
+    name.push(&*suffix);
+    Ok(name.into())
 }
 
 /// Removes the draft that a crash left beside `target`, if there is one.
 pub(super) fn remove_abandoned_draft(target: &Path) -> io::Result<()> {
-    remove_if_abandoned(&draft_path(target, 0))
+    remove_if_abandoned(&draft_path(target, 0)?)
 }
 
 fn remove_if_abandoned(path: &Path) -> io::Result<()> {
@@ -267,7 +269,17 @@ pub(super) fn is_open_log(path: &Path) -> io::Result<bool> {
 /// The file that `path` means now: a later change of directory does not move it, and replacing it
 /// leaves a symbolic link to it in place.
 pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
-    if_present(fs::canonicalize(path))?.map_or_else(|| std::path::absolute(path), Ok)
+    match canonical(path) {
+        // What does not exist yet is named from its directory. `name/` can only be a directory.
+        Err(error) if error.kind() == ErrorKind::NotFound => match (path.parent(), path.file_name()) {
+            (Some(directory), Some(name)) if !path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                let directory = if directory == "" { ".".as_ref() } else { directory };
+                Ok(join([&*canonical(directory)?, name.as_ref()])?)
+            }
+            _ => Err(error),
+        },
+        found => found,
+    }
 }
 
 pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {

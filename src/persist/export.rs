@@ -4,13 +4,13 @@
 //! pinned instead, and written once the lock is free, so no writer ever waits for the output.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::format::rdb::Encoder;
 use crate::engine::{Count, Engine};
 use crate::entry::Entry;
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::index::Pin;
 use crate::os::cpu::{self, CACHE_LINE};
 

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::disk::Handle;
@@ -12,6 +11,8 @@ use super::format::record::{self, Line};
 use super::format::{Command, Fault, Problem, Scratch, Source};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, NoMemory, message};
+use crate::os::file::reason;
 
 /// Receives what a file holds.
 pub(super) trait Consumer {
@@ -42,14 +43,14 @@ impl<'a> Input<'a> {
         explain(self.handle.path().display(), fault)
     }
 
-    /// Reads the snapshot that the file begins with. Returns its header and its length.
-    pub(super) fn read_snapshot(&self, consumer: &mut impl Consumer) -> Result<(String, u64)> {
+    /// Reads the snapshot that the file begins with. Returns its reader and its length.
+    pub(super) fn read_snapshot(&self, consumer: &mut impl Consumer) -> Result<(rdb::Reader, u64)> {
         let mut source = self.source(0, self.len)?;
         let mut reader = rdb::Reader::start(&mut source).map_err(|fault| self.explain(&fault))?;
         while let Some(item) = reader.next(&mut source, consumer.scratch()).map_err(|fault| self.explain(&fault))? {
             consumer.item(reader.database(), item)?;
         }
-        Ok((reader.header(), source.offset()))
+        Ok((reader, source.offset()))
     }
 
     /// Reads the records from `start` on, and returns where the last whole one ends.
@@ -70,10 +71,10 @@ impl<'a> Input<'a> {
                 Ok(None) => return Ok(whole),
                 Err(fault) => fault,
             };
-            return match fault.problem {
+            return match &fault.problem {
                 Problem::Cut => Ok(whole),
                 Problem::Damaged(reason) => {
-                    let reason = format!("{reason}; to go on with what comes before, cut the file to {whole} bytes");
+                    let reason = message!("{reason}; to go on with what comes before, cut the file to {whole} bytes");
                     Err(self.explain(&Fault::damaged(fault.offset, reason)))
                 }
                 _ => Err(self.explain(&fault)),
@@ -101,21 +102,28 @@ impl<'a> Input<'a> {
 pub(crate) fn explain(subject: impl Display, Fault { offset, problem }: &Fault) -> Error {
     let offset = *offset;
     match problem {
-        Problem::Cut => Error::Damaged { offset, message: format!("{subject} is cut short at byte {offset}") },
+        Problem::Cut => Error::Damaged { offset, message: message!("{subject} is cut short at byte {offset}") },
         Problem::Damaged(reason) => {
-            Error::Damaged { offset, message: format!("{subject} is damaged at byte {offset}: {reason}") }
+            Error::Damaged { offset, message: message!("{subject} is damaged at byte {offset}: {reason}") }
         }
         Problem::Unsupported(reason) => Error::UnsupportedFormat {
             offset,
-            message: format!("{subject} cannot be used, at byte {offset}: {reason}"),
+            message: message!("{subject} cannot be used, at byte {offset}: {reason}"),
         },
-        Problem::Io(error) => {
-            Error::Io { kind: error.kind(), message: format!("cannot read {subject} at byte {offset}: {error}") }
-        }
+        Problem::Io(error) => io_error(format_args!("read {subject} at byte {offset}"), error),
+        Problem::Untold => NoMemory.into(),
     }
 }
 
 /// Explains a failure to `action` the file at `path`.
 pub(super) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + Copy + 'a {
-    move |error| Error::Io { kind: error.kind(), message: format!("cannot {action} {}: {error}", path.display()) }
+    move |error| io_error(format_args!("{action} {}", path.display()), &error)
+}
+
+/// Explains a failure to do `action`.
+pub(crate) fn io_error(action: impl Display, error: &io::Error) -> Error {
+    match (error.kind(), error.raw_os_error()) {
+        (io::ErrorKind::OutOfMemory, None) => NoMemory.into(),
+        (kind, _) => Error::Io { kind, message: message!("cannot {action}: {}", reason(error)) },
+    }
 }

@@ -1,11 +1,10 @@
 //! Applies decoded commands to the cache, in batches whose cache misses overlap.
 
-use std::sync::Arc;
-
 use super::format::{Command, Scratch, Span};
 use crate::clock::Deadline;
 use crate::engine::{Cause, Count, Engine, Halt, Lifetime, Tenure, Writer};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::index::{BATCH, Chain, Key};
 
 /// What became of the keys in a snapshot.

@@ -8,6 +8,7 @@ use super::format::rdb::Item;
 use super::format::{Command, Scratch, Span};
 use crate::entry::{self, MAX_KEY_LEN, MAX_VALUE_LEN};
 use crate::error::Result;
+use crate::fallible::try_to_string;
 use crate::heap::Block;
 
 /// Resident bytes for each key in the index and its timers.
@@ -56,7 +57,8 @@ pub fn inspect(path: impl AsRef<Path>, visit: impl FnMut(Record<'_>)) -> Result<
     let handle = Handle::open_to_read(path.as_ref()).map_err(failed("open", path.as_ref()))?;
     let input = Input::new(&handle, None)?;
     let mut inspector = Inspector { scratch: Scratch::keeping_keys_of(MAX_KEY_LEN)?, visit };
-    let (header, snapshot_bytes) = input.read_snapshot(&mut inspector)?;
+    let (snapshot, snapshot_bytes) = input.read_snapshot(&mut inspector)?;
+    let header = try_to_string(snapshot.header())?;
     let end = input.read_records(snapshot_bytes, &mut inspector)?;
     Ok(FileLayout { header, snapshot_bytes, record_bytes: end - snapshot_bytes, torn_bytes: input.len - end })
 }

@@ -22,7 +22,6 @@ mod snapshot;
 mod tests;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 pub use import::LoadReport;
 pub use inspect::{FileLayout, Record, estimated_footprint, inspect};
@@ -31,6 +30,8 @@ pub(crate) use outlets::Outlets;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, message};
+use crate::os::file::join;
 use crate::{Cache, Policy};
 use disk::Handle;
 use file::failed;
@@ -51,7 +52,7 @@ impl Files {
             (!config.dbfilename.is_empty()).then(|| in_directory(&config, &config.dbfilename)).transpose()?;
         if let Some(path) = &snapshot {
             if log == snapshot {
-                return Err(Error::InvalidSetting("dbfilename and appendfilename name the same file".into()));
+                return Err(Error::InvalidSetting(message!("dbfilename and appendfilename name the same file")));
             }
             // Closing has nobody to return an error to, so find out now whether it can save.
             snapshot::begin_saving(path)?;
@@ -59,7 +60,8 @@ impl Files {
         let restore_snapshot = || snapshot.as_ref().map_or(Ok(()), |path| restore(engine, path));
         match log {
             Some(path) => {
-                Outlets::attach(engine, Some(log::open(engine, &config, &path, restore_snapshot)?));
+                let log = log::open(engine, &config, &path, restore_snapshot)?;
+                Outlets::attach(engine, Some(log.clone())).inspect_err(|_| _ = log.close())?;
             }
             None => restore_snapshot()?,
         }
@@ -77,13 +79,13 @@ impl Drop for Files {
         let closed = log_of(engine).map_or(Ok(()), Log::close);
         let saved = self.snapshot.as_ref().map_or(Ok(()), |path| snapshot::save(engine, path));
         for error in [closed, saved].into_iter().filter_map(Result::err) {
-            engine.log(&format!("while closing: {error}"));
+            engine.log(format_args!("while closing: {error}"));
         }
     }
 }
 
 fn in_directory(config: &Config, name: &str) -> Result<PathBuf> {
-    let path = Path::new(&config.dir).join(name);
+    let path = join([&*config.dir, name])?;
     disk::resolve(&path).map_err(failed("find", &path))
 }
 
@@ -100,24 +102,24 @@ fn restore(engine: &Arc<Engine>, path: &Path) -> Result<()> {
 fn check_restored(engine: &Engine, path: &Path, report: &LoadReport) -> Result<()> {
     let (path, foreign, too_large) = (path.display(), report.other_type + report.other_database, report.too_large);
     if foreign > 0 {
-        return Err(Error::InvalidSetting(format!(
+        return Err(Error::InvalidSetting(message!(
             "{path} has {foreign} keys of other types or databases, which overwriting it would lose; \
              name another file, and load this one"
         )));
     }
     if too_large > 0 {
-        let news = format!("{too_large} values in {path} are too large for this maxmemory");
+        let news = format_args!("{too_large} values in {path} are too large for this maxmemory");
         if engine.tracker.policy() == Policy::NoEviction {
-            return Err(Error::InvalidSetting(news));
+            return Err(Error::InvalidSetting(message!("{news}")));
         }
-        engine.log(&format!("{news}, and were left out"));
+        engine.log(format_args!("{news}, and were left out"));
     }
     Ok(())
 }
 
 fn explain_full(path: &Path) -> impl Fn(Error) -> Error {
     move |error| match error {
-        Error::Full { limit, policy } => Error::InvalidSetting(format!(
+        Error::Full { limit, policy } => Error::InvalidSetting(message!(
             "{} holds more than {limit} allows, and {policy} may not evict it",
             path.display()
         )),

@@ -1,7 +1,6 @@
 //! Where the engine's stream of changes goes: each is encoded once, for the log and for replicas.
 
 use std::any::Any;
-use std::sync::Arc;
 
 use super::format::record;
 use super::log::Log;
@@ -9,6 +8,7 @@ use crate::clock::Timebase;
 use crate::config::Config;
 use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
 use crate::error::Result;
+use crate::fallible::{Arc, try_box};
 use crate::replica::Replication;
 
 /// A cache gets these when it opens a log, or first feeds or follows; until then it pays nothing.
@@ -24,9 +24,12 @@ impl Outlets {
     }
 
     /// The cache's outlets. If it has none yet, it gets them, with `log`.
-    pub(crate) fn attach(engine: &Engine, log: Option<Arc<Log>>) -> &Self {
-        engine.journal.get_or_init(|| Arc::new(Self { log, ..Self::default() }));
-        Self::of(engine).expect("the journal is always the outlets")
+    pub(crate) fn attach(engine: &Engine, log: Option<Arc<Log>>) -> Result<&Self> {
+        if engine.journal.get().is_none() {
+            // If another thread's come first, they will do.
+            let _ = engine.journal.set(try_box(Self { log, ..Self::default() })?);
+        }
+        Ok(Self::of(engine).expect("the journal is always the outlets"))
     }
 }
 

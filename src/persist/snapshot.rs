@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::disk::{self, Draft, Handle, Lock};
 use super::export::{Dead, write_snapshot};
@@ -14,6 +13,8 @@ use super::inspect::estimated_footprint;
 use crate::Cache;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, message};
+use crate::os::file::reason;
 
 impl Cache {
     /// SAVE: writes the live keys to an RDB file that Redis 7 and later, and Valkey, load.
@@ -68,7 +69,8 @@ pub(super) fn save(engine: &Arc<Engine>, path: &Path) -> Result<()> {
     write_snapshot(engine, Dead::LeftOut, &mut draft, failed)?;
     let saved = draft.commit().map_err(failed)?;
     saved.sync_name().map_err(|error| {
-        Error::OutcomeUnknown(format!("{} has been replaced, but may not outlast a power cut: {error}", path.display()))
+        let (path, reason) = (path.display(), reason(&error));
+        Error::OutcomeUnknown(message!("{path} has been replaced, but may not outlast a power cut: {reason}"))
     })
 }
 

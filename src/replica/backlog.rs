@@ -5,13 +5,14 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::lock;
 use crate::config::Config;
 use crate::engine::{Engine, JournalStats};
 use crate::error::Result;
+use crate::fallible::Arc;
 use crate::persist::buffer::Buffer;
 
 /// The sizes that the backlog takes by itself.

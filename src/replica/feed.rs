@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::persist::Outlets;
 use crate::persist::buffer::Buffer;
 use crate::persist::export::{Dead, write_snapshot};
+use crate::persist::file::io_error;
 use crate::persist::format::record::{self, Notice};
 
 /// An idle feed sends its offset this often, so that both ends notice a dead stream.
@@ -30,7 +31,7 @@ impl Cache {
     pub fn feed(&self, mut stream: impl Write) -> Result<Infallible> {
         let engine = &self.engine;
         engine.check_process()?;
-        let mut cursor = Outlets::attach(engine, None).replication.backlog.subscribe(engine)?;
+        let mut cursor = Outlets::attach(engine, None)?.replication.backlog.subscribe(engine)?;
         write_snapshot(engine, Dead::KeptByReplica, &mut stream, failed)?;
         let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();
         let step = buffer.len().min(LARGEST_STEP);
@@ -41,7 +42,7 @@ impl Cache {
 }
 
 fn failed(error: io::Error) -> Error {
-    Error::Io { kind: error.kind(), message: format!("cannot write the feed: {error}") }
+    io_error("write the feed", &error)
 }
 
 /// Returns once the backlog has overrun the cursor.

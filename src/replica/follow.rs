@@ -1,12 +1,13 @@
 //! The replica's end.
 
 use std::io::Read;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use super::lock;
 use crate::Cache;
 use crate::engine::{Engine, JournalStats, Tenure};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::persist::Outlets;
 use crate::persist::buffer::Buffer;
 use crate::persist::file::explain;
@@ -63,7 +64,7 @@ impl Cache {
         let mut source = Source::new(stream, Buffer::for_transit(Some(engine), 0)?, 0);
         let snapshot = rdb::Reader::start(&mut source).map_err(|fault| failed(&fault))?;
         let Some(tenure) = engine.begin_tenure() else { return Ok(()) };
-        let link = &Outlets::attach(engine, None).replication.link;
+        let link = &Outlets::attach(engine, None)?.replication.link;
         *lock(link) = Link::default();
         let importer = Importer::new(engine, Mode::Follow(tenure))?;
         let mut follower = Follower { engine, tenure, link, source, importer };

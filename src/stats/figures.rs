@@ -2,6 +2,7 @@
 
 use super::Stats;
 use crate::error::{Error, Result};
+use crate::fallible::message;
 
 /// The description of one statistic.
 #[non_exhaustive]
@@ -22,7 +23,7 @@ pub struct Figure {
 impl Figure {
     pub(crate) fn named(name: &str) -> Result<&'static Self> {
         let figure = FIGURES.iter().find(|figure| figure.name.eq_ignore_ascii_case(name));
-        figure.ok_or_else(|| Error::UnknownStatistic(name.to_owned()))
+        figure.ok_or_else(|| Error::UnknownStatistic(message!("{name}")))
     }
 
     /// This figure in a snapshot.

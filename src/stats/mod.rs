@@ -13,6 +13,7 @@ pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
 
 use crate::Cache;
 use crate::error::Result;
+use crate::fallible::try_to_string;
 use crate::heap::Freshness;
 
 impl Cache {
@@ -30,7 +31,7 @@ impl Cache {
             Section::Keyspace if figure.unit == Unit::Count => {}
             Section::Keyspace => stats.add_average_ttl(&self.engine),
             Section::Memory | Section::Breakdown | Section::Jemalloc => {
-                stats.add_memory(&self.engine, Freshness::Exact)
+                stats.add_memory(&self.engine, Freshness::Exact)?
             }
         }
         Ok(figure.value(&stats))
@@ -38,6 +39,6 @@ impl Cache {
 
     /// INFO: the statistics as Redis's text, with its names where it has them.
     pub fn info(&self) -> Result<String> {
-        Ok(info::Info(&self.stats()?).to_string())
+        Ok(try_to_string(info::Info(&self.stats()?))?)
     }
 }

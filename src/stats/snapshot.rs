@@ -7,6 +7,7 @@ use crate::Policy;
 use crate::engine::{Count, Engine, JournalStats};
 use crate::entry::HEADER_LEN;
 use crate::error::Result;
+use crate::fallible::{NoMemory, try_to_string};
 use crate::heap::{Account, Freshness};
 
 /// Buckets with TTLs that the average TTL is estimated from.
@@ -120,7 +121,8 @@ impl SizeClass {
 impl Stats {
     pub(crate) fn of(engine: &Engine, freshness: Freshness) -> Result<Self> {
         let mut stats = Self::of_counters(engine)?;
-        stats.add_memory(engine, freshness);
+        stats.name = try_to_string(&engine.config.lock().name)?;
+        stats.add_memory(engine, freshness)?;
         stats.add_average_ttl(engine);
         Ok(stats)
     }
@@ -129,9 +131,9 @@ impl Stats {
     pub(super) fn of_counters(engine: &Engine) -> Result<Self> {
         engine.check_process()?;
         let sum = |count| engine.lanes.sum(count);
-        let (name, policy, maxmemory, maxkeys) = {
+        let (policy, maxmemory, maxkeys) = {
             let config = engine.config.lock();
-            (config.name.clone(), config.policy, config.maxmemory as u64, config.maxkeys as u64)
+            (config.policy, config.maxmemory as u64, config.maxkeys as u64)
         };
         let (stale_share, overruns) = {
             let cycle = engine.expirer.cycle.lock();
@@ -139,7 +141,6 @@ impl Stats {
         };
         let (exceeded_now, exceeded_in_all) = engine.budget.time_over_limit();
         Ok(Self {
-            name,
             policy,
             maxmemory,
             maxkeys,
@@ -171,7 +172,7 @@ impl Stats {
         })
     }
 
-    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) {
+    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) -> Result<(), NoMemory> {
         let (usage, ledger, held) = (engine.usage(freshness), engine.heap.ledger(), engine.pins.held());
         let balance = |account| ledger.balance(account) as u64;
         let (entry_bytes, block_bytes) = (engine.lanes.sum(Count::EntryBytes), engine.lanes.sum(Count::BlockBytes));
@@ -221,7 +222,9 @@ impl Stats {
             capacity: (class.blocks + class.holes()) as u64,
             slabs: class.slabs as u64,
         });
-        self.size_classes = classes.collect();
+        self.size_classes.try_reserve_exact(classes.clone().count())?;
+        self.size_classes.extend(classes);
+        Ok(())
     }
 
     pub(super) fn add_average_ttl(&mut self, engine: &Engine) {

@@ -180,12 +180,13 @@ fn a_stuck_listener_holds_up_only_its_own_call() {
 #[test]
 fn a_listeners_panic_on_the_maintenance_thread_goes_to_the_log() {
     let (sender, log) = mpsc::channel();
-    let on_thread = move |line: &str| _ = sender.send((thread::current().name().map(str::to_owned), line.to_owned()));
+    let thread_name = || std::fs::read_to_string("/proc/thread-self/comm").ok();
+    let on_thread = move |line: &str| _ = sender.send((thread_name(), line.to_owned()));
     let cache = Cache::builder().log(on_thread).build().unwrap();
     cache.on_removal(|_| std::panic::resume_unwind(Box::new(()))).unwrap();
     for _ in 0..2 {
         cache.set("k", "v", ms(50)).unwrap();
         let (thread, line) = log.recv_timeout(Duration::from_secs(60)).unwrap();
-        assert_eq!((thread.as_deref(), &*line), (Some("kvcache-maint"), "the removal listener panicked"));
+        assert_eq!((thread.as_deref(), &*line), (Some("kvcache-maint\n"), "the removal listener panicked"));
     }
 }

@@ -3,11 +3,11 @@
 //! Each word holds five slots, newest first, of `tag 9 | level 3`. Threads
 //! overwrite each other's changes now and then, which only forgets a key.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::error::Result;
+use crate::fallible::Arc;
 use crate::heap::{Account, Ledger, Table};
 use crate::os::cpu;
 

@@ -13,7 +13,6 @@ mod field;
 mod ghost;
 mod model;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -26,6 +25,7 @@ use super::hand::{SPARED, Sampling};
 use super::word::Word;
 use crate::entry::Entry;
 use crate::error::Result;
+use crate::fallible::Arc;
 use crate::heap::Ledger;
 use crate::os::cpu::Padded;
 

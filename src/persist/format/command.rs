@@ -1,12 +1,12 @@
 //! Decoded changes, and the scratch space that holds their keys and values.
 
 use std::io::Read;
-use std::sync::Arc;
 
 use super::source::{Parsed, Source};
 use crate::engine::Engine;
 use crate::entry::MAX_KEY_LEN;
 use crate::error::Result;
+use crate::fallible::Arc;
 use crate::persist::buffer::Buffer;
 
 /// A change read from a snapshot, log or feed. Deadlines are Unix milliseconds.

@@ -4,9 +4,11 @@
 
 use std::borrow::Cow;
 use std::io::{self, Read};
+use std::ops::Deref;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
+use crate::fallible::try_box;
 use crate::persist::buffer::Buffer;
 
 /// Why a snapshot, log or feed could not be read, and where.
@@ -25,22 +27,42 @@ pub(crate) enum Problem {
     /// The bytes belong to another format, or to a later version of this one.
     Unsupported(Cow<'static, str>),
     Io(io::Error),
+    /// One of the others, but there was no memory to say which.
+    Untold,
 }
 
 impl Fault {
     #[cold]
-    pub(crate) fn damaged(offset: u64, reason: impl Into<Cow<'static, str>>) -> Box<Self> {
-        Box::new(Self { offset, problem: Problem::Damaged(reason.into()) })
+    pub(crate) fn damaged(offset: u64, reason: impl Into<Cow<'static, str>>) -> BoxedFault {
+        BoxedFault::new(Self { offset, problem: Problem::Damaged(reason.into()) })
     }
 
     #[cold]
-    pub(crate) fn unsupported(offset: u64, reason: impl Into<Cow<'static, str>>) -> Box<Self> {
-        Box::new(Self { offset, problem: Problem::Unsupported(reason.into()) })
+    pub(crate) fn unsupported(offset: u64, reason: impl Into<Cow<'static, str>>) -> BoxedFault {
+        BoxedFault::new(Self { offset, problem: Problem::Unsupported(reason.into()) })
     }
 }
 
 /// Boxed, so that the results of the byte-sized reads below fit in registers.
-pub(crate) type Parsed<T> = Result<T, Box<Fault>>;
+#[derive(Debug)]
+pub(crate) struct BoxedFault(Option<Box<Fault>>);
+
+impl BoxedFault {
+    fn new(fault: Fault) -> Self {
+        Self(try_box(fault).ok())
+    }
+}
+
+impl Deref for BoxedFault {
+    type Target = Fault;
+
+    fn deref(&self) -> &Fault {
+        static UNTOLD: Fault = Fault { offset: 0, problem: Problem::Untold };
+        self.0.as_deref().unwrap_or(&UNTOLD)
+    }
+}
+
+pub(crate) type Parsed<T> = Result<T, BoxedFault>;
 
 pub(crate) struct Source<R> {
     input: R,
@@ -158,7 +180,7 @@ impl<R: Read> Source<R> {
     }
 
     #[cold]
-    fn fault(&self, problem: Problem) -> Box<Fault> {
-        Box::new(Fault { offset: self.offset(), problem })
+    fn fault(&self, problem: Problem) -> BoxedFault {
+        BoxedFault::new(Fault { offset: self.offset(), problem })
     }
 }

@@ -14,10 +14,11 @@ mod recover;
 mod rewrite;
 mod write;
 
+use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub(super) use recover::open;
@@ -27,6 +28,7 @@ use super::disk::Handle;
 use crate::config::{AppendFsync, Config};
 use crate::engine::JournalStats;
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, message};
 
 /// How often `everysec` syncs, and how long a sync may run before writes wait for it.
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
@@ -166,10 +168,12 @@ impl Log {
     fn trouble(&self, state: &State) -> String {
         let path = self.path.display();
         match &state.health {
-            Health::Failing(cause) => format!("the log {path} cannot be written: {cause}"),
-            Health::Broken(cause) | Health::Rebuilding(cause) => format!("the log {path} has to be rewritten: {cause}"),
+            Health::Failing(cause) => message!("the log {path} cannot be written: {cause}"),
+            Health::Broken(cause) | Health::Rebuilding(cause) => {
+                message!("the log {path} has to be rewritten: {cause}")
+            }
             Health::Sound | Health::Stalled => {
-                format!("the disk of the log {path} has stalled for {} ms", state.settings.timeout.as_millis())
+                message!("the disk of the log {path} has stalled for {} ms", state.settings.timeout.as_millis())
             }
         }
     }
@@ -227,9 +231,11 @@ impl Log {
         drop(state);
         self.sync()
     }
+}
 
+impl Arc<Log> {
     /// Starts one of the log's threads. The last of them to end releases the file.
-    fn spawn(self: &Arc<Self>, name: &str, body: impl FnOnce(&Self) + Send + 'static) -> Result<()> {
+    fn spawn(&self, name: &'static CStr, body: impl FnOnce(&Log) + Send + 'static) -> Result<()> {
         struct Running(Arc<Log>);
 
         impl Drop for Running {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::write::Activity;
 use super::{Health, Locked, Log, SMALLEST_QUEUE, State};
 use crate::error::{Error, Result};
+use crate::fallible::message;
 
 impl Log {
     /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
@@ -59,8 +60,8 @@ impl Log {
         }
         if !has_room {
             let cause = match &state.health {
-                Health::Failing(cause) | Health::Rebuilding(cause) => cause.clone(),
-                _ => "its disk stalled while changes had to be recorded".to_owned(),
+                Health::Failing(cause) | Health::Rebuilding(cause) => message!("{cause}"),
+                _ => message!("its disk stalled while changes had to be recorded"),
             };
             self.break_down(&mut state, cause);
         }
@@ -109,7 +110,7 @@ impl Log {
             (_, true) => Ok(()),
             (state, false) => {
                 let trouble = self.trouble(&state);
-                Err(Error::OutcomeUnknown(format!("the cache has changed, but a restart may undo that: {trouble}")))
+                Err(Error::OutcomeUnknown(message!("the cache has changed, but a restart may undo that: {trouble}")))
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Opening the log: replaying what it holds, and getting it ready for more.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use super::rewrite::Rewrites;
 use super::write::Activity;
@@ -9,6 +9,7 @@ use super::{Health, Log, Settings, State};
 use crate::config::Config;
 use crate::engine::{Count, Engine};
 use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::persist::buffer::Buffer;
 use crate::persist::disk::{self, Handle};
 use crate::persist::file::{Input, failed};
@@ -37,7 +38,7 @@ pub(in crate::persist) fn open(
 ) -> Result<Arc<Log>> {
     let failed = failed("open the log", path);
     let path = disk::resolve(path).map_err(failed)?;
-    let file = Handle::claim(&path).map_err(failed)?.ok_or_else(|| Error::LogInUse(path.clone()))?;
+    let Some(file) = Handle::claim(&path).map_err(failed)? else { return Err(Error::LogInUse(path)) };
     let input = Input::new(&file, Some(engine))?;
     let mut recovered = match input.len {
         0 => start_without_log().map(|()| Recovered::default())?,
@@ -66,7 +67,7 @@ pub(in crate::persist) fn open(
         // done now, a later sync that succeeds would prove nothing.
         recovered.is_faithful = file.sync().and_then(|()| file.sync_name()).is_ok();
     }
-    let log = Arc::new(Log::new(path, file, settings, queue, &recovered));
+    let log = Arc::try_new(Log::new(path, Arc::try_new(file)?, settings, queue, &recovered))?;
     log.adopt(config);
     // A key that the file has and the cache has not could never be deleted: DEL would not find
     // it, and would record nothing, and the next restart would bring it back.
@@ -75,15 +76,15 @@ pub(in crate::persist) fn open(
     }
     if recovered.torn_len > 0 {
         let (path, len, torn_len) = (log.path.display(), recovered.len, recovered.torn_len);
-        engine.log(&format!(
+        engine.log(format_args!(
             "the log {path} ended in an unfinished record: {torn_len} bytes after byte {len} were dropped"
         ));
     }
 
     let (for_writer, for_rewriter) = (engine.clone(), engine.clone());
-    let started = (log.spawn("kvcache-log", move |log| log.run_writer(&for_writer, batch)))
-        .and_then(|()| log.spawn("kvcache-sync", Log::run_syncer))
-        .and_then(|()| log.spawn("kvcache-rewrite", move |log| log.run_rewriter(&for_rewriter)));
+    let started = (log.spawn(c"kvcache-log", move |log| log.run_writer(&for_writer, batch)))
+        .and_then(|()| log.spawn(c"kvcache-sync", Log::run_syncer))
+        .and_then(|()| log.spawn(c"kvcache-rewrite", move |log| log.run_rewriter(&for_rewriter)));
     match started {
         Ok(()) => Ok(log),
         Err(error) => log.close().and(Err(error)),
@@ -104,7 +105,7 @@ fn replay(engine: &Arc<Engine>, input: &Input<'_>, path: &Path) -> Result<Recove
 }
 
 impl Log {
-    fn new(path: PathBuf, file: Handle, settings: Settings, queue: Buffer, recovered: &Recovered) -> Self {
+    fn new(path: PathBuf, file: Arc<Handle>, settings: Settings, queue: Buffer, recovered: &Recovered) -> Self {
         let mut rewrites = Rewrites::default();
         // Not the whole length, or a cache that restarts often would never rewrite.
         rewrites.base_len = recovered.snapshot_len;
@@ -118,7 +119,7 @@ impl Log {
             synced: 0,
             sync_wanted: 0,
             syncing_since: None,
-            file: Arc::new(file),
+            file,
             file_len: recovered.len,
             writer: Activity::Awake,
             is_syncer_idle: false,

@@ -6,13 +6,14 @@
 //! old file is the log; after it, the new one is.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::write::Activity;
 use super::{Health, Locked, Log, State, wait};
 use crate::engine::{Engine, JournalStats};
 use crate::error::{Error, Result};
+use crate::fallible::{Arc, Counted, message};
+use crate::os::file::reason;
 use crate::os::thread;
 use crate::persist::buffer::Buffer;
 use crate::persist::disk::{Draft, Handle, Lock};
@@ -69,7 +70,7 @@ impl Rewrites {
             }
             Err(error) => {
                 self.pause = (2 * self.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-                self.failure = Some((error.clone(), Instant::now() + self.pause));
+                self.failure = Some((copy_of(error), Instant::now() + self.pause));
             }
         }
     }
@@ -117,7 +118,7 @@ impl Log {
         while state.rewrites.ended < number {
             state = self.wait_for_progress(state, None);
         }
-        state.rewrites.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
+        state.rewrites.failure.as_ref().map_or(Ok(()), |(error, _)| Err(copy_of(error)))
     }
 
     pub(super) fn run_rewriter(&self, engine: &Arc<Engine>) {
@@ -139,10 +140,8 @@ impl Log {
             self.announce(&state);
             if !state.is_closing {
                 drop(state);
-                trouble
-                    .into_iter()
-                    .chain(result.err().map(|error| error.to_string()))
-                    .for_each(|news| engine.log(&news));
+                trouble.inspect(|trouble| engine.log(trouble));
+                result.err().inspect(|error| engine.log(error));
                 state = self.lock();
             }
         }
@@ -203,8 +202,8 @@ impl Log {
             }
             (Ok(_), _) => Err(Error::LogUnavailable(self.trouble(&state))),
             (Err(error), _) => {
-                state.health = Health::Broken(error.to_string());
-                Err(error.clone())
+                state.health = Health::Broken(message!("{error}"));
+                Err(copy_of(error))
             }
         };
         self.for_writer.notify_one();
@@ -240,14 +239,16 @@ impl Log {
     /// Makes `draft`, which holds everything up to `written`, the log. Returns the old file.
     fn switch_to(&self, draft: Draft) -> Result<Arc<Handle>> {
         let (failed, len) = (failed("rewrite the log", &self.path), draft.len());
-        let file = Arc::new(draft.commit().map_err(failed)?);
+        // Allocated first: once the file has been renamed, it has to become the log.
+        let place = Counted::reserve()?;
+        let file = Arc::from_box(Counted::fill(place, draft.commit().map_err(failed)?));
         let named = file.sync_name();
         let mut state = self.lock();
         let old = std::mem::replace(&mut state.file, file);
         (state.file_len, state.rewrites.base_len) = (len, len);
         match &named {
             Ok(()) => state.synced = state.written,
-            Err(error) => self.break_down(&mut state, format!("its directory could not be synced: {error}")),
+            Err(error) => self.break_down(&mut state, message!("its directory could not be synced: {}", reason(error))),
         }
         state.note_disk_answered();
         self.announce(&state);
@@ -268,12 +269,21 @@ impl Log {
     }
 }
 
+/// `clone` for the errors that a rewrite can end in, which goes without the text if it has to.
+fn copy_of(error: &Error) -> Error {
+    match error {
+        Error::Io { kind, message } => Error::Io { kind: *kind, message: message!("{message}") },
+        Error::LogUnavailable(text) => Error::LogUnavailable(message!("{text}")),
+        plain => plain.clone(),
+    }
+}
+
 /// Abandons a rewrite when the cache closes.
 struct UntilClosing<'a>(&'a Log, &'a mut Draft);
 
 impl Write for UntilClosing<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.lock().is_closing { Err(io::Error::other("the cache is closing")) } else { self.1.write(bytes) }
+        if self.0.lock().is_closing { Err(io::Error::from_raw_os_error(libc::ECANCELED)) } else { self.1.write(bytes) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

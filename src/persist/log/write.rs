@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use super::{Health, Locked, Log, SYNC_PERIOD, State, wait};
 use crate::config::AppendFsync;
 use crate::engine::Engine;
+use crate::fallible::message;
+use crate::os::file::reason;
 use crate::persist::buffer::Buffer;
 
 /// How long records gather before they are written, unless somebody waits for them.
@@ -87,7 +89,7 @@ impl Log {
                     batch.clear();
                     self.gather(state)
                 }
-                Err(error) => self.note_failure(state, engine, error.to_string()),
+                Err(error) => self.note_failure(state, engine, message!("{}", reason(&error))),
             };
         }
     }
@@ -139,7 +141,7 @@ impl Log {
         if is_news {
             let trouble = self.trouble(&state);
             drop(state);
-            engine.log(&trouble);
+            engine.log(trouble);
             state = self.lock();
         }
         if state.is_closing { state } else { self.rest(state, Activity::Awake, Some(RETRY_PERIOD)) }
@@ -167,7 +169,7 @@ impl Log {
                 // A rewrite has put the same records on the disk meanwhile.
                 _ if state.synced >= position => {}
                 Ok(()) => state.synced = position,
-                Err(error) => self.break_down(&mut state, format!("a sync failed: {error}")),
+                Err(error) => self.break_down(&mut state, message!("a sync failed: {}", reason(&error))),
             }
             state.note_disk_answered();
             self.announce(&state);

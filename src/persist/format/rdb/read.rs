@@ -1,11 +1,13 @@
 //! Reads a snapshot one key at a time.
 
+use std::fmt::Display;
 use std::io::Read;
 
 use crc_fast::CrcAlgorithm;
 
 use super::skip::Part::{self, Bytes, Length, ModuleFields, Repeated, Text};
 use super::{Dialect, TYPE_STRING, opcode, skip, string};
+use crate::fallible::message;
 use crate::persist::format::command::{Scratch, Span};
 use crate::persist::format::source::{Fault, Parsed, Source};
 
@@ -46,15 +48,15 @@ impl Reader {
             .filter(|&version| version > 0)
             .ok_or_else(foreign)?;
         if version > newest {
-            let reason = format!("format {magic} {version} is too new: the newest known is {newest}");
+            let reason = message!("format {magic} {version} is too new: the newest known is {newest}");
             return Err(Fault::unsupported(magic.len() as u64, reason));
         }
         Ok(Self { header, dialect, version, database: 0 })
     }
 
     /// Such as `REDIS0010`.
-    pub(crate) fn header(&self) -> String {
-        String::from_utf8_lossy(&self.header).into_owned()
+    pub(crate) fn header(&self) -> impl Display {
+        self.header.escape_ascii()
     }
 
     /// The database of the last item read.
@@ -91,7 +93,7 @@ impl Reader {
         if let Some(layout) = self.ignored(code) {
             return skip::parts(source, layout).map(|()| false);
         }
-        let unknown = || Fault::damaged(source.offset() - 1, format!("record type {code} is unknown"));
+        let unknown = || Fault::damaged(source.offset() - 1, message!("record type {code} is unknown"));
         let layout = skip::layout(code, self.dialect).ok_or_else(unknown)?;
         string::skip(source)?;
         skip::parts(source, layout).map(|()| true)

@@ -6,7 +6,7 @@ use crc_fast::CrcAlgorithm;
 
 use super::{HEADER_LEN, Notice};
 use crate::persist::format::command::{Command, Scratch, Span};
-use crate::persist::format::source::{Fault, Parsed, Source};
+use crate::persist::format::source::{BoxedFault, Fault, Parsed, Source};
 
 /// Longer than any line of a record but its key and its value.
 const MAX_LINE: usize = 32;
@@ -146,7 +146,7 @@ impl<R: Read> Record<'_, R> {
         Err(self.malformed())
     }
 
-    fn malformed(&self) -> Box<Fault> {
+    fn malformed(&self) -> BoxedFault {
         Fault::damaged(self.start, "a record is malformed")
     }
 }

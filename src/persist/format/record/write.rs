@@ -4,6 +4,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use super::HEADER_LEN;
 use crate::engine::Change;
+use crate::fallible::Line;
 
 /// A record with a key and value up to this size is put together on the stack.
 const SMALL: usize = 384;
@@ -130,10 +131,10 @@ pub(crate) enum Notice {
 }
 
 impl Notice {
-    pub(crate) fn line(self) -> String {
+    pub(crate) fn line(self) -> Line<32> {
         match self {
-            Self::Offset(offset) => format!("#offset {offset}\r\n"),
-            Self::Restart => "#restart\r\n".to_owned(),
+            Self::Offset(offset) => Line::of(format_args!("#offset {offset}\r\n")),
+            Self::Restart => Line::of("#restart\r\n"),
         }
     }
 }

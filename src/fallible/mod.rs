@@ -1,0 +1,39 @@
+//! Allocation from the host's allocator that can fail.
+//!
+//! `Box::new`, `Arc::new` and `format!` abort the process when memory is short,
+//! and their fallible twins are not stable. These stand in for them.
+
+mod arc;
+mod owned;
+mod text;
+
+use std::collections::TryReserveError;
+use std::io;
+
+pub(crate) use arc::{Arc, Counted, Weak};
+pub(crate) use owned::{Slices, try_box};
+pub(crate) use text::{Line, SharedText, message, try_to_string};
+
+use crate::error::Error;
+
+/// The host's allocator has refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NoMemory;
+
+impl From<TryReserveError> for NoMemory {
+    fn from(_: TryReserveError) -> Self {
+        Self
+    }
+}
+
+impl From<NoMemory> for Error {
+    fn from(_: NoMemory) -> Self {
+        Self::AllocationFailed("memory from the host's allocator")
+    }
+}
+
+impl From<NoMemory> for io::Error {
+    fn from(_: NoMemory) -> Self {
+        io::ErrorKind::OutOfMemory.into()
+    }
+}
