@@ -107,7 +107,7 @@ settings! {
         "A fixed seed makes a single-threaded run repeatable. `0` draws a secret one, which untrusted keys need.";
     "dir" = ".", AT_OPEN, dir by path,
         "The directory of `dbfilename` and `appendfilename`.";
-    "dbfilename" = "\"\"", AT_OPEN, dbfilename by optional_path,
+    "dbfilename" = "", AT_OPEN, dbfilename by optional_path,
         "A snapshot to load at open, if it exists, and to save at close. Empty for none.";
     "appendonly" = "no", AT_OPEN, appendonly by switch,
         "`yes` restores the cache from an append-only log, and records every change there.";
@@ -129,11 +129,11 @@ settings! {
         "Milliseconds that opening, a miss or a write of a near cache may take, 10 to 600,000.";
     "near-max-staleness" = "1500", AT_OPEN, near_max_staleness_ms by number(20..=600_000),
         "Milliseconds for which a near cache serves copies after their server last proved to be there, 20 to 600,000.";
-    "tls-ca-cert-file" = "\"\"", AT_OPEN, tls_ca_cert_file by optional_path,
+    "tls-ca-cert-file" = "", AT_OPEN, tls_ca_cert_file by optional_path,
         "The PEM certificates that a near cache verifies its servers against. Empty for the system's.";
-    "tls-cert-file" = "\"\"", AT_OPEN, tls_cert_file by optional_path,
+    "tls-cert-file" = "", AT_OPEN, tls_cert_file by optional_path,
         "A near cache's own PEM certificate, for servers that ask for one.";
-    "tls-key-file" = "\"\"", AT_OPEN, tls_key_file by optional_path,
+    "tls-key-file" = "", AT_OPEN, tls_key_file by optional_path,
         "That certificate's private key, as unencrypted PKCS #8 PEM.";
 }
 
@@ -163,7 +163,7 @@ fn switch(text: &str) -> Result<Switch, Refusal> {
 }
 
 fn optional_path(text: &str) -> Result<SharedText, Refusal> {
-    Ok(SharedText::try_new(if text == "\"\"" { "" } else { text })?)
+    Ok(SharedText::try_new(text)?)
 }
 
 fn path(text: &str) -> Result<SharedText, Refusal> {

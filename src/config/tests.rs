@@ -50,6 +50,7 @@ fn no_bad_size_becomes_unlimited() {
 fn the_manual_lists_every_setting_as_the_table_has_it() {
     let manual = include_str!("../../docs/settings.md");
     for Setting { name, default, is_live, help, .. } in SETTINGS {
+        let default = if default.is_empty() { r#""""# } else { default };
         let row = format!("| `{name}` | `{default}` | {} | {help} |", if *is_live { "yes" } else { "no" });
         assert!(manual.contains(&row), "docs/settings.md lacks:\n{row}");
     }
