@@ -740,7 +740,8 @@ kvcache_status_t kvcache_open_with(const char *config,
  * and none may use it afterwards. NULL is ignored.
  *
  * It waits for callbacks that are running on the library's threads. Owned values stay
- * valid, and the last of them to be released frees what is left.
+ * valid, and the last of them to be released frees what is left. Within one of the cache's
+ * own kvcache_options_t callbacks it does nothing, and `kvcache_last_error` says so.
  */
 void kvcache_close(struct kvcache_t *cache);
 

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
+use super::handle::borrow_handle;
 use super::lifecycle::kvcache_t;
 use super::status::{self, KVCACHE_ERR_INTERNAL, KVCACHE_OK, kvcache_status_t};
 use crate::cache::copy_out;
@@ -26,10 +27,7 @@ pub(super) fn boundary(call: impl FnOnce() -> Result<kvcache_status_t>) -> kvcac
 #[inline(always)]
 pub(super) unsafe fn borrow_cache<'a>(cache: *mut kvcache_t) -> Result<&'a Cache> {
     // SAFETY: passed on to the caller.
-    match unsafe { cache.as_ref() } {
-        Some(handle) => Ok(&handle.0),
-        None => Err(Error::NullArgument("cache")),
-    }
+    unsafe { borrow_handle(cache, "cache") }.map(|handle| &handle.cache)
 }
 
 /// A length such as `(size_t)-1` is cut to this, so that no slice larger than
@@ -99,12 +97,30 @@ pub(super) unsafe fn cache_and_key<'a>(
 /// # Safety
 ///
 /// `text` is NULL or a terminated string that does not change during `'a`.
-pub(super) unsafe fn borrow_text<'a>(text: *const c_char, name: &'static str) -> Result<&'a str> {
+pub(super) unsafe fn borrow_c_str<'a>(text: *const c_char, name: &'static str) -> Result<&'a CStr> {
     if text.is_null() {
         return Err(Error::NullArgument(name));
     }
     // SAFETY: passed on to the caller.
-    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| Error::InvalidArgument("the text is not UTF-8"))
+    Ok(unsafe { CStr::from_ptr(text) })
+}
+
+/// # Safety
+///
+/// As for [`borrow_c_str`].
+pub(super) unsafe fn borrow_text<'a>(text: *const c_char, name: &'static str) -> Result<&'a str> {
+    // SAFETY: passed on to the caller.
+    unsafe { borrow_c_str(text, name)? }.to_str().map_err(|_| Error::InvalidArgument("the text is not UTF-8"))
+}
+
+/// NULL stands for the defaults.
+///
+/// # Safety
+///
+/// As for [`borrow_c_str`].
+pub(super) unsafe fn borrow_config<'a>(config: *const c_char) -> Result<&'a str> {
+    // SAFETY: passed on to the caller.
+    if config.is_null() { Ok("") } else { unsafe { borrow_text(config, "config") } }
 }
 
 /// Reads a struct that starts with its own size, from a header that may be older or newer.
@@ -146,6 +162,20 @@ impl<T: Copy> Out<T> {
     #[inline(always)]
     pub(super) unsafe fn new(place: *mut T) -> Self {
         Self(place)
+    }
+
+    /// For a result that the caller has to free, and so must take. It is `nothing` until then.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    pub(super) unsafe fn required(place: *mut T, name: &'static str, nothing: T) -> Result<Self> {
+        if place.is_null() {
+            return Err(Error::NullArgument(name));
+        }
+        let out = Self(place);
+        out.put(nothing);
+        Ok(out)
     }
 
     /// Stores the result of a call that has succeeded.

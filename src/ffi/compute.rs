@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::boundary::{borrow_bytes, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
-use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t};
-use super::ttl::{status_of, when_flagged};
+use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t, status_of};
+use super::ttl::when_flagged;
 use super::value::{hand_over, kvcache_value_fn, kvcache_value_t, raw_parts};
 use crate::cache::When;
 use crate::{Cache, Error, MAX_VALUE_LEN, Result, Update, Value};

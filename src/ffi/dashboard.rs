@@ -5,10 +5,12 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use super::boundary::{Buffer, Out, borrow_array, borrow_cache, borrow_text, boundary};
+use super::handle::{borrow_handle, free_handle, into_handle};
 use super::lifecycle::kvcache_t;
-use super::status::{KVCACHE_OK, kvcache_status_t};
+use super::status::kvcache_status_t;
 use crate::dashboard::Dashboard;
-use crate::{Cache, Error, Result, Stats, metrics};
+use crate::fallible::NoMemory;
+use crate::{Result, Stats, metrics};
 
 /// The dashboard without a port.
 pub struct kvcache_dashboard_t(Dashboard);
@@ -36,14 +38,25 @@ const NO_RESPONSE: kvcache_response_t =
 
 /// # Safety
 ///
-/// As for [`borrow_array`], and for each handle as for [`borrow_cache`].
-unsafe fn borrow_caches<'a>(caches: *const *mut kvcache_t, count: usize) -> Result<Vec<&'a Cache>> {
+/// The arguments keep the header's rules for pointers, and so does each handle.
+unsafe fn render(
+    format: fn(&[Stats]) -> Result<String>,
+    caches: *const *mut kvcache_t,
+    count: usize,
+    buf: *mut c_char,
+    buf_len: usize,
+    needed: *mut usize,
+) -> Result<kvcache_status_t> {
     // SAFETY: passed on to the caller.
-    unsafe { borrow_array(caches, count, "caches")?.iter().map(|&cache| borrow_cache(cache)).collect() }
-}
-
-fn snapshots(caches: Vec<&Cache>) -> Result<Vec<Stats>> {
-    caches.into_iter().map(Cache::stats).collect()
+    let (caches, mut buffer) =
+        unsafe { (borrow_array(caches, count, "caches")?, Buffer::new(buf.cast(), buf_len, needed)?) };
+    let mut snapshots = Vec::new();
+    snapshots.try_reserve_exact(caches.len()).map_err(NoMemory::from)?;
+    for &cache in caches {
+        // SAFETY: as above.
+        snapshots.push(unsafe { borrow_cache(cache)? }.stats()?);
+    }
+    buffer.fill_text(format(&snapshots)?)
 }
 
 /// The text of /metrics for `count` caches, whose names must differ. `*needed` gets its size,
@@ -56,12 +69,8 @@ pub unsafe extern "C" fn kvcache_metrics(
     buf_len: usize,
     needed: *mut usize,
 ) -> kvcache_status_t {
-    boundary(|| {
-        // SAFETY: the caller keeps the header's rules for pointers.
-        let (caches, mut buffer) =
-            unsafe { (borrow_caches(caches, count)?, Buffer::new(buf.cast(), buf_len, needed)?) };
-        buffer.fill_text(metrics::prometheus(&snapshots(caches)?)?)
-    })
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { render(metrics::prometheus, caches, count, buf, buf_len, needed) })
 }
 
 /// The text of /stats.json; otherwise as `kvcache_metrics`.
@@ -73,12 +82,8 @@ pub unsafe extern "C" fn kvcache_stats_json(
     buf_len: usize,
     needed: *mut usize,
 ) -> kvcache_status_t {
-    boundary(|| {
-        // SAFETY: the caller keeps the header's rules for pointers.
-        let (caches, mut buffer) =
-            unsafe { (borrow_caches(caches, count)?, Buffer::new(buf.cast(), buf_len, needed)?) };
-        buffer.fill_text(metrics::json(&snapshots(caches)?)?)
-    })
+    // SAFETY: the caller keeps the header's rules for pointers.
+    boundary(|| unsafe { render(metrics::json, caches, count, buf, buf_len, needed) })
 }
 
 /// Starts one thread that records the history of `count` caches, whose names must differ, and stores
@@ -90,28 +95,22 @@ pub unsafe extern "C" fn kvcache_dashboard_open(
     dashboard: *mut *mut kvcache_dashboard_t,
 ) -> kvcache_status_t {
     boundary(|| {
-        if dashboard.is_null() {
-            return Err(Error::NullArgument("dashboard"));
-        }
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (caches, handle) = unsafe { (borrow_caches(caches, count), Out::new(dashboard)) };
-        handle.put(ptr::null_mut());
-        let (caches, opened) = (caches?, Dashboard::new()?);
-        caches.into_iter().try_for_each(|cache| opened.add(cache))?;
-        Ok(handle.put(Box::into_raw(Box::new(kvcache_dashboard_t(opened)))))
+        let (place, caches) = unsafe {
+            (Out::required(dashboard, "dashboard", ptr::null_mut())?, borrow_array(caches, count, "caches")?)
+        };
+        let opened = Dashboard::new()?;
+        // SAFETY: the caller keeps those rules for each handle too.
+        caches.iter().try_for_each(|&cache| opened.add(unsafe { borrow_cache(cache)? }))?;
+        Ok(place.put(into_handle(kvcache_dashboard_t(opened))?))
     })
 }
 
 /// Ends the dashboard's thread. No other call may be using the handle. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_dashboard_close(dashboard: *mut kvcache_dashboard_t) {
-    boundary(|| {
-        if !dashboard.is_null() {
-            // SAFETY: the handle came from `kvcache_dashboard_open`, and the caller gives it up.
-            drop(unsafe { Box::from_raw(dashboard) });
-        }
-        Ok(KVCACHE_OK)
-    });
+    // SAFETY: the handle came from `kvcache_dashboard_open`, and the caller gives it up.
+    unsafe { free_handle(dashboard) }
 }
 
 /// Answers a GET of `target`: the path below wherever the host has mounted the dashboard, with its
@@ -123,20 +122,18 @@ pub unsafe extern "C" fn kvcache_dashboard_respond(
     response: *mut kvcache_response_t,
 ) -> kvcache_status_t {
     boundary(|| {
-        if response.is_null() {
-            return Err(Error::NullArgument("response"));
-        }
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (dashboard, target, out) =
-            unsafe { (dashboard.as_ref(), borrow_text(target, "target"), Out::new(response)) };
-        out.put(NO_RESPONSE);
-        let answer = dashboard.ok_or(Error::NullArgument("dashboard"))?.0.respond(target?);
+        let (out, dashboard, target) = unsafe {
+            let out = Out::required(response, "response", NO_RESPONSE)?;
+            (out, borrow_handle(dashboard, "dashboard")?, borrow_text(target, "target")?)
+        };
+        let answer = dashboard.0.respond(target);
         Ok(out.put(kvcache_response_t {
             status: answer.status.into(),
             content_type: answer.content_type.as_ptr(),
             body: answer.body.as_ptr().cast(),
             body_len: answer.body.len(),
-            owner: Box::into_raw(Box::<Body>::new(answer.body)).cast(),
+            owner: into_handle::<Body>(answer.body)?.cast(),
         }))
     })
 }
@@ -147,8 +144,6 @@ pub unsafe extern "C" fn kvcache_response_free(response: *mut kvcache_response_t
     // SAFETY: the caller keeps the header's rules for pointers.
     let Some(response) = (unsafe { response.as_mut() }) else { return };
     let owner = std::mem::replace(response, NO_RESPONSE).owner;
-    if !owner.is_null() {
-        // SAFETY: `kvcache_dashboard_respond` made it from this box, and it has just been zeroed.
-        drop(unsafe { Box::from_raw(owner.cast::<Body>()) });
-    }
+    // SAFETY: it is NULL or from `kvcache_dashboard_respond`, and the response has just forgotten it.
+    unsafe { free_handle(owner.cast::<Body>()) }
 }

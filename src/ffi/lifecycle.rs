@@ -4,14 +4,18 @@ use std::ffi::c_char;
 use std::ptr;
 use std::time::Duration;
 
-use super::boundary::{Buffer, Out, borrow_cache, borrow_text, boundary};
+use super::boundary::{Buffer, Out, borrow_cache, borrow_config, borrow_text, boundary};
+use super::handle::{free_handle, into_handle};
 use super::options::{Host, kvcache_options_t};
 use super::status::{KVCACHE_OK, kvcache_status_t};
-use crate::fallible::{Arc, try_box};
-use crate::{Cache, Error};
+use crate::Cache;
+use crate::fallible::Arc;
 
 /// An open cache.
-pub struct kvcache_t(pub(super) Cache, pub(super) Arc<Host>);
+pub struct kvcache_t {
+    pub(super) cache: Cache,
+    pub(super) host: Option<Arc<Host>>,
+}
 
 /// Opens a cache, and stores its handle in `*cache`; NULL on an error.
 ///
@@ -32,18 +36,17 @@ pub unsafe extern "C" fn kvcache_open_with(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (text, place) = unsafe { ((!config.is_null()).then(|| borrow_text(config, "config")), Out::new(cache)) };
-        if cache.is_null() {
-            return Err(Error::NullArgument("cache"));
-        }
-        place.put(ptr::null_mut());
-        // SAFETY: as above.
-        let host = unsafe { Host::new(options)? };
-        let opened = host.equip(Cache::builder().config(text.unwrap_or(Ok(""))?)).build()?;
-        let handle = Box::into_raw(try_box(kvcache_t(opened.clone(), host.clone()))?);
-        // SAFETY: without a listener, nobody else has the handle.
-        host.listen(&opened, handle).inspect_err(|_| drop(unsafe { Box::from_raw(handle) }))?;
-        Ok(place.put(handle))
+        let (place, config, host) =
+            unsafe { (Out::required(cache, "cache", ptr::null_mut())?, borrow_config(config)?, Host::new(options)?) };
+        let open = || {
+            let cache = host.equip(Cache::builder().config(config)).build()?;
+            let handle = into_handle(kvcache_t { cache: cache.clone(), host: Some(host.clone()) })?;
+            // SAFETY: without a listener, nobody else has the handle.
+            host.listen(&cache, handle).inspect_err(|_| unsafe { free_handle(handle) })?;
+            Ok(place.put(handle))
+        };
+        // No callback may run after a failure either.
+        open().inspect_err(|_| drop(host.close(|| ())))
     })
 }
 
@@ -51,18 +54,19 @@ pub unsafe extern "C" fn kvcache_open_with(
 /// and none may use it afterwards. NULL is ignored.
 ///
 /// It waits for callbacks that are running on the library's threads. Owned values stay
-/// valid, and the last of them to be released frees what is left.
+/// valid, and the last of them to be released frees what is left. Within one of the cache's
+/// own kvcache_options_t callbacks it does nothing, and `kvcache_last_error` says so.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_close(cache: *mut kvcache_t) {
     boundary(|| {
         // SAFETY: the caller passes NULL or an open handle.
-        let Some(kvcache_t(open, host)) = (unsafe { cache.as_ref() }) else { return Ok(KVCACHE_OK) };
+        let Some(open) = (unsafe { cache.as_ref() }) else { return Ok(KVCACHE_OK) };
         // SAFETY: the handle came from `kvcache_open_with`, and the caller gives it up.
-        let free = || drop(unsafe { Box::from_raw(cache) });
-        match open.engine.check_process() {
-            Ok(()) => host.clone().close(free)?,
-            // The threads that were in a callback do not exist in a forked child, and would never leave it.
-            Err(_) => free(),
+        let free = || unsafe { free_handle(cache) };
+        // The threads that were in a callback do not exist in a forked child, and would never leave it.
+        match open.host.clone().filter(|_| open.cache.engine.check_process().is_ok()) {
+            Some(host) => host.close(free)?,
+            None => free(),
         }
         Ok(KVCACHE_OK)
     });

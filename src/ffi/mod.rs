@@ -11,6 +11,8 @@ mod boundary;
 mod compute;
 #[cfg(feature = "dashboard")]
 mod dashboard;
+mod gate;
+mod handle;
 mod lifecycle;
 #[cfg(feature = "near")]
 mod near;

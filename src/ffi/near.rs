@@ -3,16 +3,17 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_text, boundary};
+use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_config, borrow_text, boundary};
+use super::handle::{borrow_handle, free_handle, into_handle};
 use super::lifecycle::{kvcache_config_get, kvcache_t};
-use super::options::Host;
 use super::read::{kvcache_get_many, kvcache_lookup_t};
 use super::stats::{kvcache_info, kvcache_stat};
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
 use super::ttl::when_in;
 use crate::cache::{check_key, copy_out};
+use crate::fallible::NoMemory;
 use crate::near::{Batch, Lookup, PIPELINE_KEYS};
-use crate::{Error, NearCache, Result, metrics};
+use crate::{NearCache, Result, metrics};
 
 /// An open near cache: local copies of the string keys of a Valkey or Redis server or cluster.
 ///
@@ -30,10 +31,7 @@ pub struct kvcache_near_t {
 #[inline(always)]
 unsafe fn borrow_near<'a>(near: *mut kvcache_near_t) -> Result<&'a kvcache_near_t> {
     // SAFETY: passed on to the caller.
-    match unsafe { near.as_ref() } {
-        Some(handle) => Ok(handle),
-        None => Err(Error::NullArgument("near")),
-    }
+    unsafe { borrow_handle(near, "near") }
 }
 
 impl kvcache_near_t {
@@ -54,18 +52,13 @@ pub unsafe extern "C" fn kvcache_near_open(
     near: *mut *mut kvcache_near_t,
 ) -> kvcache_status_t {
     boundary(|| {
-        if near.is_null() {
-            return Err(Error::NullArgument("near"));
-        }
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (url, config, handle) = unsafe {
-            (borrow_text(url, "url"), (!config.is_null()).then(|| borrow_text(config, "config")), Out::new(near))
+        let (place, url, config) = unsafe {
+            (Out::required(near, "near", ptr::null_mut())?, borrow_text(url, "url")?, borrow_config(config)?)
         };
-        handle.put(ptr::null_mut());
-        // SAFETY: NULL stands for no options.
-        let host = unsafe { Host::new(ptr::null())? };
-        let near = NearCache::open(url?, config.unwrap_or(Ok(""))?)?;
-        Ok(handle.put(Box::into_raw(Box::new(kvcache_near_t { local: kvcache_t(near.local.clone(), host), near }))))
+        let near = NearCache::open(url, config)?;
+        let local = kvcache_t { cache: near.local.clone(), host: None };
+        Ok(place.put(into_handle(kvcache_near_t { near, local })?))
     })
 }
 
@@ -73,13 +66,8 @@ pub unsafe extern "C" fn kvcache_near_open(
 /// and none may use it afterwards. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_near_close(near: *mut kvcache_near_t) {
-    boundary(|| {
-        if !near.is_null() {
-            // SAFETY: the handle came from `kvcache_near_open`, and the caller gives it up.
-            drop(unsafe { Box::from_raw(near) });
-        }
-        Ok(KVCACHE_OK)
-    });
+    // SAFETY: the handle came from `kvcache_near_open`, and the caller gives it up.
+    unsafe { free_handle(near) }
 }
 
 /// As `kvcache_get`. A miss asks the server, once however many threads want the key.
@@ -143,6 +131,7 @@ pub unsafe extern "C" fn kvcache_near_get_many(
 #[cold]
 unsafe fn load_missing(batch: &mut Batch<'_>, lookups: &mut [kvcache_lookup_t], made: Lookup) -> Result<()> {
     let (mut keys, mut missing) = (Vec::new(), Vec::new());
+    keys.try_reserve_exact(lookups.len()).and(missing.try_reserve_exact(lookups.len())).map_err(NoMemory::from)?;
     for lookup in lookups.iter_mut().filter(|lookup| lookup.status == KVCACHE_NOT_FOUND) {
         lookup.value_len = 0;
         // SAFETY: passed on to the caller.

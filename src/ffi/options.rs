@@ -1,15 +1,14 @@
 //! The callbacks that a cache is opened with.
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::sync::{PoisonError, RwLock};
 
 use super::boundary::borrow_sized;
+use super::gate::Gate;
 use super::lifecycle::kvcache_t;
-use crate::engine::LOG_LINE_BYTES;
+use super::status::c_message;
 use crate::fallible::Arc;
 use crate::{Builder, Cache, Cause, Clock, Error, Removal, Result};
 
@@ -64,28 +63,6 @@ pub struct kvcache_options_t {
     pub unix_ms: Option<unsafe extern "C" fn(context: *mut c_void) -> i64>,
 }
 
-thread_local! {
-    /// The host whose listener this thread is running.
-    static LISTENING: Cell<*const Host> = const { Cell::new(ptr::null()) };
-}
-
-/// Lets callbacks run until it is shut. A thread of the library's may outlast the handle by a moment,
-/// and by then the host has freed its context.
-#[derive(Default)]
-struct Gate(RwLock<bool>);
-
-impl Gate {
-    fn pass<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
-        // Never waits: callbacks nest, and whoever wants the lock is about to shut the gate.
-        self.0.try_read().ok().filter(|is_shut| !**is_shut).map(|_open| call())
-    }
-
-    /// Waits for the callbacks that are running.
-    fn shut(&self) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = true;
-    }
-}
-
 /// The host's callbacks for one cache.
 pub(super) struct Host {
     options: kvcache_options_t,
@@ -126,9 +103,7 @@ impl Arc<Host> {
         if let Some(log) = self.options.log {
             let host = self.clone();
             builder = builder.log(move |message| {
-                let mut text = [0; LOG_LINE_BYTES + 1];
-                let bytes = message.bytes().map(|byte| if byte == 0 { b'?' } else { byte });
-                text[..LOG_LINE_BYTES].iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+                let text = c_message(&message);
                 // SAFETY: the host's function takes the host's context, which lasts while the gate is open.
                 host.services.pass(|| unsafe { log(host.options.context, text.as_ptr().cast()) });
             });
@@ -141,18 +116,16 @@ impl Arc<Host> {
         let Some(on_removal) = self.options.on_removal else { return Ok(()) };
         let (host, handle) = (self.clone(), handle.expose_provenance());
         cache.on_removal(move |removal| {
-            let outer = LISTENING.replace(Arc::as_ptr(&host));
             let (handle, removal) = (ptr::with_exposed_provenance_mut(handle), kvcache_removal_t::of(removal));
             // SAFETY: the host's function takes the host's context, which lasts while the gate is open.
             host.listener.pass(|| unsafe { on_removal(host.options.context, handle, &removal) });
-            LISTENING.set(outer);
         })
     }
 
     /// Runs `close` while the listener cannot, and returns when no callback will run again.
     pub(super) fn close(&self, close: impl FnOnce()) -> Result<()> {
-        if LISTENING.get() == Arc::as_ptr(self) {
-            return Err(Error::Reentrant("the removal listener cannot close its own cache, which stays open"));
+        if self.listener.is_passed_by_this_thread() || self.services.is_passed_by_this_thread() {
+            return Err(Error::Reentrant("a callback cannot close its own cache, which stays open"));
         }
         self.listener.shut();
         close();

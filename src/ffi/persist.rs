@@ -1,10 +1,10 @@
 //! Snapshots and the append-only log.
 
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::boundary::{Out, borrow_cache, boundary};
+use super::boundary::{Out, borrow_c_str, borrow_cache, boundary};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::{Error, LoadReport, Result};
@@ -45,11 +45,8 @@ pub struct kvcache_load_report_t {
 ///
 /// `path` is NULL or a terminated string that does not change during `'a`.
 unsafe fn borrow_path<'a>(path: *const c_char) -> Result<&'a Path> {
-    if path.is_null() {
-        return Err(Error::NullArgument("path"));
-    }
     // SAFETY: passed on to the caller.
-    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).as_ref())
+    Ok(OsStr::from_bytes(unsafe { borrow_c_str(path, "path")? }.to_bytes()).as_ref())
 }
 
 /// SAVE: writes the live keys to an RDB file that Redis 7 and later, and Valkey, load.

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::fmt::Display;
-use std::io::Write;
 
-use crate::{Error, RemoteFault};
+use crate::fallible::Line;
+use crate::{Error, Outcome, RemoteFault};
 
 /// What a call came to. Negative values are errors; `kvcache_last_error` then names the cause.
 pub type kvcache_status_t = i32;
@@ -97,7 +97,7 @@ pub const KVCACHE_ERR_NEAR_REFUSED: kvcache_status_t = -47;
 /// The dashboard cannot listen on its address.
 pub const KVCACHE_ERR_LISTEN: kvcache_status_t = -50;
 
-fn status_of(error: &Error) -> kvcache_status_t {
+fn code_of(error: &Error) -> kvcache_status_t {
     match error {
         Error::NullArgument(_) => KVCACHE_ERR_NULL,
         Error::KeyTooLarge { .. } => KVCACHE_ERR_KEY_TOO_LARGE,
@@ -209,21 +209,33 @@ pub extern "C" fn kvcache_last_error() -> *const c_char {
     LAST_ERROR.with(Cell::as_ptr).cast()
 }
 
+/// `message` as a C string, cut short if it is too long.
+pub(super) fn c_message(message: &dyn Display) -> [u8; MESSAGE_BYTES] {
+    let (line, mut text) = (Line::<{ MESSAGE_BYTES - 1 }>::of(message), [0; _]);
+    text.iter_mut().zip(line.bytes()).for_each(|(place, byte)| *place = if byte == 0 { b'?' } else { byte });
+    text
+}
+
 pub(super) fn remember(message: &dyn Display) {
-    let mut text = [0; MESSAGE_BYTES];
-    // A message that is too long is cut short.
-    let _ = write!(&mut text[..MESSAGE_BYTES - 1], "{message}");
-    LAST_ERROR.set(text);
+    LAST_ERROR.set(c_message(message));
 }
 
 /// Keeps the error's message for `kvcache_last_error`, and returns its code.
 #[cold]
 pub(super) fn report(error: Error) -> kvcache_status_t {
     remember(&error);
-    status_of(&error)
+    code_of(&error)
 }
 
 #[inline]
 pub(super) fn found(is_found: bool) -> kvcache_status_t {
     if is_found { KVCACHE_OK } else { KVCACHE_NOT_FOUND }
+}
+
+pub(super) fn status_of(outcome: Outcome) -> kvcache_status_t {
+    match outcome {
+        Outcome::Changed => KVCACHE_OK,
+        Outcome::Unchanged => KVCACHE_UNCHANGED,
+        Outcome::Missing => KVCACHE_NOT_FOUND,
+    }
 }

@@ -4,10 +4,10 @@ use std::ffi::c_void;
 
 use super::boundary::{Buffer, Out, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
-use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, kvcache_status_t};
+use super::status::{kvcache_status_t, status_of};
 use crate::cache::When;
 use crate::clock::to_unix_ms;
-use crate::{Error, ExpireIf, Outcome, Result, Ttl};
+use crate::{Error, ExpireIf, Result, Ttl};
 
 /// As a write's TTL: never expire. A computed TTL of zero or less is an error, and never means this.
 pub const KVCACHE_NO_TTL: i64 = i64::MAX;
@@ -52,14 +52,6 @@ fn millis(seconds: i64) -> Result<i64> {
 
 fn nearest_second(ms: i64) -> i64 {
     ms.saturating_add(500) / 1000
-}
-
-pub(super) fn status_of(outcome: Outcome) -> kvcache_status_t {
-    match outcome {
-        Outcome::Changed => KVCACHE_OK,
-        Outcome::Unchanged => KVCACHE_UNCHANGED,
-        Outcome::Missing => KVCACHE_NOT_FOUND,
-    }
 }
 
 fn reply<T>(ttl: Ttl<T>, convert: impl FnOnce(T) -> i64) -> i64 {

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::boundary::{Out, borrow_array, borrow_bytes, borrow_cache, boundary, cache_and_key};
+use super::handle::{free_handle, into_handle};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t};
 use super::ttl::when_in;
 use crate::cache::check_key;
-use crate::fallible::try_box;
 use crate::index::BATCH;
 use crate::{Error, Result, Value};
 
@@ -55,7 +55,7 @@ pub(super) unsafe fn hand_over(
     let out = unsafe { Out::new(place) };
     out.put(ptr::null_mut());
     Ok(match read()? {
-        Some(value) if !place.is_null() => out.put(Box::into_raw(try_box(kvcache_value_t(value))?)),
+        Some(value) if !place.is_null() => out.put(into_handle(kvcache_value_t(value))?),
         value => found(value.is_some()),
     })
 }
@@ -146,13 +146,8 @@ pub unsafe extern "C" fn kvcache_value_len(value: *const kvcache_value_t) -> usi
 /// Gives a value back, from any thread, whether or not its cache is still open. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_value_release(value: *mut kvcache_value_t) {
-    boundary(|| {
-        if !value.is_null() {
-            // SAFETY: the value came from `hand_over`, and the caller gives it up.
-            drop(unsafe { Box::from_raw(value) });
-        }
-        Ok(KVCACHE_OK)
-    });
+    // SAFETY: the value came from `hand_over`, and the caller gives it up.
+    unsafe { free_handle(value) }
 }
 
 /// SET, with a value of `value_len` bytes that `fill` writes where it will be stored.

@@ -274,6 +274,50 @@ static void test_listener_log_and_clock(void) {
     reopen(NULL, NULL);
 }
 
+static void pass_on(void *other, kvcache_t *own, const kvcache_removal_t *gone) {
+    (void)own;
+    EXPECT_OK(kvcache_del(other, gone->key, gone->key_len));
+}
+
+static void close_from_log(void *refusals, const char *message) {
+    (void)message;
+    kvcache_close(cache);
+    *(int *)refusals += strstr(kvcache_last_error(), "cannot close its own cache") != NULL;
+}
+
+static void close_from_listener(void *refusals, kvcache_t *own, const kvcache_removal_t *gone) {
+    (void)own, (void)gone;
+    close_from_log(refusals, "");
+}
+
+static void test_no_callback_waits_for_itself_by_closing(void) {
+    int refusals = 0;
+    kvcache_t *other;
+    kvcache_options_t options = {.size = sizeof options, .context = &refusals, .log = close_from_log};
+    reopen("maxmemory 2mb", &options);
+    EXPECT_OK(kvcache_get_or_load(cache, BYTES("k"), 0, load_too_much, NULL, NULL));
+    EXPECT(refusals == 1);
+
+    /* One cache's listener runs another's, which closes the first. */
+    options.on_removal = close_from_listener;
+    EXPECT_OK(kvcache_open_with(NULL, &options, &other));
+    reopen(NULL, &(kvcache_options_t){.size = sizeof options, .context = other, .on_removal = pass_on});
+    EXPECT_OK(kvcache_set(other, BYTES("k"), BYTES("v"), KVCACHE_NO_TTL));
+    EXPECT_OK(kvcache_set(cache, BYTES("k"), BYTES("v"), KVCACHE_NO_TTL));
+    EXPECT(kvcache_del(cache, BYTES("k")) == KVCACHE_OK && refusals == 2);
+    reopen(NULL, NULL);
+    kvcache_close(other);
+}
+
+static void test_a_long_message_is_cut_between_characters(void) {
+    char name[3002] = "x";
+    for (int i = 0; i < 1000; i++) strcat(name, "\xe2\x82\xac");
+    for (int skipped = 0; skipped < 2; skipped++) {
+        EXPECT(kvcache_stat(cache, name + skipped, NULL) == KVCACHE_ERR_UNKNOWN_STAT);
+        EXPECT(strchr(kvcache_last_error(), '\0')[-1] == '\xac');
+    }
+}
+
 static void test_options_of_other_versions(void) {
     host_t host = {0};
     kvcache_t *refused;
@@ -336,6 +380,8 @@ int main(void) {
     test_update();
     test_null_arguments();
     test_listener_log_and_clock();
+    test_no_callback_waits_for_itself_by_closing();
+    test_a_long_message_is_cut_between_characters();
     test_options_of_other_versions();
     test_closing_waits_for_the_listener();
     kvcache_close(cache);
