@@ -49,7 +49,7 @@ impl Copies {
         self.local.delete(key).map_or_else(|_| self.distrust_all(), drop);
     }
 
-    /// A server has been flushed. Unlike a sweep, this supersedes the fetches that are under way.
+    /// A server has been flushed, or its databases swapped. Unlike a sweep, this supersedes the fetches that are under way.
     pub(super) fn forget_all(&self) {
         self.local.flush().unwrap_or_else(|_| self.distrust_all());
     }

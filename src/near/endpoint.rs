@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
-use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
+use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_native_tls::TlsConnector;
@@ -85,7 +85,7 @@ impl Endpoint {
         let url = redis::parse_redis_url(text)
             .ok_or_else(|| bad_url(format_args!("its scheme, host or port cannot be read; {ESCAPE}")))?;
         // A stray delimiter can turn the start of a password into a host and port, which messages show.
-        if url.has_host() && text.matches('@').count() > 0 && url.username().is_empty() && url.password().is_none() {
+        if url.has_host() && text.contains('@') && url.username().is_empty() && url.password().is_none() {
             return Err(bad_url(ESCAPE));
         }
         if url.fragment().is_some() {
@@ -99,13 +99,15 @@ impl Endpoint {
         if login.username().is_some() && login.password().is_none() {
             return Err(bad_url("it has a user but no password; a password alone goes after a colon"));
         }
+        if login.db() < 0 {
+            return Err(bad_url("its database is negative"));
+        }
         let (address, uses_tls) = match info.addr() {
             ConnectionAddr::Tcp(host, port) => (Address::Tcp(host.as_str().into(), *port), false),
             ConnectionAddr::TcpTls { host, port, .. } => (Address::Tcp(host.as_str().into(), *port), true),
             ConnectionAddr::Unix(path) => (Address::Unix(path.as_path().into()), false),
             _ => return Err(bad_url("its scheme is not known")),
         };
-        let login = login.set_protocol(ProtocolVersion::RESP3).set_lib_name("kvcache", env!("CARGO_PKG_VERSION"));
         Ok(Self { seeds: vec![address], login, uses_tls, tls: None })
     }
 

@@ -22,7 +22,9 @@ mod request;
 mod router;
 mod settings;
 mod slots;
+mod swaps;
 mod trust;
+mod wire;
 
 use std::fmt;
 use std::sync::{Arc, LockResult, PoisonError};
@@ -32,6 +34,7 @@ use driver::Driver;
 use endpoint::Endpoint;
 pub(crate) use remote::{Batch, Lookup, PIPELINE_KEYS};
 use trust::Trust;
+use wire::Pipeline;
 
 use crate::cache::{Access, When, check_key, copy_out};
 use crate::{Builder, Cache, Error, Expiry, MAX_VALUE_LEN, Result, Stats, ValueRef};
@@ -152,7 +155,7 @@ impl NearCache {
             let visited = chunk.len() - waiting.len();
             let missed = chunk[visited..].iter().zip(&waiting).filter(|(_, hit)| hit.is_none());
             let missed: Vec<_> = missed.map(|(key, _)| key.as_ref()).collect();
-            let mut loaded = batch.load(&missed, lookup)?.into_iter();
+            let mut loaded = batch.load(&missed, lookup)?;
             for (position, hit) in (first + visited..).zip(waiting) {
                 match hit {
                     Some(range) => visit(position, Ok(Some(&hits[range]))),
@@ -179,24 +182,21 @@ impl NearCache {
             return Err(Error::ValueTooLarge { len: value.len(), max: MAX_VALUE_LEN });
         }
         when.resolve_for_write(&self.local.engine.time)?;
-        let mut command = redis::cmd("SET");
-        command.arg(key).arg(value);
-        match when {
-            When::Never => &mut command,
-            When::In(ms) => command.arg("PX").arg(ms),
-            When::AtUnix(ms) => command.arg("PXAT").arg(ms),
-            When::Keep => command.arg("KEEPTTL"),
+        let mut digits = itoa::Buffer::new();
+        let command = match when {
+            When::Never => Pipeline::of(&[b"SET", key, value]),
+            When::In(ms) => Pipeline::of(&[b"SET", key, value, b"PX", digits.format(ms).as_bytes()]),
+            When::AtUnix(ms) => Pipeline::of(&[b"SET", key, value, b"PXAT", digits.format(ms).as_bytes()]),
+            When::Keep => Pipeline::of(&[b"SET", key, value, b"KEEPTTL"]),
         };
-        self.write(key, command).map(drop)
+        self.write(key, command?).map(drop)
     }
 
     /// DEL, on the server, and otherwise like [`set`](Self::set). Returns whether the key existed.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool> {
         let key = key.as_ref();
         check_key(key)?;
-        let mut command = redis::cmd("DEL");
-        command.arg(key);
-        self.write(key, command)
+        self.write(key, Pipeline::of(&[b"DEL", key])?)
     }
 
     /// Changes a live setting of the local cache, such as `maxmemory`. The server is not told.

@@ -8,8 +8,11 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::endpoint::Address;
-use super::link::{Link, Pump, no_answer, while_pumping};
+use super::link::{Link, no_answer};
+use super::request::BLIND_COPY_MS;
 use super::router::Router;
+use super::swaps::SwapCount;
+use super::wire::first_of;
 use crate::clock::Deadline;
 use crate::os::{system, time};
 use crate::stats::count;
@@ -49,11 +52,11 @@ impl Node {
         };
         let (id, began) = (router.links_opened.fetch_add(1, Relaxed), time::boot_ms());
         match Link::open(id, address, &router.endpoint, &router.copies, deadline).await {
-            Ok((link, pump)) => {
+            Ok(link) => {
                 let link = Arc::new(link);
                 renew(router, &link, began);
                 count(&router.copies.counters.connections, 1);
-                tokio::spawn(watch(router.clone(), link.clone(), pump));
+                tokio::spawn(watch(router.clone(), link.clone()));
                 *state = State::Linked(link.clone());
                 Ok(link)
             }
@@ -77,41 +80,40 @@ fn renew(router: &Router, link: &Link, sent_ms: u64) {
 }
 
 /// Runs a link until it ends, and then drops what it vouched for.
-async fn watch(router: Arc<Router>, link: Arc<Link>, mut pump: Pump) {
-    let ending = while_pumping(&mut pump, beat(&router, &link)).await;
+async fn watch(router: Arc<Router>, link: Arc<Link>) {
     let copies = &router.copies;
+    if link.is_blind_to_swaps() {
+        let (address, seconds) = (&link.address, BLIND_COPY_MS / 1000);
+        copies.local.engine.log(format_args!(
+            "{address} does not answer INFO commandstats, which shows a SWAPDB, so copies last {seconds} s at most"
+        ));
+    }
+    let ending = first_of(async { Err(link.broke(&link.wire.ended().await)) }, beat(&router, &link)).await;
     link.close();
     copies.release(link.id);
     copies.counters.connections.fetch_sub(1, Relaxed);
-    let broken = || Err(RemoteFault::Unavailable.because(format_args!("the connection to {} broke", link.address)));
-    let has_pump = ending.is_some();
-    if let Err(cause) = ending.unwrap_or_else(broken) {
+    if let Err(cause) = ending {
         count(&copies.counters.lost_connections, 1);
         copies.local.engine.log(format_args!("the near cache dropped the copies from one server: {cause}"));
     }
-    if has_pump {
-        // Requests that are under way get their time.
-        let _ = timeout(router.timeout, pump).await;
-    }
+    // Requests that are under way get their time.
+    let _ = timeout(router.timeout, link.wire.ended()).await;
+    link.wire.hang_up();
 }
 
 /// Renews the lease for as long as the server is fit to vouch. Ends well if the link is no longer needed.
 async fn beat(router: &Router, link: &Link) -> Result<()> {
-    let (mut epochs, mut beats) = (String::new(), 0_u32);
+    let (mut epochs, mut beats, mut swap_count) = (String::new(), 0_u32, link.first_swap_count);
     loop {
         sleep(router.lease / BEATS_PER_LEASE).await;
         // Longer than the lease: after a mere stall of the server, the copies are served again.
         let (sent_ms, deadline) = (time::boot_ms(), Instant::now() + router.lease + router.timeout);
         if !link.greeting.is_cluster() {
-            // After a failover, the server's name may lead to the new primary.
-            if link.greet(deadline).await? != link.greeting {
-                return Err(RemoteFault::Unavailable.because(format_args!("{} has changed its role", link.address)));
-            }
+            check_single_server(router, link, &mut swap_count, deadline).await?;
             renew(router, link, sent_ms);
             continue;
         }
-        let info = link.ask(redis::cmd("CLUSTER").arg("INFO"), deadline).await?;
-        let info: String = redis::from_redis_value(info).map_err(|_| link.nonsense("CLUSTER INFO"))?;
+        let info: String = link.ask(&[b"CLUSTER", b"INFO"], deadline).await?;
         let now: String = info.lines().filter(|line| line.contains("_epoch:")).collect();
         if (now != epochs || beats.is_multiple_of(BEATS_PER_MAP)) && !router.read_map(link, deadline).await? {
             return Ok(());
@@ -122,4 +124,24 @@ async fn beat(router: &Router, link: &Link) -> Result<()> {
             renew(router, link, sent_ms);
         }
     }
+}
+
+/// Looks for the changes that come without an invalidation.
+async fn check_single_server(
+    router: &Router,
+    link: &Link,
+    swap_count: &mut Option<SwapCount>,
+    deadline: Instant,
+) -> Result<()> {
+    // After a failover, the server's name may lead to the new primary.
+    if link.greet(deadline).await? != link.greeting {
+        return Err(RemoteFault::Unavailable.because(format_args!("{} has changed its role", link.address)));
+    }
+    if let Some(earlier) = *swap_count {
+        // A reset between the two commands leaves no count of HELLO, and so ends the link: that is safe too.
+        if !swap_count.insert(link.count_swaps(deadline).await?).rules_out_swap_since(earlier) {
+            router.copies.forget_all();
+        }
+    }
+    Ok(())
 }

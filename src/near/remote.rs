@@ -6,18 +6,20 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use redis::Cmd;
-
 use super::NearCache;
-use super::request::{Reply, Request, Warrant};
+use super::request::{Caller, Reply, Request, Warrant};
+use super::wire::{Allowance, Pipeline, Unread};
 use crate::cache::{Joined, Lead, check_key};
 use crate::engine::{Landing, share};
 use crate::stats::count;
 use crate::{Error, RemoteFault, Result, Value};
 
-/// The most keys of a batch that are fetched at once. It bounds the replies held outside
-/// `maxmemory`, and how long a heartbeat can queue behind them.
+/// The most keys of a batch that are fetched at once. It bounds how long a heartbeat can queue behind them.
 pub(crate) const PIPELINE_KEYS: usize = 4096;
+
+/// The most bytes of values that one call holds outside `maxmemory`, unless they are a single value
+/// that the cache could keep.
+const TRANSIT_BYTES: usize = 64 << 20;
 
 /// Loads in flight count towards `maxmemory`, and take at most one part in so many: what is free at any moment.
 const LOADS_SHARE: usize = 48;
@@ -43,16 +45,22 @@ impl NearCache {
         self.load(&[key], Lookup::Missed)?.swap_remove(0)
     }
 
-    /// Reads `keys` through, and returns a result for each.
+    /// Reads `keys` through. Returns a result for each, up to the first whose value there was no room
+    /// for. A single key always has a result.
     fn load(&self, keys: &[&[u8]], lookup: Lookup) -> Result<Vec<Loaded>> {
         let engine = &self.local.engine;
         engine.check_process()?;
         let (router, counters) = (&self.driver.router, &self.copies().counters);
         let mut deadline = Instant::now() + router.timeout;
         let mut results: Vec<Option<Loaded>> = keys.iter().map(|_| None).collect();
+        let room = if keys.len() == 1 { TRANSIT_BYTES.max(engine.budget.max_value()) } else { TRANSIT_BYTES };
+        let allowance = Allowance::of(room);
         // A further round is for the keys whose fetch by another thread has failed, or that there was no room for.
         while results.iter().any(Option::is_none) && Instant::now() < deadline {
             let (sender, replies) = mpsc::channel();
+            let caller = Caller { results: sender, allowance: allowance.clone() };
+            // The positions and lengths of values that there was no room for.
+            let mut unread = Vec::new();
             let (mut requests, mut leads, mut followed) = (Vec::new(), Vec::new(), Vec::new());
             let mut is_cut_short = false;
             for (position, result) in results.iter_mut().enumerate().filter(|(_, result)| result.is_none()) {
@@ -62,12 +70,16 @@ impl NearCache {
                 }
                 match self.join(keys[position], lookup) {
                     // No result holds an entry: a large batch would leave itself nothing to evict.
-                    Ok(Joined::Hit(value)) => {
-                        *result = Some(share(value.to_vec()).map(|copy| Some(Value::shared(copy))))
-                    }
+                    Ok(Joined::Hit(value)) => match allowance.take(value.len()) {
+                        Some(mut copy) => {
+                            copy.extend_from_slice(&value);
+                            *result = Some(share(copy).map(|copy| Some(Value::shared(copy))));
+                        }
+                        None => unread.push((position, value.len())),
+                    },
                     Ok(Joined::Wait(flight)) => followed.push((position, flight)),
                     Ok(Joined::Lead(lead)) => {
-                        requests.push(Request::new(keys[position], None, leads.len(), sender.clone()));
+                        requests.push(Request::new(keys[position], None, leads.len(), caller.clone()));
                         leads.push(Some((position, lead)));
                     }
                     Err(error) => *result = Some(Err(error)),
@@ -76,8 +88,10 @@ impl NearCache {
             router.dispatch(requests, deadline);
             for _ in 0..leads.len() {
                 let Some((ticket, reply)) = receive(&replies, deadline) else { break };
-                if let Some((position, lead)) = leads[ticket].take() {
-                    results[position] = Some(reply.and_then(|reply| self.finish(keys[position], lead, reply)));
+                let Some((position, lead)) = leads[ticket].take() else { continue };
+                match reply {
+                    Ok(Reply::Unread(Unread(len))) => unread.push((position, len)),
+                    reply => results[position] = Some(reply.and_then(|reply| self.finish(keys[position], lead, reply))),
                 }
             }
             // Others are waited for only now, so batches that overlap cannot block each other.
@@ -87,6 +101,11 @@ impl NearCache {
                     count(&counters.shared_fetches, 1);
                     results[position] = Some(Ok(value.map(Value::shared)));
                 }
+            }
+            match unread.into_iter().min() {
+                Some((_, len)) if keys.len() == 1 => results[0] = Some(Err(no_room(len, room))),
+                Some((position, _)) => results.truncate(position),
+                None => {}
             }
             if is_cut_short && Instant::now() < deadline {
                 deadline = Instant::now() + router.timeout;
@@ -133,11 +152,12 @@ impl NearCache {
     }
 
     /// Returns whether the command changed a key.
-    pub(super) fn write(&self, key: &[u8], command: Cmd) -> Result<bool> {
+    pub(super) fn write(&self, key: &[u8], command: Pipeline) -> Result<bool> {
         self.local.engine.check_process()?;
         let (router, counters, (sender, replies)) = (&self.driver.router, &self.copies().counters, mpsc::channel());
         let deadline = Instant::now() + router.timeout;
-        router.dispatch(vec![Request::new(key, Some(command), 0, sender)], deadline);
+        let caller = Caller { results: sender, allowance: Allowance::of(0) };
+        router.dispatch(vec![Request::new(key, Some(command), 0, caller)], deadline);
         let reply =
             receive(&replies, deadline).map_or_else(|| Err(Request::unknown_outcome(&NO_REPLY)), |(_, reply)| reply);
         // The server's own invalidation follows the reply, which is too late for the caller's next read.
@@ -145,6 +165,10 @@ impl NearCache {
         count(if reply.is_ok() { &counters.writes } else { &counters.errors }, 1);
         reply.map(|reply| matches!(reply, Reply::Done))
     }
+}
+
+fn no_room(len: usize, max: usize) -> Error {
+    if len > max { Error::ValueTooLarge { len, max } } else { Error::AllocationFailed("a value from the server") }
 }
 
 fn receive<T>(replies: &mpsc::Receiver<T>, deadline: Instant) -> Option<T> {
@@ -169,8 +193,22 @@ impl<'c> Batch<'c> {
         if self.near.trust.covers_all(&self.near.local.engine.time) { Lookup::Missed } else { Lookup::NotMade }
     }
 
-    /// Reads at most [`PIPELINE_KEYS`] keys through, and returns a result for each.
-    pub(crate) fn load(&mut self, keys: &[&[u8]], lookup: Lookup) -> Result<Vec<Loaded>> {
+    /// Reads at most [`PIPELINE_KEYS`] keys through, and yields a result for each. Those whose values
+    /// find no room are asked for again once the earlier results have been taken.
+    pub(crate) fn load(&mut self, mut keys: &[&[u8]], lookup: Lookup) -> Result<impl Iterator<Item = Loaded>> {
+        self.near.local.engine.check_process()?;
+        let mut window = keys.len();
+        let next_results = move || {
+            let asked = keys.get(..window.min(keys.len()).max(1))?;
+            let results = self.load_some(asked, lookup).unwrap_or_else(|error| Vec::from([Err(error)]));
+            window = if results.len() < asked.len() { results.len() } else { 2 * asked.len() };
+            keys = &keys[results.len()..];
+            Some(results)
+        };
+        Ok(std::iter::from_fn(next_results).flatten())
+    }
+
+    fn load_some(&mut self, keys: &[&[u8]], lookup: Lookup) -> Result<Vec<Loaded>> {
         if let Some(timeout) = &self.timeout {
             return Ok(keys.iter().map(|_| Err(timeout.clone())).collect());
         }

@@ -5,17 +5,18 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use redis::{Pipeline, ServerError};
+use redis::ServerError;
 use tokio::runtime::Handle;
 use tokio::time::{sleep_until, timeout_at};
 
 use super::copies::Copies;
 use super::endpoint::{Address, Endpoint};
-use super::link::{Link, refusal};
+use super::link::{Link, is_outage, refusal};
 use super::node::Node;
 use super::request::Request;
 use super::slots::{SlotMap, slot_of};
 use super::unpoisoned;
+use super::wire::Pipeline;
 use crate::config::Config;
 use crate::os::time;
 use crate::stats::count;
@@ -89,7 +90,7 @@ impl Router {
             self.copies.trust.divide_into_slots();
             *unpoisoned(self.map.lock()) = Some(SlotMap::default());
             // The heartbeat's command, so that a missing permission shows now.
-            link.ask(redis::cmd("CLUSTER").arg("INFO"), deadline).await?;
+            link.ask::<()>(&[b"CLUSTER", b"INFO"], deadline).await?;
             self.read_map(&link, deadline).await?;
         } else if self.endpoint.seeds.len() > 1 {
             return Err(RemoteFault::InvalidUrl
@@ -98,7 +99,7 @@ impl Router {
         Ok(())
     }
 
-    /// Sends `requests` on their way, one pipeline for each server. Each gets its result by `deadline`.
+    /// Sends one call's `requests` on their way, one pipeline for each server. Each gets its result by `deadline`.
     pub(super) fn dispatch(self: &Arc<Self>, requests: Vec<Request>, deadline: Instant) {
         self.send(requests, Trip { deadline, tries: 0 });
     }
@@ -154,11 +155,14 @@ impl Router {
         requests: Vec<Request>,
         deadline: Instant,
     ) -> Vec<(Request, Error)> {
-        let mut pipeline = Pipeline::new();
-        requests.iter().for_each(|request| request.add_to(&mut pipeline));
+        let mut pipeline = Pipeline::default();
+        if let Err(error) = requests.iter().try_for_each(|request| request.add_to(&mut pipeline)) {
+            requests.into_iter().for_each(|request| request.answer(Err(error.clone())));
+            return Vec::new();
+        }
         count(&self.copies.counters.round_trips, 1);
         let sent_ms = time::boot_ms();
-        match link.send(&pipeline, deadline).await {
+        match link.send(pipeline, requests[0].caller.allowance.clone(), deadline).await {
             Ok(replies) => {
                 let mut replies = replies.into_iter();
                 let refused = requests
@@ -251,7 +255,7 @@ impl Router {
     /// Adopts a node's view of the cluster, and drops its copies of the slots that it says are not its own.
     /// Returns whether it has any slot.
     pub(super) async fn read_map(&self, link: &Link, deadline: Instant) -> Result<bool> {
-        let reply = link.ask(redis::cmd("CLUSTER").arg("SLOTS"), deadline).await?;
+        let reply = link.ask(&[b"CLUSTER", b"SLOTS"], deadline).await?;
         let map = SlotMap::parse(&reply, &link.address).ok_or_else(|| link.nonsense("CLUSTER SLOTS"))?;
         self.copies.condemn(link.id, |slot| map.primary(slot) != Some(&link.address));
         let has_slots = map.has_primary(&link.address);
@@ -268,9 +272,4 @@ impl Router {
         let node = unpoisoned(self.nodes.lock()).entry(address.clone()).or_default().clone();
         node.link(self, address, deadline).await
     }
-}
-
-/// Whether another node might do better.
-fn is_outage(error: &Error) -> bool {
-    matches!(error.remote_fault(), Some(RemoteFault::Unavailable | RemoteFault::Timeout))
 }

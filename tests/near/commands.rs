@@ -39,6 +39,47 @@ fn a_miss_reads_through_and_a_change_drops_the_copy() {
 }
 
 #[test]
+fn a_swap_of_databases_is_noticed_even_if_the_counts_are_reset() {
+    let server = Server::start();
+    let near = NearCache::open(&server.url(), "near-timeout 20000; near-max-staleness 200").unwrap();
+    for command in ["SET key one", "MOVE key 1", "SET key zero"] {
+        server.run(command);
+    }
+    // Heartbeats alone drop nothing.
+    assert!(has(&near, "key", "zero"));
+    let beats = server.calls("hello");
+    eventually("three heartbeats have passed", || server.calls("hello") >= beats + 3);
+    assert_eq!(stat(&near, "keys"), 1);
+
+    for (expected, resets) in [("one", false), ("zero", true), ("one", true)] {
+        let mut swap = redis::pipe();
+        swap.cmd("SWAPDB").arg(0).arg(1);
+        if resets {
+            swap.cmd("CONFIG").arg("RESETSTAT");
+        }
+        swap.exec(&mut server.connect().unwrap()).unwrap();
+        thread::sleep(Duration::from_millis(200));
+        assert_eq!(text(&near, "key").unwrap().as_deref(), Some(expected));
+    }
+}
+
+#[test]
+fn values_in_transit_are_bounded_and_a_batch_of_more_goes_in_parts() {
+    const MIB: usize = 1 << 20;
+    let server = Server::start();
+    let near = NearCache::open(&server.url(), &format!("{PATIENT}; maxmemory 8mb")).unwrap();
+    let lens = [("a", 30 * MIB), ("b", 30 * MIB), ("c", 30 * MIB), ("huge", 64 * MIB + 1), ("d", 1)];
+    lens.iter().for_each(|(key, len)| server.run(&format!("SETRANGE {key} {} x", len - 1)));
+    let refusal = Error::ValueTooLarge { len: 64 * MIB + 1, max: 64 * MIB };
+    assert_eq!(near.get("huge").map(drop), Err(refusal.clone()));
+
+    let mut found = Vec::new();
+    near.get_many(&lens.map(|(key, _)| key), |_, value| found.push(value.map(|value| value.unwrap().len()))).unwrap();
+    assert_eq!(found, [Ok(30 * MIB), Ok(30 * MIB), Ok(30 * MIB), Err(refusal), Ok(1)]);
+    assert_eq!((stat(&near, "near_errors"), stat(&near, "near_lost_connections")), (2, 0));
+}
+
+#[test]
 fn writes_go_to_the_server_and_are_read_back_at_once() {
     let server = Server::start();
     let near = open(&format!("{}/3", server.url()));

@@ -69,6 +69,11 @@ fn a_server_that_cannot_be_used_is_named_at_open() {
     let server = Server::start();
     fails(NearCache::open(&format!("{}/99", server.url()), PATIENT), RemoteFault::Refused, "database");
     fails(NearCache::open(&format!("{0} {0}", server.url()), PATIENT), RemoteFault::InvalidUrl, "not in a cluster");
+    let full = Server::with("maxclients 1");
+    eventually("a second client is turned away", || {
+        let _first = full.connect();
+        NearCache::open(&full.url(), PATIENT).is_err_and(|error| error.to_string().contains("maxclients"))
+    });
     server.signal("STOP");
     fails(NearCache::open(&server.url(), "near-timeout 100"), RemoteFault::Timeout, "near-timeout");
 }
@@ -85,16 +90,18 @@ fn a_server_without_tracking_is_refused() {
 
 #[test]
 fn something_that_is_no_server_is_refused() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("redis://{}", listener.local_addr().unwrap());
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let mut stream = listener.accept().unwrap().0;
-            stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
-            stream.read_to_end(&mut Vec::new())
+    let endless_line = vec![b'+'; 9 << 20];
+    for greeting in [&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], b"%1\r\n$99999999999\r\n", b"\r\n", &endless_line] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("redis://{}", listener.local_addr().unwrap());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut stream = listener.accept().unwrap().0;
+                stream.write_all(greeting).and_then(|()| stream.read_to_end(&mut Vec::new()))
+            });
+            fails(NearCache::open(&url, PATIENT), RemoteFault::NoTracking, "not a Valkey or Redis server");
         });
-        fails(NearCache::open(&url, PATIENT), RemoteFault::NoTracking, "not a Valkey or Redis server");
-    });
+    }
 }
 
 #[test]

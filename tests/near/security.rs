@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::support::*;
 
 /// What the manual says that a user needs.
-const COMMANDS: &str = "+get +pttl +set +del +client|tracking";
+const COMMANDS: &str = "+get +pttl +set +del +client|tracking +info";
 const CLUSTER_COMMANDS: &str = "+cluster|slots +cluster|info +asking";
 
 fn works(near: &NearCache, key: &str) {
@@ -42,6 +42,19 @@ fn an_acl_user_needs_few_commands_and_is_told_which_it_lacks() {
     server.run("ACL SETUSER app -pttl -client|tracking");
     fails(text(&near, "app:key"), RemoteFault::AccessDenied, "pttl");
     fails(NearCache::open(&url, PATIENT), RemoteFault::AccessDenied, "client|tracking");
+}
+
+#[test]
+fn a_user_who_could_not_notice_a_swap_keeps_copies_for_a_limited_time() {
+    let server = Server::start();
+    let url = server.url().replace("//", "//app:secret@");
+    server.run("SET key value");
+    for (rights, expiring) in [(COMMANDS, 0), ("-info", 1)] {
+        server.run(&format!("ACL SETUSER app on >secret ~* {rights}"));
+        let near = open(&url);
+        assert!(has(&near, "key", "value"));
+        assert_eq!((stat(&near, "keys"), stat(&near, "expires")), (1, expiring));
+    }
 }
 
 /// Two authorities, `ca` and `stranger`, and `peer`: a certificate for 127.0.0.1 that `ca` has signed.
