@@ -3,7 +3,7 @@
 use super::expiry::{Target, When};
 use super::write::put;
 use super::{Cache, Expiry};
-use crate::engine::{Cause, Lifetime};
+use crate::engine::Lifetime;
 use crate::error::{Error, Result};
 
 /// Digits and a sign.
@@ -82,17 +82,8 @@ impl Cache {
             let lifetime = Lifetime { deadline: entry.deadline(), now: engine.time.rough() };
             let draft = writer.draft(to.bytes, &[entry.value()], entry.value().len())?;
 
-            let target = other.as_mut().unwrap_or(&mut source);
-            writer.seek_live(target, to);
-            // The source's place under `maxkeys` passes to the target.
-            writer.on_key_loan(|writer| {
-                let target = other.as_mut().unwrap_or(&mut source);
-                writer.store(target, to, &mut Some(draft), lifetime)?;
-                writer.forget_history(target, to);
-                source.seek_key(from);
-                writer.remove(&mut source, Cause::Deleted);
-                Ok(true)
-            })
+            writer.seek_live(other.as_mut().unwrap_or(&mut source), to);
+            writer.rename((&mut source, from), (other.as_mut(), to), draft, lifetime).map(|()| true)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The public API: each command written once, for Rust and for C.
 
 mod builder;
+mod durable;
 mod edit;
 mod expiry;
 mod glob;

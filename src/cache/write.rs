@@ -170,6 +170,10 @@ impl Cache {
         items: &[(K, V, X)],
         mut report: impl FnMut(usize, Result<()>),
     ) {
+        let writes = items.iter().map(|(key, value, expiry)| Ok((key.as_ref(), value.as_ref(), When::of(*expiry))));
+        if let Some(results) = self.set_with_one_sync(writes) {
+            return results.into_iter().enumerate().for_each(|(position, result)| report(position, result));
+        }
         for (chunk, first) in items.chunks(BATCH).zip((0..).step_by(BATCH)) {
             self.warm_up(chunk.iter().map(|(key, ..)| key.as_ref()));
             for (position, (key, value, expiry)) in (first..).zip(chunk) {

@@ -150,19 +150,36 @@ impl<'e> Writer<'e> {
         if granted { Ok(()) } else { Err(Halt::Needs(Need::Key)) }
     }
 
-    /// Runs `change`, which adds a key and then removes one, without regard to `maxkeys`.
-    pub(crate) fn on_key_loan<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+    /// Publishes the draft as `to` and deletes `from`, which has to exist, as one change. `other` is the
+    /// bucket of `to`, unless `source` is, and has its cursor on that key.
+    pub(crate) fn rename(
+        &mut self,
+        (source, from): (&mut Chain<'e>, Key<'_>),
+        (other, to): (Option<&mut Chain<'e>>, Key<'_>),
+        draft: Draft<'e>,
+        lifetime: Lifetime,
+    ) -> Result<(), Halt> {
+        let Engine { tracker, time, journal, .. } = self.engine;
+        let target = other.unwrap_or(source);
+        // The source's place under `maxkeys` passes to the target.
         self.state.key_credit.earn(1);
-        let result = change(self);
+        self.state.is_renaming = true;
+        let stored = self.store(target, to, &mut Some(draft), lifetime);
+        if let (Ok(()), Some(entry)) = (&stored, target.entry()) {
+            // To the policy, it has just been created.
+            let state = &mut *self.state;
+            entry.access().store(tracker.word_for_new(to.hash, 0, &mut state.learner, &state.pulse, time), Relaxed);
+            let (value, deadline) = (entry.value(), lifetime.deadline);
+            let change = Change::Renamed { from: from.bytes, to: to.bytes, value, deadline };
+            if let Some(journal) = journal.get() {
+                journal.record(change, time);
+            }
+            source.seek_key(from);
+            self.remove(source, Cause::Deleted);
+        }
+        self.state.is_renaming = false;
         self.state.key_credit.spend(1);
-        result
-    }
-
-    /// Makes the entry under the cursor look to the policy as if it had just been created.
-    pub(crate) fn forget_history(&mut self, chain: &Chain<'e>, key: Key<'_>) {
-        let (Engine { tracker, time, .. }, state) = (self.engine, &mut *self.state);
-        let word = tracker.word_for_new(key.hash, 0, &mut state.learner, &state.pulse, time);
-        chain.entry().inspect(|entry| entry.access().store(word, Relaxed));
+        stored
     }
 
     /// Changes the deadline of the entry under the cursor, which counts as using and modifying it.
@@ -219,7 +236,7 @@ impl<'e> Writer<'e> {
 
     #[inline(always)]
     fn record<'c>(&mut self, change: impl FnOnce() -> Change<'c>) {
-        if let Some(journal) = self.engine.journal.get() {
+        if let Some(journal) = self.engine.journal.get().filter(|_| !self.state.is_renaming) {
             journal.record(change(), &self.engine.time);
         }
     }

@@ -23,6 +23,13 @@ pub(crate) enum Change<'a> {
         key: &'a [u8],
         cause: Cause,
     },
+    /// `to` is stored and `from` is deleted, together.
+    Renamed {
+        from: &'a [u8],
+        to: &'a [u8],
+        value: &'a [u8],
+        deadline: Deadline,
+    },
     Flushed,
 }
 
@@ -36,6 +43,9 @@ pub(crate) trait Journal: Any + Send + Sync {
 
     /// After a command, whether or not it changed anything, with no lock held. May wait.
     fn settle(&self) -> Result<()>;
+
+    /// Whether settling waits for a sync, which a batch should therefore share.
+    fn settles_on_disk(&self) -> bool;
 
     /// When settings have changed, with every writer stopped.
     fn adopt(&self, config: &Config);

@@ -71,6 +71,8 @@ pub(super) struct LaneState {
     pub(super) until_chores: u8,
     /// Whether this lane's writes have lately had to evict for their bytes.
     pub(super) is_evicting: bool,
+    /// Whether the changes being made are parts of one that is recorded whole.
+    pub(super) is_renaming: bool,
     pub(super) allocator: Allocator,
     pub(super) key_credit: Credit,
     pub(super) retired: Retired,

@@ -155,6 +155,13 @@ pub unsafe extern "C" fn kvcache_set_many(
         let borrow = |write: &kvcache_write_t| unsafe {
             Ok((borrow_bytes(write.key, write.key_len, "key")?, borrow_bytes(write.value, write.value_len, "value")?))
         };
+        let borrowed = writes.iter().map(|write| borrow(write).map(|(key, value)| (key, value, when_in(write.ttl_ms))));
+        if let Some(results) = cache.set_with_one_sync(borrowed) {
+            for (write, result) in writes.iter_mut().zip(results) {
+                write.status = result.map_or_else(report, |()| KVCACHE_OK);
+            }
+            return Ok(KVCACHE_OK);
+        }
         for chunk in writes.chunks_mut(BATCH) {
             cache.warm_up(chunk.iter().flat_map(borrow).map(|(key, _)| key));
             for write in chunk {

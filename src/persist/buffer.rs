@@ -20,13 +20,19 @@ const PREFETCH_DISTANCE: usize = 1 << 10;
 pub(crate) struct Buffer {
     bytes: MappedBytes,
     len: usize,
-    /// `None` where a file is read without a cache.
+    /// `None` where no cache owns it.
     payer: Option<(Weak<Engine>, Charge)>,
 }
 
 impl Buffer {
+    /// Makes room for it under the limit, as a write would.
+    pub(crate) fn with_capacity(engine: Option<&Arc<Engine>>, capacity: usize) -> Result<Self> {
+        let mut buffer = Self::empty(engine, capacity)?;
+        buffer.grow_to(capacity).map(|()| buffer)
+    }
+
     /// A buffer without room, that can grow to `most` bytes.
-    pub(crate) fn empty(engine: Option<&Arc<Engine>>, most: usize) -> Result<Self> {
+    fn empty(engine: Option<&Arc<Engine>>, most: usize) -> Result<Self> {
         let bytes = MappedBytes::reserve(most).map_err(|_| Error::AllocationFailed("a buffer"))?;
         let payer = engine.map(|engine| (Arc::downgrade(engine), Charge::new(engine.heap.ledger(), Account::Buffers)));
         Ok(Self { bytes, len: 0, payer })
@@ -60,6 +66,13 @@ impl Buffer {
             // Pages that the host has locked stay, and so does their charge.
             let _ = self.resize(capacity);
         }
+    }
+
+    /// Cuts an array that was [`filled`](Self::filled) to `len` bytes, rounded up to whole pages.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.clear();
+        self.shrink_to(len);
+        self.len = self.capacity();
     }
 
     fn resize(&mut self, capacity: usize) -> Result<()> {

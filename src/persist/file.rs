@@ -53,16 +53,26 @@ impl<'a> Input<'a> {
         Ok((reader, source.offset()))
     }
 
-    /// Reads the records from `start` on, and returns where the last whole one ends.
+    /// Reads the records from `start` on, and returns where the last whole one, or whole group, ends.
     ///
     /// A crash can leave a record unfinished, and a power cut can leave zeros where bytes never
     /// reached the disk. No record ends in a zero, so without its zeros the second looks like the
     /// first. Anything else is damage.
     pub(super) fn read_records(&self, start: u64, consumer: &mut impl Consumer) -> Result<u64> {
-        let mut source = self.source(start, self.end_without_zeros(start)?)?;
+        let end = self.end_without_zeros(start)?;
+        let (mut source, mut whole, mut group_end) = (self.source(start, end)?, start, start);
         loop {
-            let whole = source.offset();
+            if source.offset() >= group_end {
+                whole = source.offset();
+            }
             let fault = match record::read(&mut source, consumer.scratch()) {
+                Ok(Some(Line::Group(len))) => {
+                    group_end = source.offset() + u64::from(len);
+                    if group_end > end {
+                        return Ok(whole);
+                    }
+                    continue;
+                }
                 Ok(Some(Line::Command(command))) => {
                     consumer.command(command)?;
                     continue;
@@ -72,7 +82,7 @@ impl<'a> Input<'a> {
                 Err(fault) => fault,
             };
             return match &fault.problem {
-                Problem::Cut => Ok(whole),
+                Problem::Cut if whole >= group_end => Ok(whole),
                 Problem::Damaged(reason) => {
                     let reason = message!("{reason}; to go on with what comes before, cut the file to {whole} bytes");
                     Err(self.explain(&Fault::damaged(fault.offset, reason)))

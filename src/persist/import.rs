@@ -130,6 +130,7 @@ impl<'a> Applier<'a> {
         match (*command, key) {
             (Command::Flush, _) => self.engine.flush_if(|| self.is_current()),
             (Command::Set { value, deadline, .. }, _) => self.set(key, value, deadline),
+            (Command::Rename { from, value, deadline, .. }, _) => self.rename(from, key, value, deadline),
             (Command::SetDeadline { deadline, .. }, Some(key)) => match self.moment.lifetime(deadline) {
                 Some(lifetime) => self.change(key, |writer, chain| writer.set_deadline(chain, lifetime)),
                 None => self.drop_too_large(Some(key)),
@@ -147,8 +148,9 @@ impl<'a> Applier<'a> {
             self.report.dead += 1;
             return Ok(());
         }
-        let value = self.scratch.get(value).filter(|value| value.len() <= self.engine.budget.max_value());
-        let (Some(key), Some(value), Some(lifetime)) = (key, value, lifetime) else { return self.drop_too_large(key) };
+        let (Some(key), Some(value), Some(lifetime)) = (key, self.storable(value), lifetime) else {
+            return self.drop_too_large(key);
+        };
         let mut draft = None;
         let stored = self.run(key, |writer| {
             if draft.is_none() {
@@ -162,6 +164,34 @@ impl<'a> Applier<'a> {
         }
         self.report.loaded += 1;
         Ok(())
+    }
+
+    #[cold]
+    fn rename(&mut self, from: Span, to: Option<Key<'_>>, value: Span, deadline: Option<i64>) -> Result<()> {
+        let Some(from) = self.scratch.get(from).map(|bytes| self.engine.index.key(bytes)) else {
+            return self.set(to, value, deadline);
+        };
+        let mut is_done = false;
+        if let (Some(to), Some(value), Some(lifetime)) = (to, self.storable(value), self.moment.lifetime(deadline)) {
+            let _ = self.run(from, |writer| {
+                let (mut source, mut other) = self.engine.index.lock_both(from.hash, to.hash);
+                self.seek(writer, &mut source, from);
+                if source.entry().is_some() {
+                    let draft = writer.draft(to.bytes, &[value], value.len())?;
+                    self.seek(writer, other.as_mut().unwrap_or(&mut source), to);
+                    writer.rename((&mut source, from), (other.as_mut(), to), draft, lifetime)?;
+                    is_done = true;
+                }
+                Ok(())
+            });
+        }
+        // If the source has gone already, or there is no room for both, the keys are still never there together.
+        if is_done { Ok(()) } else { self.delete(from).and_then(|()| self.set(to, value, deadline)) }
+    }
+
+    #[inline]
+    fn storable(&self, value: Span) -> Option<&'a [u8]> {
+        self.scratch.get(value).filter(|value| value.len() <= self.engine.budget.max_value())
     }
 
     #[cold]
@@ -195,16 +225,20 @@ impl<'a> Applier<'a> {
         !matches!(self.mode, Mode::Follow(tenure) if tenure != self.engine.role.tenure())
     }
 
-    /// Like [`Writer::open`], but except in a merge, a key that is past its deadline is still there.
     #[inline(always)]
     fn open(&self, writer: &mut Writer<'a>, key: Key<'_>) -> Chain<'a> {
-        if self.mode == Mode::Merge {
-            return writer.open(key);
-        }
         let mut chain = self.engine.index.lock(key.hash);
-        if chain.seek_key(key).is_some_and(|entry| self.engine.tracker.is_flushed(entry)) {
-            writer.remove(&mut chain, Cause::Flushed);
-        }
+        self.seek(writer, &mut chain, key);
         chain
+    }
+
+    /// Except in a merge, a key that is past its deadline is still there.
+    #[inline(always)]
+    fn seek(&self, writer: &mut Writer<'a>, chain: &mut Chain<'a>, key: Key<'_>) {
+        if self.mode == Mode::Merge {
+            writer.seek_live(chain, key);
+        } else if chain.seek_key(key).is_some_and(|entry| self.engine.tracker.is_flushed(entry)) {
+            writer.remove(chain, Cause::Flushed);
+        }
     }
 }

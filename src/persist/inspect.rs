@@ -25,7 +25,7 @@ pub enum Record<'a> {
     OtherType { database: u64 },
     /// A string in the snapshot whose key or value is longer than any cache takes.
     TooLarge { database: u64 },
-    /// SET, in the log after the snapshot.
+    /// SET, in the log after the snapshot. A rename is this and then a `Delete`.
     Set { key: &'a [u8], value_len: u64, deadline: Option<i64> },
     /// PEXPIREAT or, without a deadline, PERSIST.
     SetDeadline { key: &'a [u8], deadline: Option<i64> },
@@ -97,12 +97,17 @@ impl<F: FnMut(Record<'_>)> Consumer for Inspector<F> {
     fn command(&mut self, command: Command) -> Result<()> {
         // A cache logs only keys that it took.
         let bytes = |key: Span| self.scratch.get(key).unwrap_or_default();
-        (self.visit)(match command {
+        let record = match command {
             Command::Set { key, value, deadline } => Record::Set { key: bytes(key), value_len: value.len(), deadline },
             Command::SetDeadline { key, deadline } => Record::SetDeadline { key: bytes(key), deadline },
             Command::Delete { key } => Record::Delete { key: bytes(key) },
+            Command::Rename { from, key, value, deadline } => {
+                (self.visit)(Record::Set { key: bytes(key), value_len: value.len(), deadline });
+                Record::Delete { key: bytes(from) }
+            }
             Command::Flush => Record::Flush,
-        });
+        };
+        (self.visit)(record);
         Ok(())
     }
 }

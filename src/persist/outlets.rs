@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::format::record;
+use super::format::record::{self, Checksum};
 use super::log::Log;
 use crate::clock::Timebase;
 use crate::config::Config;
@@ -41,16 +41,21 @@ impl Journal for Outlets {
     fn record(&self, change: Change<'_>, time: &Timebase) {
         let backlog = Some(&self.replication.backlog).filter(|backlog| backlog.is_in_use());
         if self.log.is_some() || backlog.is_some() {
-            record::encode(&change, time.recent_unix_offset(), |pieces| {
-                backlog.inspect(|backlog| backlog.append(pieces));
+            let checksum = if backlog.is_some() { Checksum::Now } else { Checksum::Later };
+            record::encode(&change, time.recent_unix_offset(), checksum, |record| {
+                backlog.inspect(|backlog| backlog.append(record.pieces));
                 let is_expiry = matches!(change, Change::Removed { cause: Cause::Expired, .. });
-                self.log.as_ref().inspect(|log| log.append(pieces, is_expiry));
+                self.log.as_ref().inspect(|log| log.append(record, is_expiry));
             });
         }
     }
 
     fn settle(&self) -> Result<()> {
         self.log.as_ref().map_or(Ok(()), |log| log.settle())
+    }
+
+    fn settles_on_disk(&self) -> bool {
+        self.log.as_deref().is_some_and(Log::syncs_always)
     }
 
     fn adopt(&self, config: &Config) {

@@ -80,10 +80,9 @@ impl Backlog {
     /// A smaller ring takes effect at once, because the limit depends on it; a larger one when the next feed begins.
     pub(crate) fn adopt(&self, config: &Config) {
         let (state, size) = (&mut *lock(&self.state), size_for(config));
-        if let Some(mut ring) = state.ring.take_if(|ring| ring.len() > size.next_multiple_of(SMALLEST)) {
-            ring.clear();
-            ring.shrink_to(size);
-            (state.ring, state.next, state.start) = (Some(ring.filled()), 0, state.end);
+        if let Some(ring) = state.ring.as_mut().filter(|ring| ring.len() > size.next_multiple_of(SMALLEST)) {
+            ring.truncate(size);
+            (state.next, state.start) = (0, state.end);
         }
     }
 
@@ -104,8 +103,7 @@ impl Backlog {
         if state.ring.as_ref().is_none_or(|ring| ring.len() < size) {
             // Making room evicts, and evictions are appended.
             drop(state);
-            let mut ring = Buffer::empty(Some(engine), size)?;
-            ring.grow_to(size)?;
+            let ring = Buffer::with_capacity(Some(engine), size)?;
             state = lock(&self.state);
             state.replace_ring(ring.filled());
         }

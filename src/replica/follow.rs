@@ -120,6 +120,9 @@ impl<R: Read> Follower<'_, R> {
                 Some(Line::Notice(Notice::Restart)) => {
                     return Err(Error::FeedEnded("this replica has fallen behind the backlog, and has to start again"));
                 }
+                Some(Line::Group(_)) => {
+                    return Err(failed(&Fault::damaged(self.source.offset(), "a line that only a log has")));
+                }
                 None => return Err(Error::FeedEnded("the feed has ended")),
             }
         }

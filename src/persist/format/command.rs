@@ -15,6 +15,7 @@ pub(crate) enum Command {
     Set { key: Span, value: Span, deadline: Option<i64> },
     SetDeadline { key: Span, deadline: Option<i64> },
     Delete { key: Span },
+    Rename { from: Span, key: Span, value: Span, deadline: Option<i64> },
     Flush,
 }
 
@@ -22,7 +23,9 @@ impl Command {
     #[inline]
     pub(crate) fn key(&self) -> Option<Span> {
         match *self {
-            Self::Set { key, .. } | Self::SetDeadline { key, .. } | Self::Delete { key } => Some(key),
+            Self::Set { key, .. } | Self::SetDeadline { key, .. } | Self::Delete { key } | Self::Rename { key, .. } => {
+                Some(key)
+            }
             Self::Flush => None,
         }
     }
@@ -55,7 +58,7 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// Keeps what `engine` could store, within its limit.
     pub(crate) fn for_cache(engine: &Arc<Engine>) -> Result<Self> {
-        let bytes = Buffer::for_transit(Some(engine), MAX_KEY_LEN + engine.budget.max_value())?;
+        let bytes = Buffer::for_transit(Some(engine), 2 * MAX_KEY_LEN + engine.budget.max_value())?;
         let mut scratch = Self::new(bytes, MAX_KEY_LEN, engine.budget.max_value());
         scratch.kept_capacity = scratch.usual_capacity.max(engine.budget.limit().min(1 << 30) / 128);
         Ok(scratch)
@@ -63,7 +66,7 @@ impl Scratch {
 
     /// Keeps keys of up to `max_key_len` bytes, and no values.
     pub(crate) fn keeping_keys_of(max_key_len: usize) -> Result<Self> {
-        Ok(Self::new(Buffer::for_transit(None, 0)?, max_key_len, 0))
+        Ok(Self::new(Buffer::for_transit(None, 2 * max_key_len)?, max_key_len, 0))
     }
 
     fn new(bytes: Buffer, max_key_len: usize, max_value_len: usize) -> Self {

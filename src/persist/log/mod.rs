@@ -9,6 +9,7 @@
 //! for the threads, and no longer than `appendtimeout`. A *position* counts the bytes ever queued,
 //! so it keeps its meaning across rewrites.
 
+mod append;
 mod queue;
 mod recover;
 mod rewrite;
@@ -23,19 +24,16 @@ use std::time::{Duration, Instant};
 
 pub(super) use recover::open;
 
-use super::buffer::Buffer;
 use super::disk::Handle;
 use crate::config::{AppendFsync, Config};
 use crate::engine::JournalStats;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
+use crate::os::time;
+use queue::Queue;
 
 /// How often `everysec` syncs, and how long a sync may run before writes wait for it.
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
-
-/// The sizes of the queue. There are two: one is filled while the other is written.
-const SMALLEST_QUEUE: usize = 16 << 10;
-const LARGEST_QUEUE: usize = 4 << 20;
 
 pub(crate) struct Log {
     path: PathBuf,
@@ -53,7 +51,7 @@ pub(crate) struct Log {
 struct State {
     settings: Settings,
     health: Health,
-    queue: Buffer,
+    queue: Queue,
     /// Where a record began that is passing through the queue in pieces. Others wait for its end.
     streaming_from: Option<u64>,
     queued: u64,
@@ -62,6 +60,8 @@ struct State {
     /// The position that somebody is waiting to see on the disk.
     sync_wanted: u64,
     syncing_since: Option<Instant>,
+    /// By the cheapest clock, because callers look at it.
+    write_began_second: u64,
     file: Arc<Handle>,
     /// The offset in `file` of the position `written`.
     file_len: u64,
@@ -107,13 +107,13 @@ struct Settings {
 
 impl Settings {
     fn of(config: &Config) -> Self {
-        let share = if config.maxmemory == 0 { LARGEST_QUEUE } else { config.maxmemory / 128 };
+        let share = if config.maxmemory == 0 { queue::LARGEST } else { config.maxmemory / 128 };
         Self {
             fsync: config.appendfsync,
             timeout: Duration::from_millis(config.appendtimeout_ms.into()),
             rewrite_percentage: config.rewrite_percentage.into(),
             rewrite_min_size: config.rewrite_min_size as u64,
-            queue_capacity: share.clamp(SMALLEST_QUEUE, LARGEST_QUEUE),
+            queue_capacity: share.clamp(queue::SMALLEST, queue::LARGEST),
         }
     }
 }
@@ -129,7 +129,14 @@ impl State {
     /// Whether writes should wait before they begin, so that they need not wait under a key's lock,
     /// and so that `everysec` never has much more than two seconds at risk.
     fn is_congested(&self) -> bool {
-        self.queue.spare() < self.queue.capacity() / 4 || self.is_sync_overdue()
+        self.is_writer_behind() || self.is_sync_overdue()
+    }
+
+    /// A write that hangs may never fill the queue, if changes are few or replace each other.
+    #[inline]
+    fn is_writer_behind(&self) -> bool {
+        let is_stuck = self.writer == write::Activity::Writing && time::second().abs_diff(self.write_began_second) > 1;
+        is_stuck || self.queue.is_nearly_full()
     }
 
     fn is_sync_overdue(&self) -> bool {

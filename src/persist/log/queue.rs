@@ -1,136 +1,186 @@
-//! The callers' side of the log: getting in, adding a record, and waiting for the disk.
+//! The records that wait for the log's writer.
+//!
+//! A cache changes its hot keys far faster than a disk can write. So in a busy queue, a short record
+//! takes the place of its key's last one, if that is of the same kind and length. The key's new value
+//! then comes before changes that were made earlier, which must not show after a crash: those records
+//! form a *group*, whose opening line has a replay take all of them or none.
+//!
+//! ```text
+//! | end of a long record | records | #group | records, merged | records |
+//! ```
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use rapidhash::v3::rapidhash_v3;
 
-use super::write::Activity;
-use super::{Health, Locked, Log, SMALLEST_QUEUE, State};
-use crate::error::{Error, Result};
-use crate::fallible::message;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::fallible::Arc;
+use crate::persist::buffer::Buffer;
+use crate::persist::format::record::{self, GROUP_LINE_LEN, Record};
 
-impl Log {
-    /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
-    #[inline]
-    pub(in crate::persist) fn admit(&self, bytes: usize) -> Result<()> {
-        if !self.is_congested.load(Relaxed) && bytes < SMALLEST_QUEUE / 8 {
-            return Ok(());
-        }
-        let is_open = |state: &State| {
-            let has_room = state.queue.spare() > bytes || state.queue.is_empty();
-            state.health == Health::Sound && !state.is_congested() && has_room
-        };
-        match self.wait_until(self.lock(), is_open) {
-            (_, true) => Ok(()),
-            (state, false) => Err(Error::LogUnavailable(self.trouble(&state))),
+/// The sizes of the queue, and of the batch that is written while it fills.
+pub(super) const SMALLEST: usize = 16 << 10;
+pub(super) const LARGEST: usize = 1 << OFFSET_BITS;
+
+/// A queue is busy from this length on. A quiet log has no groups.
+const BUSY: usize = 8 << 10;
+
+/// A slot of the table has some bits of a key's hash, above the offset of the key's last record.
+const OFFSET_BITS: u32 = 22;
+const WAYS: usize = 4;
+const SET_LEN: usize = WAYS * size_of::<u32>();
+/// The table takes one byte for this many of the queue.
+const TABLE_SHARE: usize = 32;
+
+pub(super) struct Queue {
+    batch: Batch,
+    group: Group,
+    /// The keys in the open group. One that is missing only goes unmerged.
+    table: Buffer,
+}
+
+#[derive(Clone, Copy)]
+enum Group {
+    NotYet,
+    /// Its line is at `start`. Up to `end`, its records depend on each other.
+    Open {
+        start: usize,
+        end: usize,
+    },
+    Closed,
+}
+
+/// Bytes for the file.
+pub(super) struct Batch {
+    pub(super) bytes: Buffer,
+    /// From here on they are whole records, which may lack their checksums.
+    unsealed_from: Option<usize>,
+}
+
+impl Batch {
+    pub(super) fn new(engine: &Arc<Engine>, capacity: usize) -> Result<Self> {
+        Ok(Self { bytes: Buffer::with_capacity(Some(engine), capacity)?, unsealed_from: None })
+    }
+
+    /// Fills in the checksums, which spares the callers that, and spares it altogether for a record that was replaced.
+    pub(super) fn seal(&mut self) {
+        if let Some(start) = self.unsealed_from.take() {
+            record::seal(&mut self.bytes[start..]);
         }
     }
 
-    /// Queues the record that `pieces` make up. The change has happened, so this cannot refuse.
-    #[inline]
-    pub(in crate::persist) fn append(&self, pieces: &[&[u8]], is_expiry: bool) {
-        let len = pieces.iter().map(|piece| piece.len()).sum();
-        let mut state = self.lock();
-        if state.streaming_from.is_some() || state.queue.spare() < len {
-            return self.append_in_steps(state, pieces, len, is_expiry);
-        }
-        pieces.iter().for_each(|piece| self.push(&mut state, piece));
+    pub(super) fn clear(&mut self) {
+        self.bytes.clear();
+        self.unsealed_from = None;
+    }
+}
+
+impl Queue {
+    pub(super) fn new(engine: &Arc<Engine>, capacity: usize) -> Result<Self> {
+        let table = Buffer::with_capacity(Some(engine), capacity / TABLE_SHARE)?.filled();
+        Ok(Self { batch: Batch::new(engine, capacity)?, group: Group::NotYet, table })
     }
 
-    /// For a full queue, and for a record that is larger than the queue.
+    pub(super) fn is_empty(&self) -> bool {
+        self.batch.bytes.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn spare(&self) -> usize {
+        self.batch.bytes.spare()
+    }
+
+    #[inline]
+    pub(super) fn is_half_full(&self) -> bool {
+        self.spare() <= self.batch.bytes.capacity() / 2
+    }
+
+    #[inline]
+    pub(super) fn is_nearly_full(&self) -> bool {
+        self.spare() < self.batch.bytes.capacity() / 4
+    }
+
+    pub(super) fn is_merging(&self) -> bool {
+        matches!(self.group, Group::Open { start, end } if end > start + GROUP_LINE_LEN)
+    }
+
+    /// Adds a record, for which there has to be room. Returns by how much the queue has grown.
+    #[inline]
+    pub(super) fn add(&mut self, record: &Record<'_>) -> usize {
+        let before = self.batch.bytes.len();
+        self.batch.unsealed_from.get_or_insert(before);
+        match (self.group, record.key) {
+            (Group::Open { start, .. }, Some(key)) if self.merge(key, record) => {
+                self.group = Group::Open { start, end: before };
+                return 0;
+            }
+            // No record may move ahead of a change that is not to one key.
+            (_, None) => self.close_group(),
+            _ => {}
+        }
+        self.batch.bytes.prefetch_after(before);
+        record.pieces.iter().for_each(|piece| self.batch.bytes.push(piece));
+        if matches!(self.group, Group::NotYet) && before >= BUSY && self.spare() >= GROUP_LINE_LEN {
+            self.open_group();
+        }
+        self.batch.bytes.len() - before
+    }
+
+    /// Puts `record` in place of its key's last one; or else notes that it is about to be the last.
+    #[inline]
+    fn merge(&mut self, key: &[u8], record: &Record<'_>) -> bool {
+        let (hash, sets) = (rapidhash_v3(key), self.table.as_chunks_mut::<SET_LEN>().0);
+        let set = sets[(((hash >> 32) * sets.len() as u64) >> 32) as usize].as_chunks_mut().0;
+        let tag = (hash as u32) << OFFSET_BITS;
+        // A tag has one slot at most, so no earlier record of a key can be found. A new tag displaces the oldest.
+        let rank = |slot: u32| if (slot ^ tag) < LARGEST as u32 { 0 } else { slot % LARGEST as u32 + 1 };
+        let ranked = (0..WAYS).map(|way| rank(u32::from_ne_bytes(set[way])) as usize * WAYS + way);
+        let best = ranked.min().unwrap_or_default();
+        let (slot, has_tag) = (&mut set[best % WAYS], best < WAYS);
+        let last = u32::from_ne_bytes(*slot) as usize % LARGEST;
+        if has_tag && last > 0 && record.overwrite(&mut self.batch.bytes[last..]) {
+            return true;
+        }
+        *slot = (tag | self.batch.bytes.len() as u32).to_ne_bytes();
+        false
+    }
+
+    /// Adds part of a record that is longer than the queue. Its first part has to find the queue empty.
+    pub(super) fn add_part(&mut self, bytes: &[u8]) {
+        self.batch.bytes.push(bytes);
+    }
+
     #[cold]
-    fn append_in_steps(&self, state: Locked<'_>, pieces: &[&[u8]], len: usize, is_expiry: bool) {
-        let has_turn =
-            |state: &State| state.streaming_from.is_none() && (state.queue.spare() >= len || state.queue.is_empty());
-        let (mut state, mut has_room) = self.wait_until(state, has_turn);
-        if !has_room && is_expiry {
-            // The log holds the key's deadline, so it is just as dead without this record.
-            return;
-        }
-        if has_room {
-            state.streaming_from = Some(state.queued);
-            for mut rest in pieces.iter().copied() {
-                while has_room && !rest.is_empty() {
-                    let (step, later) = rest.split_at(rest.len().min(state.queue.spare()));
-                    self.push(&mut state, step);
-                    rest = later;
-                    (state, has_room) = self.wait_until(state, |state| rest.is_empty() || state.queue.spare() > 0);
-                }
-            }
-            state.streaming_from = None;
-        }
-        if !has_room {
-            let cause = match &state.health {
-                Health::Failing(cause) | Health::Rebuilding(cause) => message!("{cause}"),
-                _ => message!("its disk stalled while changes had to be recorded"),
-            };
-            self.break_down(&mut state, cause);
-        }
-        self.announce(&state);
+    fn open_group(&mut self) {
+        let start = self.batch.bytes.len();
+        self.group = Group::Open { start, end: start + GROUP_LINE_LEN };
+        self.batch.bytes.push(&record::group_line(0));
+        self.table.fill(0);
     }
 
-    #[inline]
-    fn push(&self, state: &mut State, bytes: &[u8]) {
-        state.queue.prefetch_after(state.queue.len());
-        state.queue.push(bytes);
-        state.queued += bytes.len() as u64;
-        let is_worth_writing = state.queue.len() >= state.queue.capacity() / 4;
-        if state.writer == Activity::Asleep || (is_worth_writing && state.writer == Activity::Gathering) {
-            self.wake_writer(state);
-        }
-        if state.queue.spare() < state.queue.capacity() / 4 {
-            self.is_congested.store(true, Relaxed);
+    /// Makes the records so far final.
+    pub(super) fn close_group(&mut self) {
+        if let Group::Open { start, end } = self.group {
+            let line = record::group_line((end - start - GROUP_LINE_LEN) as u32);
+            self.batch.bytes[start..][..GROUP_LINE_LEN].copy_from_slice(&line);
+            self.group = Group::Closed;
         }
     }
 
-    fn wake_writer(&self, state: &mut State) {
-        if matches!(state.writer, Activity::Asleep | Activity::Gathering) {
-            state.writer = Activity::Awake;
-            self.for_writer.notify_one();
-        }
+    /// Hands everything over, in exchange for an empty batch.
+    pub(super) fn swap(&mut self, empty: &mut Batch) {
+        self.close_group();
+        self.group = Group::NotYet;
+        std::mem::swap(&mut self.batch, empty);
     }
 
-    /// Under `always`, waits for everything recorded so far, and not just for the caller's own
-    /// records: a DEL that finds its key evicted must not return before that eviction is safe.
-    #[inline]
-    pub(in crate::persist) fn settle(&self) -> Result<()> {
-        if self.syncs_always.load(Relaxed) { self.sync() } else { Ok(()) }
+    pub(super) fn clear(&mut self) {
+        self.group = Group::NotYet;
+        self.batch.clear();
     }
 
-    /// Waits until everything recorded so far is on the disk. Callers that wait together share a sync.
-    pub(in crate::persist) fn sync(&self) -> Result<()> {
-        let mut state = self.lock();
-        let position = state.boundary();
-        state.sync_wanted = position;
-        if state.written < position {
-            self.wake_writer(&mut state);
-        } else if state.synced < position {
-            self.for_syncer.notify_one();
-        }
-        match self.wait_until(state, |state| state.synced >= position && state.health.has_usable_file()) {
-            (_, true) => Ok(()),
-            (state, false) => {
-                let trouble = self.trouble(&state);
-                Err(Error::OutcomeUnknown(message!("the cache has changed, but a restart may undo that: {trouble}")))
-            }
-        }
-    }
-
-    /// False if the log is in trouble, or comes to be by taking too long.
-    fn wait_until<'a>(&'a self, mut state: Locked<'a>, is_done: impl Fn(&State) -> bool) -> (Locked<'a>, bool) {
-        let mut since = None;
-        while !is_done(&state) {
-            if state.health != Health::Sound || state.is_closing {
-                return (state, false);
-            }
-            self.wake_writer(&mut state);
-            match state.settings.timeout.checked_sub(since.get_or_insert_with(Instant::now).elapsed()) {
-                Some(left) => state = self.wait_for_progress(state, Some(left)),
-                None => {
-                    state.health = Health::Stalled;
-                    self.announce(&state);
-                }
-            }
-        }
-        (state, true)
+    pub(super) fn shrink_to(&mut self, capacity: usize) {
+        self.close_group();
+        self.batch.bytes.shrink_to(capacity);
+        self.table.truncate(capacity / TABLE_SHARE);
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use super::queue::{Batch, Queue};
 use super::rewrite::Rewrites;
 use super::write::Activity;
 use super::{Health, Log, Settings, State};
@@ -10,7 +11,6 @@ use crate::config::Config;
 use crate::engine::{Count, Engine};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::persist::buffer::Buffer;
 use crate::persist::disk::{self, Handle};
 use crate::persist::file::{Input, failed};
 use crate::persist::import::{Importer, Mode};
@@ -48,11 +48,8 @@ pub(in crate::persist) fn open(
     let settings = Settings::of(config);
     let removals = || engine.lanes.sum(Count::Evicted) + engine.lanes.sum(Count::Expired);
     let removed_before = removals();
-    let new_queue = || {
-        let mut queue = Buffer::empty(Some(engine), settings.queue_capacity)?;
-        queue.grow_to(settings.queue_capacity).map(|()| queue).map_err(explain_full(&path))
-    };
-    let (queue, batch) = (new_queue()?, new_queue()?);
+    let queue = Queue::new(engine, settings.queue_capacity).map_err(explain_full(&path))?;
+    let batch = Batch::new(engine, settings.queue_capacity).map_err(explain_full(&path))?;
     recovered.is_faithful &= removals() == removed_before;
     if !config.replica.is_yes() {
         engine.expire_all()?;
@@ -105,7 +102,7 @@ fn replay(engine: &Arc<Engine>, input: &Input<'_>, path: &Path) -> Result<Recove
 }
 
 impl Log {
-    fn new(path: PathBuf, file: Arc<Handle>, settings: Settings, queue: Buffer, recovered: &Recovered) -> Self {
+    fn new(path: PathBuf, file: Arc<Handle>, settings: Settings, queue: Queue, recovered: &Recovered) -> Self {
         let mut rewrites = Rewrites::default();
         // Not the whole length, or a cache that restarts often would never rewrite.
         rewrites.base_len = recovered.snapshot_len;
@@ -119,6 +116,7 @@ impl Log {
             synced: 0,
             sync_wanted: 0,
             syncing_since: None,
+            write_began_second: 0,
             file,
             file_len: recovered.len,
             writer: Activity::Awake,

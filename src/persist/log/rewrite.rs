@@ -149,7 +149,12 @@ impl Log {
 
     fn rewrite(&self, engine: &Arc<Engine>) -> Result<()> {
         let failed = failed("rewrite the log", &self.path);
-        let mut copied = self.lock().boundary();
+        let mut copied = {
+            // No later change may take the place of a record before this position.
+            let mut state = self.lock();
+            state.queue.close_group();
+            state.boundary()
+        };
         let mut draft = self.draft_snapshot(engine)?;
         // The snapshot may hold values whose records are still queued. Were the file to end before
         // those, an earlier change of deadline could be replayed onto a later value.

@@ -5,15 +5,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::queue::Batch;
 use super::{Health, Locked, Log, SYNC_PERIOD, State, wait};
 use crate::config::AppendFsync;
 use crate::engine::Engine;
 use crate::fallible::message;
 use crate::os::file::reason;
-use crate::persist::buffer::Buffer;
+use crate::os::time;
 
 /// How long records gather before they are written, unless somebody waits for them.
 const GATHERING: Duration = Duration::from_millis(2);
+/// How much longer they do if they are replacing each other, so that a hot key is written once for many changes.
+const MERGING: Duration = Duration::from_millis(8);
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 /// `everysec` syncs early at this many bytes, which keeps each sync short.
 const EARLY_SYNC_BYTES: u64 = 64 << 20;
@@ -53,8 +56,7 @@ impl State {
 }
 
 impl Log {
-    /// `batch` is the queue's twin.
-    pub(super) fn run_writer(&self, engine: &Engine, mut batch: Buffer) {
+    pub(super) fn run_writer(&self, engine: &Engine, mut batch: Batch) {
         let mut state = self.lock();
         // Where `batch` begins. A rebuild moves `written` past a batch that it makes needless.
         let mut position = state.written;
@@ -62,30 +64,28 @@ impl Log {
             if position != state.written {
                 batch.clear();
             }
-            batch.shrink_to(state.settings.queue_capacity);
+            batch.bytes.shrink_to(state.settings.queue_capacity);
             if !state.has_bytes_to_write() {
-                state = self.rest(state, Activity::Asleep, None);
-                if state.waiting == 0 && state.queue.len() < state.queue.capacity() / 4 && !state.is_closing {
-                    state = self.rest(state, Activity::Gathering, Some(GATHERING));
-                }
+                state = self.gather(self.rest(state, Activity::Asleep, None));
                 continue;
             }
-            if batch.is_empty() {
-                std::mem::swap(&mut batch, &mut state.queue);
+            if batch.bytes.is_empty() {
+                state.queue.swap(&mut batch);
                 position = state.written;
             }
             let (file, offset) = (state.file.clone(), state.file_len);
-            state.writer = Activity::Writing;
+            (state.writer, state.write_began_second) = (Activity::Writing, time::second());
             self.announce(&state);
             drop(state);
+            batch.seal();
             // After a failure the same bytes go to the same place, over any part that did arrive.
-            let result = file.write_at(&batch, offset);
+            let result = file.write_at(&batch.bytes, offset);
             drop(file);
             state = self.lock();
             state.writer = Activity::Awake;
             state = match result {
                 Ok(()) => {
-                    self.note_written(&mut state, batch.len() as u64);
+                    self.note_written(&mut state, batch.bytes.len() as u64);
                     batch.clear();
                     self.gather(state)
                 }
@@ -102,9 +102,18 @@ impl Log {
     }
 
     /// Many small writes would cost the callers more, in contention, than a few large ones.
-    fn gather<'a>(&self, state: Locked<'a>) -> Locked<'a> {
-        let is_urgent = state.waiting > 0 || state.is_closing || state.queue.len() >= state.queue.capacity() / 4;
-        if is_urgent || state.queue.is_empty() { state } else { self.rest(state, Activity::Gathering, Some(GATHERING)) }
+    fn gather<'a>(&self, mut state: Locked<'a>) -> Locked<'a> {
+        let can_wait = |state: &State| {
+            let is_wanted = state.waiting > 0 || state.is_closing || state.queue.is_half_full();
+            !is_wanted && !state.queue.is_empty()
+        };
+        if can_wait(&state) {
+            state = self.rest(state, Activity::Gathering, Some(GATHERING));
+        }
+        if can_wait(&state) && state.queue.is_merging() {
+            state = self.rest(state, Activity::Gathering, Some(MERGING));
+        }
+        state
     }
 
     fn note_written(&self, state: &mut State, len: u64) {

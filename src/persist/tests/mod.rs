@@ -228,6 +228,73 @@ fn writers_that_wait_together_share_a_sync() {
 }
 
 #[test]
+fn a_batch_waits_for_one_sync_and_each_write_has_its_own_result() {
+    let (disk, syncs) = (FaultyDisk::new(), Arc::new(AtomicUsize::new(0)));
+    let cache = logged(&disk, "appendfsync always").build().unwrap();
+    let mut items: Vec<_> = (0..100).map(|key| (key.to_string(), "value", Duration::from_secs(3600))).collect();
+    items[7].2 = Duration::ZERO;
+    let counted = syncs.clone();
+    disk.set_rule(move |call, _| {
+        counted.fetch_add(usize::from(call == Call::Sync), SeqCst);
+        Verdict::Pass
+    });
+    cache.set_many(&items, |position, result| {
+        assert_eq!((result.is_ok(), syncs.load(SeqCst)), (position != 7, 1));
+    });
+    assert!(disk.after_power_cut(LOG).iter().all(|image| recovered_from(image).len() == 99));
+
+    disk.on_every(Call::Sync, Verdict::Fail(libc::EIO));
+    let mut results = Vec::new();
+    cache.set_many(&items[6..8], |_, result| results.push(result));
+    assert!(matches!(results[..], [Err(Error::OutcomeUnknown(_)), Err(Error::InvalidTtl { .. })]), "{results:?}");
+}
+
+/// A log whose writer was held up while each of `changes` was made, and what the cache held after each.
+fn busy_log(changes: usize, mut change: impl FnMut(&Cache, usize)) -> (Vec<u8>, Vec<Contents>) {
+    let disk = FaultyDisk::new();
+    let cache = logged(&disk, "appendtimeout 60000").build().unwrap();
+    disk.on_every(Call::Write, Verdict::Stall);
+    let mut states = vec![Contents::new()];
+    for number in 0..changes {
+        change(&cache, number);
+        states.push(contents(&cache));
+    }
+    disk.heal();
+    drop(cache);
+    (fs::read(disk.directory().join(LOG)).unwrap(), states)
+}
+
+#[test]
+fn a_busy_log_writes_a_hot_key_once_for_many_changes() {
+    let (log, states) = busy_log(10_000, |cache, number| _ = cache.incr_by([(number % 10) as u8], 1).unwrap());
+    assert!(log.len() < 100_000, "{} bytes", log.len());
+    assert_eq!(Some(&recovered_from(&log)), states.last());
+}
+
+#[test]
+fn a_busy_log_that_is_cut_anywhere_gives_a_state_that_the_cache_was_in() {
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (log, states) = busy_log(1500, |cache, number| {
+            let (key, other) = ([random.u8(..20)], [random.u8(..20)]);
+            match random.u32(..1000) {
+                0 => cache.flush(),
+                1 => cache.rename(key, other).map(drop),
+                2..20 => cache.set(key, format!("{number:500}"), None),
+                20..100 => cache.delete(key).map(drop),
+                100..200 => cache.set(key, number.to_string(), Duration::from_secs(3600)),
+                _ => cache.set(key, format!("{number:8}"), None),
+            }
+            .unwrap();
+        });
+        assert_eq!(Some(&recovered_from(&log)), states.last());
+        for _ in 0..15 {
+            assert!(states.contains(&recovered_from(&log[..random.usize(500..log.len())])), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn everysec_syncs_by_itself_and_no_only_when_asked() {
     let disk = FaultyDisk::new();
     let cache = filled(logged(&disk, "appendfsync no"), 1, "value");

@@ -16,7 +16,8 @@ fn commands(directory: &Path) -> Vec<String> {
     let path = directory.join(LOG);
     let start = kvcache::inspect(&path, |_| {}).unwrap().snapshot_bytes as usize;
     let text = String::from_utf8(fs::read(path).unwrap().split_off(start)).unwrap();
-    let words = |record: &str| record.lines().skip(3).step_by(2).collect::<Vec<_>>().join(" ");
+    let is_word = |line: &&str| !line.starts_with(['*', '$']);
+    let words = |record: &str| record.lines().skip(1).filter(is_word).collect::<Vec<_>>().join(" ");
     text.split('#').skip(1).map(words).collect()
 }
 
@@ -37,7 +38,8 @@ fn the_log_holds_effects_with_absolute_deadlines_and_a_del_for_each_expiry_and_e
     cache.set("e", "5", None).unwrap();
     cache.flush().unwrap();
     drop(cache);
-    let expected = "SET a 1 PXAT 1000050, SET a 2 PXAT 1000050, SET a 20 PXAT 1000050, PERSIST a, SET b 20, DEL a, \
+    let expected = "SET a 1 PXAT 1000050, SET a 2 PXAT 1000050, SET a 20 PXAT 1000050, PERSIST a, \
+                    MULTI SET b 20 DEL a EXEC, \
                     PEXPIREAT b 1000010, DEL b, SET c 3 PXAT 4601000, SET d 4, DEL c, SET e 5, FLUSHALL";
     assert_eq!(commands(directory.path()).join(", "), expected);
     assert_eq!(fs::metadata(directory.path().join(LOG)).unwrap().permissions().mode() & 0o777, 0o600);
@@ -92,6 +94,7 @@ fn short_log(clock: &ManualClock) -> (Vec<u8>, Vec<(usize, Contents)>) {
         |cache| cache.set("zeros", [0; 12], HOUR),
         |cache| cache.set("looks like a record", "#0000000b 00000000\r\n*1\r\n", None),
         |cache| cache.persist("zeros").map(drop),
+        |cache| cache.rename("zeros", "renamed").map(drop),
         |cache| cache.delete("base").map(drop),
     ];
     let states = steps.map(|step| step(&cache).map(|()| (stat(&cache, "aof_current_size"), contents(&cache))).unwrap());
@@ -165,10 +168,11 @@ fn a_second_cache_cannot_open_the_log_even_while_it_is_rewritten() {
 fn the_log_is_rewritten_on_growth_and_on_request() {
     let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
     let cache = logged(directory.path(), &clock, "auto-aof-rewrite-min-size 1mb").build().unwrap();
-    fill(&cache, (0..100).cycle().take(5000), 100);
+    // Values of the same length could take each other's place in the queue.
+    (0..50).for_each(|round| fill(&cache, 0..100, 100 + round % 2));
     cache.sync_log().unwrap();
     assert_eq!(stat(&cache, "aof_rewrites"), 0);
-    fill(&cache, (0..100).cycle().take(2000), 100);
+    (0..20).for_each(|round| fill(&cache, 0..100, 100 + round % 2));
     eventually(|| stat(&cache, "aof_rewrites") == 1);
 
     cache.set("dead", "value", ms(1)).unwrap();

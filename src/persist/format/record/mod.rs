@@ -11,17 +11,22 @@
 //! cannot pass for a record that the end of the file cut short.
 //!
 //! The commands state results, not operations, so applying one twice does no harm. That is what
-//! lets them follow a snapshot that was taken while they happened.
+//! lets them follow a snapshot that was taken while they happened. A rename is therefore a SET
+//! and a DEL: one record, between MULTI and EXEC.
 
 mod read;
 mod write;
 
 pub(crate) use read::{Line, read};
-pub(crate) use write::{Notice, encode};
+pub(crate) use write::{Checksum, Notice, Record, encode, group_line, seal};
 
 const HEADER_LEN: usize = 20;
+/// `#group`, the length of the group's records, and its complement.
+pub(crate) const GROUP_LINE_LEN: usize = 26;
 
-/// The length of the record that `bytes` begin with, if they include its header.
+/// The length of the record that `bytes` begin with, if they include its header. It trusts them.
+#[inline]
 pub(crate) fn len_of(bytes: &[u8]) -> Option<usize> {
-    read::header(bytes.first_chunk()?).map(|(len, _)| HEADER_LEN + len as usize)
+    let digits = &bytes.first_chunk::<HEADER_LEN>()?[1..9];
+    Some(HEADER_LEN + digits.iter().fold(0, |len, digit| len << 4 | usize::from((digit & 0xf) + 9 * (digit >> 6))))
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use crc_fast::CrcAlgorithm;
 
-use super::{HEADER_LEN, Notice};
+use super::Notice;
 use crate::persist::format::command::{Command, Scratch, Span};
 use crate::persist::format::source::{BoxedFault, Fault, Parsed, Source};
 
@@ -14,6 +14,8 @@ const MAX_LINE: usize = 32;
 pub(crate) enum Line {
     Command(Command),
     Notice(Notice),
+    /// The records in this many bytes hold together or not at all. Only a log has groups.
+    Group(u32),
 }
 
 /// The next record or notice, or `None` if the input ends cleanly here.
@@ -30,13 +32,16 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
     }
     let mut record = Record { source, start, end: u64::MAX, line: [0; MAX_LINE] };
     let line = record.line()?;
-    let Some((len, checksum)) = line.try_into().ok().and_then(header) else {
-        let notice = notice(line).ok_or_else(|| record.malformed())?;
-        return Ok(Some(Line::Notice(notice)));
+    let Some((len, checksum)) = line.strip_prefix(b"#").and_then(hex_pair) else {
+        return annotation(line).map(Some).ok_or_else(|| record.malformed());
     };
     record.end = record.source.offset() + u64::from(len);
     record.source.start_checksum(CrcAlgorithm::Crc32Iscsi);
-    let command = record.command(scratch)?;
+    let command = match record.command(scratch)? {
+        Word::Change(command) => command,
+        Word::Multi => record.rename(scratch)?,
+        Word::Exec => return Err(record.malformed()),
+    };
     if record.source.offset() != record.end {
         return Err(record.malformed());
     }
@@ -46,8 +51,9 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
     Ok(Some(Line::Command(command)))
 }
 
-/// The length and the checksum.
-pub(super) fn header(line: &[u8; HEADER_LEN]) -> Option<(u32, u32)> {
+/// Two numbers of eight digits, and the end of the line.
+#[inline]
+fn hex_pair(line: &[u8]) -> Option<(u32, u32)> {
     let hex = |digits: &[u8]| {
         digits.iter().try_fold(0, |number, digit| match digit {
             b'0'..=b'9' => Some(number << 4 | u32::from(digit - b'0')),
@@ -55,17 +61,18 @@ pub(super) fn header(line: &[u8; HEADER_LEN]) -> Option<(u32, u32)> {
             _ => None,
         })
     };
-    if line[0] != b'#' || line[9] != b' ' || &line[18..] != b"\r\n" {
-        return None;
-    }
-    hex(&line[1..9]).zip(hex(&line[10..18]))
+    let line: &[u8; 17] = line.strip_suffix(b"\r\n")?.try_into().ok()?;
+    hex(&line[..8]).zip(hex(&line[9..])).filter(|_| line[8] == b' ')
 }
 
-fn notice(line: &[u8]) -> Option<Notice> {
-    match line {
-        b"#restart\r\n" => Some(Notice::Restart),
-        _ => number(line.strip_prefix(b"#offset ")?).map(Notice::Offset),
+fn annotation(line: &[u8]) -> Option<Line> {
+    if let Some(lengths) = line.strip_prefix(b"#group ") {
+        return hex_pair(lengths).filter(|&(len, twin)| len == !twin).map(|(len, _)| Line::Group(len));
     }
+    Some(Line::Notice(match line {
+        b"#restart\r\n" => Notice::Restart,
+        _ => Notice::Offset(number(line.strip_prefix(b"#offset ")?)?),
+    }))
 }
 
 /// Decimal digits, and the end of the line.
@@ -85,11 +92,30 @@ struct Record<'a, R> {
     line: [u8; MAX_LINE],
 }
 
+enum Word {
+    Change(Command),
+    Multi,
+    Exec,
+}
+
 impl<R: Read> Record<'_, R> {
-    fn command(&mut self, scratch: &mut Scratch) -> Parsed<Command> {
+    /// What follows MULTI.
+    #[cold]
+    fn rename(&mut self, scratch: &mut Scratch) -> Parsed<Command> {
+        if let Word::Change(Command::Set { key, value, deadline }) = self.command(scratch)?
+            && let Word::Change(Command::Delete { key: from }) = self.command(scratch)?
+            && let Word::Exec = self.command(scratch)?
+        {
+            return Ok(Command::Rename { from, key, value, deadline });
+        }
+        Err(self.malformed())
+    }
+
+    #[inline]
+    fn command(&mut self, scratch: &mut Scratch) -> Parsed<Word> {
         let (max_key, max_value) = (scratch.max_key_len(), scratch.max_value_len());
         let count = self.count(b"*")?;
-        Ok(match (self.word()?, count) {
+        Ok(Word::Change(match (self.word()?, count) {
             (b"SET\r\n", 3 | 5) => {
                 let (key, value) = (self.string(scratch, max_key)?, self.string(scratch, max_value)?);
                 if count == 5 && self.word()? != b"PXAT\r\n" {
@@ -103,8 +129,10 @@ impl<R: Read> Record<'_, R> {
             (b"PERSIST\r\n", 2) => Command::SetDeadline { key: self.string(scratch, max_key)?, deadline: None },
             (b"DEL\r\n", 2) => Command::Delete { key: self.string(scratch, max_key)? },
             (b"FLUSHALL\r\n", 1) => Command::Flush,
+            (b"MULTI\r\n", 1) => return Ok(Word::Multi),
+            (b"EXEC\r\n", 1) => return Ok(Word::Exec),
             _ => return Err(self.malformed()),
-        })
+        }))
     }
 
     fn string(&mut self, scratch: &mut Scratch, keep: usize) -> Parsed<Span> {

@@ -1,86 +1,164 @@
 //! Encodes records. This runs on every logged write, so it neither allocates nor formats.
 
+use std::ops::Range;
+
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::HEADER_LEN;
-use crate::engine::Change;
+use super::{GROUP_LINE_LEN, HEADER_LEN, len_of};
+use crate::engine::{Cause, Change};
 use crate::fallible::Line;
 
-/// A record with a key and value up to this size is put together on the stack.
-const SMALL: usize = 384;
+/// A record with a key and value up to this size is *short*: it is put together on the stack.
+const SHORT: usize = 384;
 /// More than a record takes besides its key and value.
 const OVERHEAD: usize = 128;
 
-/// Passes `change`'s record to `emit`, in pieces to be joined.
+/// Where the numbers are in a header.
+const LENGTH: Range<usize> = 1..9;
+const CHECKSUM: Range<usize> = 10..18;
+const BLANK_HEADER: &[u8; HEADER_LEN] = b"#-------- --------\r\n";
+
+/// When a short record gets its checksum. A long one has it at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Checksum {
+    Now,
+    /// From [`seal`].
+    Later,
+}
+
+/// An encoded change.
+pub(crate) struct Record<'a> {
+    /// To be joined. The first has all of the header.
+    pub(crate) pieces: &'a [&'a [u8]],
+    /// The key, if it changes just one.
+    pub(crate) key: Option<&'a [u8]>,
+    /// Where the key ends, if the record is short.
+    key_end: Option<usize>,
+}
+
+impl Record<'_> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.pieces.iter().map(|piece| piece.len()).sum()
+    }
+
+    /// Replaces the record that `older` begins with, if both are short and have the same length, command and key.
+    #[inline]
+    pub(crate) fn overwrite(&self, older: &mut [u8]) -> bool {
+        let (Some(key_end), [text]) = (self.key_end, self.pieces) else { return false };
+        let is_alike = older[LENGTH] == text[LENGTH] && older[HEADER_LEN..key_end] == text[HEADER_LEN..key_end];
+        if is_alike {
+            older[..text.len()].copy_from_slice(text);
+        }
+        is_alike
+    }
+}
+
+/// Passes `change`'s record to `emit`.
 #[inline]
-pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, emit: impl FnOnce(&[&[u8]])) {
-    let (key, value, deadline) = match *change {
-        Change::Stored { key, value, deadline } => (Some(key), Some(value), deadline.to_unix(unix_offset)),
-        Change::Deadline { key, deadline } => (Some(key), None, deadline.to_unix(unix_offset)),
-        Change::Removed { key, .. } => (Some(key), None, None),
-        Change::Flushed => (None, None, None),
+pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&Record<'_>)) {
+    let Change::Renamed { from, to, value, deadline } = *change else {
+        return encode_command(change, unix_offset, checksum, emit);
     };
-    let opening: &[u8] = match (change, deadline) {
-        (Change::Stored { .. }, None) => b"*3\r\n$3\r\nSET\r\n",
-        (Change::Stored { .. }, Some(_)) => b"*5\r\n$3\r\nSET\r\n",
-        (Change::Deadline { .. }, None) => b"*2\r\n$7\r\nPERSIST\r\n",
-        (Change::Deadline { .. }, Some(_)) => b"*3\r\n$9\r\nPEXPIREAT\r\n",
-        (Change::Removed { .. }, _) => b"*2\r\n$3\r\nDEL\r\n",
-        (Change::Flushed, _) => b"*1\r\n$8\r\nFLUSHALL\r\n",
+    encode_command(&Change::Stored { key: to, value, deadline }, unix_offset, Checksum::Later, |set| {
+        encode_command(&Change::Removed { key: from, cause: Cause::Deleted }, unix_offset, Checksum::Later, |del| {
+            encode_transaction([set, del], emit);
+        });
+    });
+}
+
+#[cold]
+fn encode_transaction(records: [&Record<'_>; 2], emit: impl FnOnce(&Record<'_>)) {
+    /// The pieces of a long record.
+    const MOST: usize = 5;
+    let mut pieces: [&[u8]; 2 * MOST + 3] = Default::default();
+    (pieces[1], pieces[2 * MOST + 2]) = (b"*1\r\n$5\r\nMULTI\r\n", b"*1\r\n$4\r\nEXEC\r\n");
+    for (record, places) in records.into_iter().zip(pieces[2..].chunks_mut(MOST)) {
+        places[..record.pieces.len()].copy_from_slice(record.pieces);
+        places[0] = &places[0][HEADER_LEN..];
+    }
+    let header = header_for(&pieces);
+    pieces[0] = &header;
+    emit(&Record { pieces: &pieces, key: None, key_end: None });
+}
+
+#[inline(always)]
+fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&Record<'_>)) {
+    let mut text = Text { bytes: [0; SHORT + OVERHEAD], len: 0 };
+    text.push(BLANK_HEADER);
+    let (key, value, deadline) = match *change {
+        Change::Stored { key, value, deadline } => {
+            text.push(if deadline.is_set() { b"*5\r\n$3\r\nSET\r\n" } else { b"*3\r\n$3\r\nSET\r\n" });
+            (Some(key), Some(value), deadline.to_unix(unix_offset))
+        }
+        Change::Deadline { key, deadline } => {
+            text.push(if deadline.is_set() { b"*3\r\n$9\r\nPEXPIREAT\r\n" } else { b"*2\r\n$7\r\nPERSIST\r\n" });
+            (Some(key), None, deadline.to_unix(unix_offset))
+        }
+        Change::Removed { key, .. } => {
+            text.push(b"*2\r\n$3\r\nDEL\r\n");
+            (Some(key), None, None)
+        }
+        Change::Flushed => {
+            text.push(b"*1\r\n$8\r\nFLUSHALL\r\n");
+            (None, None, None)
+        }
+        Change::Renamed { .. } => unreachable!("a rename is two commands"),
     };
     let payload = [key, value].map(Option::unwrap_or_default);
-    let payload_len = payload[0].len() + payload[1].len();
-    let is_small = payload_len <= SMALL;
-
-    let mut text = Text { bytes: [0; SMALL + OVERHEAD], len: HEADER_LEN };
-    text.push(opening);
-    // Where the key and the value of a large record belong in its text.
-    let mut gaps = [text.len; 2];
-    for (argument, gap) in [key, value].into_iter().zip(&mut gaps) {
-        *gap = text.len;
-        if let Some(argument) = argument {
-            text.push_length(argument.len());
-            *gap = text.len;
-            if is_small {
-                text.push(argument);
-            }
-            text.push(b"\r\n");
-        }
-    }
+    let is_short = payload[0].len() + payload[1].len() <= SHORT;
+    // Where the key and the value belong in the text.
+    let gaps = [text.push_argument(key, is_short), text.push_argument(value, is_short)];
     if let Some(deadline) = deadline {
         if value.is_some() {
             text.push(b"$4\r\nPXAT\r\n");
         }
-        let mut digits = itoa::Buffer::new();
         // Redis refuses a time before 1970, and the key is just as dead at 1.
-        let digits = digits.format(deadline.max(1)).as_bytes();
-        text.push_length(digits.len());
-        text.push(digits);
-        text.push(b"\r\n");
+        text.push_argument(Some(itoa::Buffer::new().format(deadline.max(1)).as_bytes()), true);
     }
 
-    if is_small {
-        let command = &text.bytes[HEADER_LEN..text.len];
-        let header = header(command.len(), crc_fast::crc32_iscsi(command));
-        text.bytes[..HEADER_LEN].copy_from_slice(&header);
-        return emit(&[&text.bytes[..text.len]]);
+    let text = &mut text.bytes[..text.len];
+    if is_short {
+        let len = hex((text.len() - HEADER_LEN) as u32);
+        text[LENGTH].copy_from_slice(&len);
+        if checksum == Checksum::Now {
+            seal(text);
+        }
+        return emit(&Record { pieces: &[text], key, key_end: Some(gaps[0] + payload[0].len()) });
     }
-    let head = &text.bytes[HEADER_LEN..gaps[0]];
-    let (middle, tail) = (&text.bytes[gaps[0]..gaps[1]], &text.bytes[gaps[1]..text.len]);
-    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    for piece in [head, payload[0], middle, payload[1], tail] {
-        digest.update(piece);
-    }
-    let header = header(text.len - HEADER_LEN + payload_len, digest.finalize() as u32);
-    emit(&[&header, head, payload[0], middle, payload[1], tail]);
+    let (head, rest) = text.split_at_mut(gaps[0]);
+    let (middle, tail) = rest.split_at(gaps[1] - gaps[0]);
+    let header = header_for(&[&head[HEADER_LEN..], payload[0], middle, payload[1], tail]);
+    head[..HEADER_LEN].copy_from_slice(&header);
+    emit(&Record { pieces: &[head, payload[0], middle, payload[1], tail], key, key_end: None });
 }
 
-#[inline]
-fn header(len: usize, checksum: u32) -> [u8; HEADER_LEN] {
-    let mut header = *b"#00000000 00000000\r\n";
-    header[1..9].copy_from_slice(&hex(len as u32));
-    header[10..18].copy_from_slice(&hex(checksum));
+fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
+    let (mut header, mut digest) = (*BLANK_HEADER, Digest::new(CrcAlgorithm::Crc32Iscsi));
+    command.iter().for_each(|piece| digest.update(piece));
+    header[LENGTH].copy_from_slice(&hex(digest.get_amount() as u32));
+    header[CHECKSUM].copy_from_slice(&hex(digest.finalize() as u32));
     header
+}
+
+/// Fills in the checksums that whole records, and lines of groups among them, lack.
+pub(crate) fn seal(mut records: &mut [u8]) {
+    while let Some(len) = if records.starts_with(b"#group") { Some(GROUP_LINE_LEN) } else { len_of(records) } {
+        let record;
+        (record, records) = records.split_at_mut(len);
+        if record[CHECKSUM] == BLANK_HEADER[CHECKSUM] {
+            let checksum = hex(crc_fast::crc32_iscsi(&record[HEADER_LEN..]));
+            record[CHECKSUM].copy_from_slice(&checksum);
+        }
+    }
+}
+
+/// Opens a group of `len` bytes of records. As in a record, a damaged length contradicts its twin.
+pub(crate) fn group_line(len: u32) -> [u8; GROUP_LINE_LEN] {
+    let mut line = *b"#group ________ ________\r\n";
+    line[7..15].copy_from_slice(&hex(len));
+    line[16..24].copy_from_slice(&hex(!len));
+    line
 }
 
 /// Eight digits at once: spreads the nibbles over bytes, and lifts those above 9 to letters.
@@ -96,7 +174,7 @@ fn hex(number: u32) -> [u8; 8] {
 }
 
 struct Text {
-    bytes: [u8; SMALL + OVERHEAD],
+    bytes: [u8; SHORT + OVERHEAD],
     len: usize,
 }
 
@@ -105,6 +183,19 @@ impl Text {
     fn push(&mut self, piece: &[u8]) {
         self.bytes[self.len..][..piece.len()].copy_from_slice(piece);
         self.len += piece.len();
+    }
+
+    /// Returns where the argument's own bytes are, or would be if it were `whole`.
+    #[inline(always)]
+    fn push_argument(&mut self, argument: Option<&[u8]>, whole: bool) -> usize {
+        let Some(argument) = argument else { return self.len };
+        self.push_length(argument.len());
+        let start = self.len;
+        if whole {
+            self.push(argument);
+        }
+        self.push(b"\r\n");
+        start
     }
 
     #[inline(always)]

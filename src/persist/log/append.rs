@@ -1,0 +1,144 @@
+//! The callers' side of the log: getting in, adding a record, and waiting for the disk.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::write::Activity;
+use super::{Health, Locked, Log, State, queue};
+use crate::error::{Error, Result};
+use crate::fallible::message;
+use crate::persist::format::record::Record;
+
+impl Log {
+    /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
+    #[inline]
+    pub(in crate::persist) fn admit(&self, bytes: usize) -> Result<()> {
+        if !self.is_congested.load(Relaxed) && bytes < queue::SMALLEST / 8 {
+            return Ok(());
+        }
+        let is_open = |state: &State| {
+            let has_room = state.queue.spare() > bytes || state.queue.is_empty();
+            state.health == Health::Sound && !state.is_congested() && has_room
+        };
+        match self.wait_until(self.lock(), is_open) {
+            (_, true) => Ok(()),
+            (state, false) => Err(Error::LogUnavailable(self.trouble(&state))),
+        }
+    }
+
+    /// Queues a record. The change has happened, so this cannot refuse.
+    #[inline]
+    pub(in crate::persist) fn append(&self, record: &Record<'_>, is_expiry: bool) {
+        let mut state = self.lock();
+        if state.streaming_from.is_some() || state.queue.spare() < record.len() {
+            return self.append_slowly(state, record, is_expiry);
+        }
+        let len = state.queue.add(record);
+        self.note_queued(&mut state, len);
+    }
+
+    /// For a full queue, and for a record that is larger than the queue.
+    #[cold]
+    fn append_slowly(&self, state: Locked<'_>, record: &Record<'_>, is_expiry: bool) {
+        let len = record.len();
+        let has_turn =
+            |state: &State| state.streaming_from.is_none() && (state.queue.spare() >= len || state.queue.is_empty());
+        let (mut state, mut has_room) = self.wait_until(state, has_turn);
+        if !has_room && is_expiry {
+            // The log holds the key's deadline, so it is just as dead without this record.
+            return;
+        }
+        if has_room && state.queue.spare() >= len {
+            let len = state.queue.add(record);
+            self.note_queued(&mut state, len);
+        } else if has_room {
+            state.streaming_from = Some(state.queued);
+            for mut rest in record.pieces.iter().copied() {
+                while has_room && !rest.is_empty() {
+                    let (step, later) = rest.split_at(rest.len().min(state.queue.spare()));
+                    state.queue.add_part(step);
+                    self.note_queued(&mut state, step.len());
+                    rest = later;
+                    (state, has_room) = self.wait_until(state, |state| rest.is_empty() || state.queue.spare() > 0);
+                }
+            }
+            state.streaming_from = None;
+        }
+        if !has_room {
+            let cause = match &state.health {
+                Health::Failing(cause) | Health::Rebuilding(cause) => message!("{cause}"),
+                _ => message!("its disk stalled while changes had to be recorded"),
+            };
+            self.break_down(&mut state, cause);
+        }
+        self.announce(&state);
+    }
+
+    #[inline]
+    fn note_queued(&self, state: &mut State, len: usize) {
+        state.queued += len as u64;
+        if state.writer == Activity::Asleep || (state.writer == Activity::Gathering && state.queue.is_half_full()) {
+            self.wake_writer(state);
+        }
+        if state.is_writer_behind() {
+            self.is_congested.store(true, Relaxed);
+        }
+    }
+
+    fn wake_writer(&self, state: &mut State) {
+        if matches!(state.writer, Activity::Asleep | Activity::Gathering) {
+            state.writer = Activity::Awake;
+            self.for_writer.notify_one();
+        }
+    }
+
+    /// Under `always`, waits for everything recorded so far, and not just for the caller's own
+    /// records: a DEL that finds its key evicted must not return before that eviction is safe.
+    #[inline]
+    pub(in crate::persist) fn settle(&self) -> Result<()> {
+        if self.syncs_always() { self.sync() } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(in crate::persist) fn syncs_always(&self) -> bool {
+        self.syncs_always.load(Relaxed)
+    }
+
+    /// Waits until everything recorded so far is on the disk. Callers that wait together share a sync.
+    pub(in crate::persist) fn sync(&self) -> Result<()> {
+        let mut state = self.lock();
+        let position = state.boundary();
+        state.sync_wanted = position;
+        if state.written < position {
+            self.wake_writer(&mut state);
+        } else if state.synced < position {
+            self.for_syncer.notify_one();
+        }
+        match self.wait_until(state, |state| state.synced >= position && state.health.has_usable_file()) {
+            (_, true) => Ok(()),
+            (state, false) => {
+                let trouble = self.trouble(&state);
+                Err(Error::OutcomeUnknown(message!("the cache has changed, but a restart may undo that: {trouble}")))
+            }
+        }
+    }
+
+    /// False if the log is in trouble, or comes to be by taking too long.
+    fn wait_until<'a>(&'a self, mut state: Locked<'a>, is_done: impl Fn(&State) -> bool) -> (Locked<'a>, bool) {
+        let mut since = None;
+        while !is_done(&state) {
+            if state.health != Health::Sound || state.is_closing {
+                return (state, false);
+            }
+            self.wake_writer(&mut state);
+            match state.settings.timeout.checked_sub(since.get_or_insert_with(Instant::now).elapsed()) {
+                Some(left) => state = self.wait_for_progress(state, Some(left)),
+                None => {
+                    state.health = Health::Stalled;
+                    self.announce(&state);
+                }
+            }
+        }
+        (state, true)
+    }
+}
