@@ -1,7 +1,7 @@
 //! The caches that one dashboard shows, each with its history.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{iter, mem};
 
 use super::history::History;
@@ -18,6 +18,13 @@ const DIAGNOSIS_WINDOW_MS: u64 = 30_000;
 
 /// jemalloc's report takes milliseconds, and the allocator's locks. It is made at most this often.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Whose memory a cache's history is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Payer {
+    Cache,
+    Host,
+}
 
 pub(super) struct Board {
     caches: Mutex<Vec<Shown>>,
@@ -45,7 +52,7 @@ impl Shown {
     }
 
     fn record(&mut self, now_ms: u64, stats: Stats, process: &Process) {
-        self.history.push(iter::once(now_ms).chain(json::values(&stats, process).map(|(_, value)| value)).collect());
+        self.history.push(now_ms, json::values(&stats, process).map(|(_, value)| value));
         if now_ms >= self.next_earlier.0 + DIAGNOSIS_WINDOW_MS {
             self.earlier = Some(mem::replace(&mut self.next_earlier, (now_ms, stats)).1);
         }
@@ -63,13 +70,12 @@ fn snapshots(caches: &mut [Shown]) -> impl Iterator<Item = (&mut Shown, Stats)> 
 
 impl Board {
     pub(super) fn new() -> Self {
-        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let boot_ms = unix_ms.saturating_sub(time::boot_us() / 1000);
+        let boot_ms = (time::unix_ms().max(0) as u64).saturating_sub(time::boot_ms());
         Self { caches: Mutex::default(), report: Mutex::default(), boot_ms }
     }
 
     fn now_ms(&self) -> u64 {
-        self.boot_ms + time::boot_us() / 1000
+        self.boot_ms + time::boot_ms()
     }
 
     /// Samples fall in the middle of a second, so that an early or late one keeps its step in the history.
@@ -84,7 +90,8 @@ impl Board {
         caches
     }
 
-    pub(super) fn add(&self, engine: &Arc<Engine>) -> Result<()> {
+    pub(super) fn add(&self, engine: &Arc<Engine>, payer: Payer) -> Result<()> {
+        let history = History::new(json::FIGURE_COUNT, Some(engine).filter(|_| payer == Payer::Cache))?;
         let (stats, process) = (Stats::of(engine, Freshness::Exact)?, Process::read());
         let mut caches = self.caches();
         metrics::check_names(caches.iter().map(|shown| &*shown.name).chain([&*stats.name]))?;
@@ -93,7 +100,7 @@ impl Board {
             engine: Arc::downgrade(engine),
             name: stats.name.clone(),
             started_ms: now_ms,
-            history: History::default(),
+            history,
             earlier: None,
             next_earlier: (now_ms, stats.clone()),
         };

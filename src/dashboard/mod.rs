@@ -23,6 +23,7 @@ pub(crate) use ports::Listing;
 use std::fmt;
 
 use crate::{Cache, Result};
+use board::Payer;
 use http::Site;
 use worker::Worker;
 
@@ -50,7 +51,7 @@ impl Dashboard {
 
     /// Shows `cache` until it closes; this does not keep it open. Its `name` must be new here.
     pub fn add(&self, cache: &Cache) -> Result<()> {
-        self.0.board()?.add(&cache.engine)
+        self.0.board()?.add(&cache.engine, Payer::Host)
     }
 
     /// Answers a GET of `target`: the path below wherever the host has mounted the dashboard, with its

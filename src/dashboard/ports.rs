@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, PoisonError};
 
+use super::board::Payer;
 use super::http::Server;
 use super::worker::Worker;
 use crate::engine::Engine;
@@ -43,12 +44,12 @@ impl Listing {
             Some(port) => {
                 let board =
                     port.worker.board().map_err(|_| refusal(&"it belongs to the parent of this forked process"))?;
-                board.add(engine).map(|()| wanted)
+                board.add(engine, Payer::Cache).map(|()| wanted)
             }
             None => {
                 let (server, waker) = Server::bind(wanted).map_err(|cause| refusal(&cause))?;
                 let (address, worker) = (server.address(), Worker::start(Some((server, waker)))?);
-                worker.board()?.add(engine)?;
+                worker.board()?.add(engine, Payer::Cache)?;
                 ports.push(Port { address, worker });
                 Ok(address)
             }

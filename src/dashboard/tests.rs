@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use serde_json::Value;
 
 use super::*;
+use crate::heap::Account;
 use crate::{Error, Expiry, FIGURES};
 
 fn get(address: SocketAddr, target: &str) -> String {
@@ -37,6 +38,20 @@ fn the_setting_is_off_by_default_and_a_bare_port_is_on_loopback() {
     for setting in ["65536", "example.com:80", "127.0.0.1", "on"] {
         let error = Cache::builder().set("dashboard", setting).build().unwrap_err();
         assert!(error.to_string().contains("such as 127.0.0.1:9121"), "{error}");
+    }
+}
+
+#[test]
+fn a_cache_pays_for_its_own_history_with_a_sixteenth_of_its_limit_at_most() {
+    for (limit, expected) in [("1mb", 56 << 10..=64 << 10), ("1gb", 300 << 10..=500 << 10)] {
+        let buffers = |setting| {
+            let cache = Cache::open(&format!("maxmemory {limit}; maintenance manual; dashboard {setting}")).unwrap();
+            // The first write brings a writer's buffers.
+            cache.set("key", "value", None).unwrap();
+            cache.engine.heap.ledger().balance(Account::Buffers)
+        };
+        let charged = buffers("0") - buffers("off");
+        assert!(expected.contains(&charged), "{charged}");
     }
 }
 

@@ -43,6 +43,9 @@ fn cache(stats: &Stats, earlier: Option<&Stats>, process: Process) -> Value {
     })
 }
 
+/// How many [`values`] there are.
+pub(crate) const FIGURE_COUNT: usize = FIGURES.len() + PROCESS_FIGURES.len();
+
 /// Every figure of a cache and of its process, in the order of [`descriptions`].
 pub(crate) fn values(stats: &Stats, process: &Process) -> impl Iterator<Item = (&'static str, u64)> {
     let of_cache = FIGURES.iter().map(|figure| (figure.name, figure.value(stats)));
