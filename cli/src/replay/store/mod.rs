@@ -28,16 +28,7 @@ pub trait Store {
     fn keys_and_evictions(&self) -> Result<(u64, u64)>;
 }
 
-/// What an entry costs a cache that wastes nothing: its header, key and value
-/// in one of jemalloc's size classes, and its place in the index. `None` if
-/// the value is larger than any cache takes.
+/// What an entry costs a cache whose slabs are all full. `None` if the value is larger than any cache takes.
 pub fn entry_bytes(key_len: usize, value_len: u64) -> Option<u64> {
-    const HEADER_BYTES: u64 = 16;
-    const INDEX_BYTES: u64 = 11;
-    (value_len <= MAX_VALUE_LEN as u64).then(|| {
-        let bytes = HEADER_BYTES + key_len as u64 + value_len;
-        // Four classes to each doubling; large entries occupy whole pages.
-        let step = (bytes.next_power_of_two() / 8).clamp(16, 4096);
-        bytes.next_multiple_of(step) + INDEX_BYTES
-    })
+    (value_len <= MAX_VALUE_LEN as u64).then(|| kvcache::estimated_footprint(key_len, value_len as usize))
 }
