@@ -1,6 +1,6 @@
 //! The caches that one dashboard shows, each with its history.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{iter, mem};
 
@@ -10,6 +10,7 @@ use crate::fallible::{Arc, Weak};
 use crate::heap::Freshness;
 use crate::metrics::process::Process;
 use crate::metrics::{self, json};
+use crate::os::lock::unpoisoned;
 use crate::os::time;
 use crate::{Result, Stats, jemalloc_report};
 
@@ -85,7 +86,7 @@ impl Board {
 
     /// The caches, less those that have closed.
     fn caches(&self) -> MutexGuard<'_, Vec<Shown>> {
-        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut caches = unpoisoned(self.caches.lock());
         caches.retain(|shown| shown.open_engine().is_some());
         caches
     }
@@ -142,7 +143,7 @@ impl Board {
     }
 
     pub(super) fn jemalloc_report(&self) -> String {
-        let mut report = self.report.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut report = unpoisoned(self.report.lock());
         report.take_if(|(made, _)| made.elapsed() >= REPORT_INTERVAL);
         report.get_or_insert_with(|| (Instant::now(), jemalloc_report())).1.clone()
     }

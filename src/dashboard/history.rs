@@ -6,9 +6,8 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::engine::Engine;
+use crate::engine::{Buffer, Engine};
 use crate::fallible::Arc;
-use crate::persist::buffer::Buffer;
 
 struct Tier {
     step_ms: u64,

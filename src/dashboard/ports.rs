@@ -3,16 +3,16 @@
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::process;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, PoisonError};
 
 use super::board::Payer;
 use super::http::Server;
 use super::worker::Worker;
 use crate::engine::Engine;
 use crate::fallible::{Arc, Weak};
-use crate::os::lock::Backoff;
+use crate::os::lock::{Backoff, unpoisoned};
 use crate::{Builder, Cache, Error, Result};
 
 impl Builder {
@@ -99,5 +99,6 @@ fn with_ports<T>(change: impl FnOnce(&mut Vec<Port>) -> T) -> Option<T> {
             Err(_) => return None,
         }
     };
-    Some(change(&mut PORTS.lock().unwrap_or_else(PoisonError::into_inner)))
+    let mut ports = unpoisoned(PORTS.lock());
+    Some(change(&mut ports))
 }

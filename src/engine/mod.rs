@@ -5,6 +5,7 @@
 //! caller's code runs under either.
 
 mod budget;
+mod buffer;
 mod change;
 mod chores;
 mod expiry;
@@ -28,6 +29,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use budget::Budget;
+pub(crate) use buffer::Buffer;
 pub(crate) use change::Lifetime;
 pub use change::{Cause, Removal};
 use chores::Chores;

@@ -27,7 +27,7 @@ mod trust;
 mod wire;
 
 use std::fmt;
-use std::sync::{Arc, LockResult, PoisonError};
+use std::sync::Arc;
 
 use copies::Copies;
 use driver::Driver;
@@ -235,11 +235,6 @@ impl NearCache {
     fn copies(&self) -> &Copies {
         &self.driver.router.copies
     }
-}
-
-/// No lock here guards anything that a panic could leave half done.
-fn unpoisoned<G>(locked: LockResult<G>) -> G {
-    locked.unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for NearCache {

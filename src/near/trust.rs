@@ -14,8 +14,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::slots::{SLOTS, slot_of};
-use super::unpoisoned;
 use crate::clock::{Deadline, Timebase};
+use crate::os::lock::unpoisoned;
 use crate::os::time;
 
 /// Names one connection, and is not reused for the next.

@@ -9,10 +9,16 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::{LockResult, PoisonError};
 use std::time::Duration;
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// For the standard library's locks, where a panic can leave nothing half done.
+pub(crate) fn unpoisoned<G>(locked: LockResult<G>) -> G {
+    locked.unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Waits a little longer each time.
 #[derive(Default)]

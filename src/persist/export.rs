@@ -5,9 +5,8 @@
 
 use std::io::{self, Write};
 
-use super::buffer::Buffer;
 use super::format::rdb::Encoder;
-use crate::engine::{Count, Engine};
+use crate::engine::{Buffer, Count, Engine};
 use crate::entry::Entry;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;

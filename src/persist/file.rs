@@ -4,12 +4,11 @@ use std::fmt::Display;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::buffer::Buffer;
 use super::disk::Handle;
 use super::format::rdb::{self, Item};
 use super::format::record::{self, Line};
 use super::format::{Command, Fault, Problem, Scratch, Source};
-use crate::engine::Engine;
+use crate::engine::{Buffer, Engine};
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, NoMemory, message};
 use crate::os::file::reason;

@@ -8,7 +8,6 @@
 //! | `snapshot`, `log`, `inspect` | what users ask for |
 //! | `outlets` | the stream of changes, to the log and to replicas |
 
-pub(crate) mod buffer;
 mod disk;
 pub(crate) mod export;
 pub(crate) mod file;
@@ -16,7 +15,7 @@ pub(crate) mod format;
 pub(crate) mod import;
 mod inspect;
 mod log;
-mod outlets;
+pub(crate) mod outlets;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -25,7 +24,6 @@ use std::path::{Path, PathBuf};
 
 pub use import::LoadReport;
 pub use inspect::{FileLayout, Record, estimated_footprint, inspect};
-pub(crate) use outlets::Outlets;
 
 use crate::config::Config;
 use crate::engine::Engine;
@@ -36,6 +34,7 @@ use crate::{Cache, Policy};
 use disk::Handle;
 use file::failed;
 use log::Log;
+use outlets::Outlets;
 
 /// A cache's own files. Dropping this closes the log and saves the snapshot.
 pub(crate) struct Files {

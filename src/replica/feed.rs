@@ -4,14 +4,13 @@ use std::convert::Infallible;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use super::backlog::Cursor;
 use crate::Cache;
+use crate::engine::Buffer;
 use crate::error::{Error, Result};
-use crate::persist::Outlets;
-use crate::persist::buffer::Buffer;
 use crate::persist::export::{Dead, write_snapshot};
 use crate::persist::file::io_error;
 use crate::persist::format::record::{self, Notice};
+use crate::persist::outlets::{Cursor, Outlets};
 
 /// An idle feed sends its offset this often, so that both ends notice a dead stream.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -31,7 +30,7 @@ impl Cache {
     pub fn feed(&self, mut stream: impl Write) -> Result<Infallible> {
         let engine = &self.engine;
         engine.check_process()?;
-        let mut cursor = Outlets::attach(engine, None)?.replication.backlog.subscribe(engine)?;
+        let mut cursor = Outlets::attach(engine, None)?.backlog.subscribe(engine)?;
         write_snapshot(engine, Dead::KeptByReplica, &mut stream, failed)?;
         let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();
         let step = buffer.len().min(LARGEST_STEP);

@@ -1,34 +1,17 @@
 //! The replica's end.
 
 use std::io::Read;
-use std::sync::Mutex;
 
-use super::lock;
 use crate::Cache;
-use crate::engine::{Engine, JournalStats, Tenure};
+use crate::engine::{Buffer, Engine, Tenure};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::persist::Outlets;
-use crate::persist::buffer::Buffer;
 use crate::persist::file::explain;
 use crate::persist::format::rdb::{self, Item};
 use crate::persist::format::record::{self, Line, Notice};
 use crate::persist::format::{Command, Fault, Problem, Source};
 use crate::persist::import::{Importer, Mode};
-
-/// How a replica stands with its primary.
-#[derive(Default)]
-pub(super) struct Link {
-    /// The follower that has caught up with its snapshot, and still has its stream.
-    up: Option<Tenure>,
-    offset: u64,
-}
-
-impl Link {
-    pub(super) fn add_to(&self, stats: &mut JournalStats) {
-        (stats.link_is_up, stats.replica_offset) = (self.up.is_some(), self.offset);
-    }
-}
+use crate::persist::outlets::{Outlets, Standing};
 
 impl Cache {
     /// Makes this replica a copy of the primary whose [`feed`](Self::feed) `stream` carries, and keeps it so.
@@ -64,12 +47,12 @@ impl Cache {
         let mut source = Source::new(stream, Buffer::for_transit(Some(engine), 0)?, 0);
         let snapshot = rdb::Reader::start(&mut source).map_err(|fault| failed(&fault))?;
         let Some(tenure) = engine.begin_tenure() else { return Ok(()) };
-        let link = &Outlets::attach(engine, None)?.replication.link;
-        *lock(link) = Link::default();
+        let standing = &Outlets::attach(engine, None)?.standing;
+        standing.reset();
         let importer = Importer::new(engine, Mode::Follow(tenure))?;
-        let mut follower = Follower { engine, tenure, link, source, importer };
+        let mut follower = Follower { engine, tenure, standing, source, importer };
         let result = follower.run(snapshot);
-        lock(link).up.take_if(|up| *up == tenure);
+        standing.note_end(tenure);
         if follower.is_current() { result } else { Ok(()) }
     }
 
@@ -90,7 +73,7 @@ fn failed(fault: &Fault) -> Error {
 struct Follower<'e, R> {
     engine: &'e Arc<Engine>,
     tenure: Tenure,
-    link: &'e Mutex<Link>,
+    standing: &'e Standing,
     source: Source<R>,
     importer: Importer<'e>,
 }
@@ -149,10 +132,7 @@ impl<R: Read> Follower<'_, R> {
 
     fn reach(&self, offset: u64) -> Result<()> {
         self.engine.settle()?;
-        let mut link = lock(self.link);
-        if self.is_current() {
-            *link = Link { up: Some(self.tenure), offset };
-        }
+        self.standing.note_offset(self.engine, self.tenure, offset);
         Ok(())
     }
 }

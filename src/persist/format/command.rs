@@ -3,11 +3,10 @@
 use std::io::Read;
 
 use super::source::{Parsed, Source};
-use crate::engine::Engine;
+use crate::engine::{Buffer, Engine};
 use crate::entry::MAX_KEY_LEN;
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::persist::buffer::Buffer;
 
 /// A change read from a snapshot, log or feed. Deadlines are Unix milliseconds.
 #[derive(Clone, Copy)]

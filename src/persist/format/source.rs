@@ -8,8 +8,8 @@ use std::ops::Deref;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
+use crate::engine::Buffer;
 use crate::fallible::try_box;
-use crate::persist::buffer::Buffer;
 
 /// Why a snapshot, log or feed could not be read, and where.
 #[derive(Debug)]

@@ -19,7 +19,7 @@ use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 pub(super) use recover::open;
@@ -29,6 +29,7 @@ use crate::config::{AppendFsync, Config};
 use crate::engine::JournalStats;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
+use crate::os::lock::unpoisoned;
 use crate::os::time;
 use queue::Queue;
 
@@ -146,7 +147,7 @@ impl State {
 
 impl Log {
     fn lock(&self) -> Locked<'_> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        unpoisoned(self.state.lock())
     }
 
     /// Tells whoever waits, or is about to, that the state has changed.
@@ -265,7 +266,7 @@ impl Arc<Log> {
 
 fn wait<'a>(condition: &Condvar, state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
     match timeout {
-        Some(timeout) => condition.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner).0,
-        None => condition.wait(state).unwrap_or_else(PoisonError::into_inner),
+        Some(timeout) => unpoisoned(condition.wait_timeout(state, timeout)).0,
+        None => unpoisoned(condition.wait(state)),
     }
 }

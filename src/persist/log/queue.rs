@@ -11,10 +11,9 @@
 
 use rapidhash::v3::rapidhash_v3;
 
-use crate::engine::Engine;
+use crate::engine::{Buffer, Engine};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::persist::buffer::Buffer;
 use crate::persist::format::record::{self, GROUP_LINE_LEN, Record};
 
 /// The sizes of the queue, and of the batch that is written while it fills.

@@ -10,12 +10,11 @@ use std::time::{Duration, Instant};
 
 use super::write::Activity;
 use super::{Health, Locked, Log, State, wait};
-use crate::engine::{Engine, JournalStats};
+use crate::engine::{Buffer, Engine, JournalStats};
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Counted, message};
 use crate::os::file::reason;
 use crate::os::thread;
-use crate::persist::buffer::Buffer;
 use crate::persist::disk::{Draft, Handle, Lock};
 use crate::persist::export::{Dead, write_snapshot};
 use crate::persist::file::failed;

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use crc_fast::{CrcAlgorithm, Digest};
 
 use super::{LENGTH_14, LENGTH_32, TYPE_STRING, opcode};
-use crate::persist::buffer::Buffer;
+use crate::engine::Buffer;
 
 /// The newest version that both Redis and Valkey load.
 const HEADER: &[u8] = b"REDIS0010";

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::engine::Engine;
+use super::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak};
 use crate::heap::{Account, Charge};

@@ -5,15 +5,14 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use super::lock;
 use crate::config::Config;
-use crate::engine::{Engine, JournalStats};
+use crate::engine::{Buffer, Engine, JournalStats};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::persist::buffer::Buffer;
+use crate::os::lock::unpoisoned;
 
 /// The sizes that the backlog takes by itself.
 const SMALLEST: usize = 64 << 10;
@@ -51,13 +50,13 @@ fn size_for(config: &Config) -> usize {
 
 impl Backlog {
     #[inline]
-    pub(crate) fn is_in_use(&self) -> bool {
+    pub(super) fn is_in_use(&self) -> bool {
         self.is_in_use.load(Relaxed)
     }
 
     #[inline]
-    pub(crate) fn append(&self, pieces: &[&[u8]]) {
-        let state = &mut *lock(&self.state);
+    pub(super) fn append(&self, pieces: &[&[u8]]) {
+        let state = &mut *unpoisoned(self.state.lock());
         let Some(ring) = &mut state.ring else { return };
         ring.prefetch_after(state.next);
         for piece in pieces {
@@ -78,8 +77,8 @@ impl Backlog {
     }
 
     /// A smaller ring takes effect at once, because the limit depends on it; a larger one when the next feed begins.
-    pub(crate) fn adopt(&self, config: &Config) {
-        let (state, size) = (&mut *lock(&self.state), size_for(config));
+    pub(super) fn adopt(&self, config: &Config) {
+        let (state, size) = (&mut *unpoisoned(self.state.lock()), size_for(config));
         if let Some(ring) = state.ring.as_mut().filter(|ring| ring.len() > size.next_multiple_of(SMALLEST)) {
             ring.truncate(size);
             (state.next, state.start) = (0, state.end);
@@ -87,7 +86,7 @@ impl Backlog {
     }
 
     pub(super) fn add_to(&self, stats: &mut JournalStats) {
-        let state = lock(&self.state);
+        let state = unpoisoned(self.state.lock());
         stats.connected_replicas = state.feeds;
         stats.primary_offset = state.end;
         stats.backlog_size = state.ring.as_ref().map_or(0, |ring| ring.len() as u64);
@@ -95,16 +94,16 @@ impl Backlog {
     }
 
     /// Begins to keep records for one more feed. Every change that this does not see is in the index by now.
-    pub(super) fn subscribe(&self, engine: &Arc<Engine>) -> Result<Cursor<'_>> {
+    pub(crate) fn subscribe(&self, engine: &Arc<Engine>) -> Result<Cursor<'_>> {
         let size = size_for(&engine.config.lock());
         let mut cursor = Cursor { backlog: self, offset: 0 };
-        let mut state = lock(&self.state);
+        let mut state = unpoisoned(self.state.lock());
         state.feeds += 1;
         if state.ring.as_ref().is_none_or(|ring| ring.len() < size) {
             // Making room evicts, and evictions are appended.
             drop(state);
             let ring = Buffer::with_capacity(Some(engine), size)?;
-            state = lock(&self.state);
+            state = unpoisoned(self.state.lock());
             state.replace_ring(ring.filled());
         }
         self.is_in_use.store(true, Relaxed);
@@ -135,41 +134,41 @@ impl State {
 }
 
 /// One feed's place in the backlog.
-pub(super) struct Cursor<'b> {
+pub(crate) struct Cursor<'b> {
     backlog: &'b Backlog,
-    pub(super) offset: u64,
+    pub(crate) offset: u64,
 }
 
 impl Cursor<'_> {
     /// The offset after the latest record.
-    pub(super) fn end(&self) -> u64 {
-        lock(&self.backlog.state).end
+    pub(crate) fn end(&self) -> u64 {
+        unpoisoned(self.backlog.state.lock()).end
     }
 
     /// Copies the next bytes to `out`, and returns how many; `None` if they have been overwritten.
-    pub(super) fn peek(&self, out: &mut [u8]) -> Option<usize> {
-        let state = lock(&self.backlog.state);
+    pub(crate) fn peek(&self, out: &mut [u8]) -> Option<usize> {
+        let state = unpoisoned(self.backlog.state.lock());
         let len = (state.end - self.offset).min(out.len() as u64) as usize;
         (self.offset >= state.start).then(|| state.copy(self.offset, &mut out[..len])).map(|()| len)
     }
 
     /// Waits for a record, for at most `timeout`. It costs the writer of that record a system call.
-    pub(super) fn sleep(&self, timeout: Duration) {
-        let mut state = lock(&self.backlog.state);
+    pub(crate) fn sleep(&self, timeout: Duration) {
+        let mut state = unpoisoned(self.backlog.state.lock());
         if state.end == self.offset {
             state.has_sleeper = true;
-            drop(self.backlog.arrival.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner));
+            drop(unpoisoned(self.backlog.arrival.wait_timeout(state, timeout)));
         }
     }
 
-    pub(super) fn count_overrun(&self) {
-        lock(&self.backlog.state).overruns += 1;
+    pub(crate) fn count_overrun(&self) {
+        unpoisoned(self.backlog.state.lock()).overruns += 1;
     }
 }
 
 impl Drop for Cursor<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.backlog.state);
+        let mut state = unpoisoned(self.backlog.state.lock());
         state.feeds -= 1;
         if state.feeds == 0 {
             self.backlog.is_in_use.store(false, Relaxed);

@@ -1,6 +1,12 @@
 //! Where the engine's stream of changes goes: each is encoded once, for the log and for replicas.
 
+mod backlog;
+mod standing;
+
 use std::any::Any;
+
+pub(crate) use backlog::Cursor;
+pub(crate) use standing::Standing;
 
 use super::format::record::{self, Checksum};
 use super::log::Log;
@@ -9,13 +15,15 @@ use crate::config::Config;
 use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
 use crate::error::Result;
 use crate::fallible::{Arc, try_box};
-use crate::replica::Replication;
+use backlog::Backlog;
 
 /// A cache gets these when it opens a log, or first feeds or follows; until then it pays nothing.
 #[derive(Default)]
 pub(crate) struct Outlets {
     pub(super) log: Option<Arc<Log>>,
-    pub(crate) replication: Replication,
+    pub(crate) backlog: Backlog,
+    /// A cache can be both ends at once: a replica may feed others.
+    pub(crate) standing: Standing,
 }
 
 impl Outlets {
@@ -39,7 +47,7 @@ impl Journal for Outlets {
     }
 
     fn record(&self, change: Change<'_>, time: &Timebase) {
-        let backlog = Some(&self.replication.backlog).filter(|backlog| backlog.is_in_use());
+        let backlog = Some(&self.backlog).filter(|backlog| backlog.is_in_use());
         if self.log.is_some() || backlog.is_some() {
             let checksum = if backlog.is_some() { Checksum::Now } else { Checksum::Later };
             record::encode(&change, time.recent_unix_offset(), checksum, |record| {
@@ -60,13 +68,14 @@ impl Journal for Outlets {
 
     fn adopt(&self, config: &Config) {
         self.log.as_ref().inspect(|log| log.adopt(config));
-        self.replication.backlog.adopt(config);
+        self.backlog.adopt(config);
     }
 
     fn stats(&self) -> JournalStats {
         let mut stats = JournalStats::default();
         self.log.as_ref().inspect(|log| log.add_to(&mut stats));
-        self.replication.add_to(&mut stats);
+        self.backlog.add_to(&mut stats);
+        self.standing.add_to(&mut stats);
         stats
     }
 }
