@@ -1,9 +1,11 @@
 //! Sizes as people write them.
 
+use std::io::ErrorKind;
+
 use super::table::Refusal;
-use crate::error::Result;
-use crate::fallible::{message, try_to_string};
-use crate::os::{cgroup, system};
+use crate::error::{Error, Result};
+use crate::fallible::{NoMemory, message, try_to_string};
+use crate::os::{cgroup, file, system};
 
 /// Reads a number of bytes, with Redis's units: `k`, `m`, `g` and `t` are powers of 1000, and `kb`,
 /// `mb`, `gb` and `tb` (or `KiB` and so on) of 1024. A percentage is of the cgroup's memory limit
@@ -30,7 +32,7 @@ pub(super) fn size(text: &str) -> Result<usize, Refusal> {
         "%" if digits == 0 || digits.div_ceil(100) > scale => {
             return Err("a percentage above 0, and at most 100".into());
         }
-        "%" => (cgroup::memory_limit()?.unwrap_or_else(system::ram) as u128, 100),
+        "%" => (whole_memory()? as u128, 100),
         "" | "b" if !digits.is_multiple_of(scale) => return Err("a whole number of bytes, or has a unit".into()),
         "" | "b" => (1, 1),
         unit => {
@@ -45,4 +47,15 @@ pub(super) fn size(text: &str) -> Result<usize, Refusal> {
     // Rounding up, so that a tiny size never becomes 0, which means no limit.
     let bytes = digits.checked_mul(multiplier).map(|bytes| bytes.div_ceil(scale).div_ceil(divisor));
     bytes.filter(|&bytes| bytes <= 1 << 50).map(|bytes| bytes as usize).ok_or_else(|| "at most 1024tb".into())
+}
+
+/// What a percentage is of.
+fn whole_memory() -> Result<usize, Refusal> {
+    cgroup::memory_limit().map(|limit| limit.unwrap_or_else(system::ram)).map_err(|error| match error.kind() {
+        ErrorKind::OutOfMemory => NoMemory.into(),
+        kind => {
+            let message = message!("cannot read the cgroup's memory limit: {}", file::reason(&error));
+            Refusal::Explained(Error::Io { kind, message })
+        }
+    })
 }

@@ -32,7 +32,7 @@ pub(crate) static PROCESS_FIGURES: [ProcessFigure; 2] = [
 
 impl Process {
     pub(crate) fn read() -> Self {
-        let statm = file::read_text("/proc/self/statm".as_ref()).ok().flatten().unwrap_or_default();
+        let statm = file::read_text("/proc/self/statm".as_ref()).unwrap_or_default();
         let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
         Self {
             rss: pages * system::page_size() as u64,

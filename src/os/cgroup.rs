@@ -1,5 +1,6 @@
 //! The memory limit of the container that the process runs in.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::file::{join, read_text};
@@ -7,12 +8,16 @@ use super::system;
 use crate::fallible::{NoMemory, try_to_string};
 
 /// The tightest limit of this process's cgroup and its ancestors, if one is below the size of RAM.
-pub(crate) fn memory_limit() -> Result<Option<usize>, NoMemory> {
+pub(crate) fn memory_limit() -> io::Result<Option<usize>> {
     Ok(limit_under(Path::new("/"))?.filter(|&limit| limit < system::ram()))
 }
 
-fn limit_under(root: &Path) -> Result<Option<usize>, NoMemory> {
-    let read = |parts: &[&Path]| read_text(&join([root].iter().chain(parts))?).map(Option::unwrap_or_default);
+fn limit_under(root: &Path) -> io::Result<Option<usize>> {
+    // A file that is absent or hidden sets no limit. One that cannot be read just now may set one.
+    let read = |parts: &[&Path]| match read_text(&join([root].iter().chain(parts))?) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Ok(String::new()),
+        text => text,
+    };
     let (groups, mounts) = (read(&["proc/self/cgroup".as_ref()])?, read(&["proc/self/mountinfo".as_ref()])?);
     let mut tightest = None;
     for [mount_point, mounted_group, group, file] in mounts.lines().filter_map(|mount| place_of_limit(mount, &groups)) {

@@ -46,22 +46,22 @@ pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
     Ok(join([OsStr::from_bytes(CStr::from_bytes_until_nul(&found).unwrap_or_default().to_bytes())])?)
 }
 
-/// `fs::read_to_string`. `None` if the file cannot be read. Bytes that are not UTF-8 become `?`.
-pub(crate) fn read_text(path: &Path) -> Result<Option<String>, NoMemory> {
-    let Ok(mut file) = File::open(path) else { return Ok(None) };
+/// `fs::read_to_string`, except that bytes that are not UTF-8 become `?`.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?;
     let (mut text, mut piece) = (Vec::new(), [0; 4096]);
     loop {
         match file.read(&mut piece) {
             Ok(0) => break,
-            Ok(len) => text.try_reserve(len).map(|()| text.extend_from_slice(&piece[..len]))?,
+            Ok(len) => text.try_reserve(len).map(|()| text.extend_from_slice(&piece[..len])).map_err(NoMemory::from)?,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(_) => return Ok(None),
+            Err(error) => return Err(error),
         }
     }
     while let Err(error) = str::from_utf8(&text) {
         text[error.valid_up_to()] = b'?';
     }
-    Ok(String::from_utf8(text).ok())
+    Ok(String::from_utf8(text).unwrap_or_default())
 }
 
 /// Shows an error as its own `Display` does, but without allocating.
