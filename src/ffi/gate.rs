@@ -4,8 +4,10 @@
 //! the context that its callbacks take.
 
 use std::cell::Cell;
-use std::sync::{PoisonError, RwLock};
+use std::sync::RwLock;
 use std::{iter, ptr};
+
+use crate::os::lock::unpoisoned;
 
 #[derive(Default)]
 pub(super) struct Gate {
@@ -49,6 +51,6 @@ impl Gate {
 
     /// Waits for the callbacks that are running.
     pub(super) fn shut(&self) {
-        *self.is_shut.write().unwrap_or_else(PoisonError::into_inner) = true;
+        *unpoisoned(self.is_shut.write()) = true;
     }
 }

@@ -129,7 +129,11 @@ pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) 
         // A thread inherits its creator's mask, so this leaves no moment in which it could take a signal.
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut mask);
-        let status = libc::pthread_create(&mut thread, &attributes, run::<F>, start.cast());
+        let status = match libc::pthread_create(&mut thread, &attributes, run::<F>, start.cast()) {
+            // The host's thread-local data has to fit in the stack too, which the default size allows for.
+            libc::EINVAL => libc::pthread_create(&mut thread, ptr::null(), run::<F>, start.cast()),
+            status => status,
+        };
         libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
         libc::pthread_attr_destroy(&mut attributes);
         if status == 0 {

@@ -1,9 +1,10 @@
-/* The contract for fork, signals and exit. An alarm turns any hang into a failure. */
+/* The contract with the host: fork, signals, limits and exit. An alarm turns any hang into a failure. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +15,9 @@ enum { THREADS = 4, FORKS = 30, HANG_SECONDS = 120 };
 static kvcache_t *cache;
 static int is_over;
 static char filler[3000];
+
+/* Every thread's stack has to hold this, the library's threads' too. */
+__thread char large_thread_local[3 << 20];
 
 static kvcache_status_t answer(void *context, const void *bytes, size_t len, kvcache_reply_t *reply) {
     (void)context, (void)bytes, (void)len;
@@ -179,6 +183,15 @@ static void test_signals_stay_with_the_host(void) {
     kvcache_close(cache);
 }
 
+static void test_a_limit_that_cannot_be_read_is_not_taken_for_none(void) {
+    struct rlimit files;
+    EXPECT_OK(kvcache_open("maxmemory 50%", &cache));
+    EXPECT(getrlimit(RLIMIT_NOFILE, &files) == 0 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, files.rlim_max}) == 0);
+    EXPECT(kvcache_config_set(cache, "maxmemory", "70%") == KVCACHE_ERR_IO && strstr(kvcache_last_error(), "cgroup"));
+    EXPECT(setrlimit(RLIMIT_NOFILE, &files) == 0);
+    kvcache_close(cache);
+}
+
 static void use_at_exit(void) { EXPECT_OK(kvcache_set(cache, BYTES("k"), BYTES("v"), 1000)); }
 
 static void test_exit_without_closing(void) {
@@ -226,6 +239,7 @@ int main(void) {
     test_fork_with_a_log();
     test_fork_within_a_loader();
     test_signals_stay_with_the_host();
+    test_a_limit_that_cannot_be_read_is_not_taken_for_none();
     test_exit_without_closing();
     test_calls_from_a_thread_destructor();
     return 0;
