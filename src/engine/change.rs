@@ -13,7 +13,6 @@ use crate::entry::{Draft, Unlinked};
 use crate::error::Result;
 use crate::heap::{Block, Shortage};
 use crate::index::{Chain, Key};
-use crate::os::system;
 
 /// Credit for this many keys is taken at a time, unless `maxkeys` needs the count exact.
 pub(super) const KEY_BATCH: usize = 32;
@@ -114,7 +113,7 @@ impl<'e> Writer<'e> {
         );
         let replaced = chain.put(key.hash, pending);
         if pending.is_some() {
-            return Err(Halt::Needs(Need::Block(Shortage::Pages(system::page_size()))));
+            return Err(Halt::Needs(Need::Block(Shortage::of_table())));
         }
 
         let (old_len, old_deadline) = match &replaced {

@@ -1,12 +1,26 @@
 //! A [`Region`] whose pages are charged to the limit before they are used.
 
+use std::cell::Cell;
 use std::ops::{Deref, Range};
 
-use super::{Account, Charge, Ledger};
+use super::{Account, Charge, Ledger, Shortage};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::os::region::{Region, Zeroable};
 use crate::os::system::page_size;
+
+thread_local! {
+    /// Whether it was the system, and not the ledger, that refused this thread's last growth of a table.
+    static SYSTEM_REFUSED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Shortage {
+    /// Why the table that this thread has just tried to grow did not.
+    #[cold]
+    pub(crate) fn of_table() -> Self {
+        if SYSTEM_REFUSED.take() { Self::System(page_size()) } else { Self::Pages(page_size()) }
+    }
+}
 
 /// Any thread may use the items; one at a time may resize.
 pub(crate) struct Table<T> {
@@ -39,7 +53,11 @@ impl<T: Zeroable> Table<T> {
     #[must_use]
     pub(crate) fn grow(&self, len: usize) -> bool {
         let missing = self.bytes_for(len).saturating_sub(self.charge.bytes());
-        missing == 0 || (self.region.open(len) && self.charge.try_add(missing))
+        missing == 0 || {
+            let is_open = self.region.open(len);
+            SYSTEM_REFUSED.set(!is_open);
+            is_open && self.charge.try_add(missing)
+        }
     }
 
     /// The items that shrinking to `len` would zero.

@@ -96,6 +96,7 @@ impl<'e> Importer<'e> {
     pub(crate) fn apply(&mut self) -> Result<()> {
         let engine = &**self.engine;
         let (batch, scratch) = (&self.batch[..std::mem::take(&mut self.batched)], &self.scratch);
+        scratch.check()?;
         engine.admit_to_journal(0)?;
         let moment = Moment { now: engine.time.now(), unix_offset: engine.time.recent_unix_offset() };
         for &hash in &self.hashes[..batch.len()] {

@@ -5,7 +5,7 @@ use std::io::Read;
 use super::source::{Parsed, Source};
 use crate::engine::{Buffer, Engine};
 use crate::entry::MAX_KEY_LEN;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fallible::Arc;
 
 /// A change read from a snapshot, log or feed. Deadlines are Unix milliseconds.
@@ -52,6 +52,8 @@ pub(crate) struct Scratch {
     /// The room that a batch is meant to fit in, and the most that is kept for the next one.
     usual_capacity: usize,
     kept_capacity: usize,
+    /// Whether a string was passed over because the system, and not the limit, refused the room.
+    is_starved: bool,
 }
 
 impl Scratch {
@@ -69,7 +71,8 @@ impl Scratch {
     }
 
     fn new(bytes: Buffer, max_key_len: usize, max_value_len: usize) -> Self {
-        Self { usual_capacity: bytes.capacity(), kept_capacity: bytes.capacity(), bytes, max_key_len, max_value_len }
+        let capacity = bytes.capacity();
+        Self { usual_capacity: capacity, kept_capacity: capacity, bytes, max_key_len, max_value_len, is_starved: false }
     }
 
     pub(super) fn max_key_len(&self) -> usize {
@@ -91,6 +94,11 @@ impl Scratch {
         span.start.map(|start| &self.bytes[start..][..span.len as usize])
     }
 
+    /// Fails if a string that should have been kept was not, which must not pass for one that is too large.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_starved { Err(Error::AllocationFailed("a buffer")) } else { Ok(()) }
+    }
+
     /// Ends the life of every span.
     pub(crate) fn clear(&mut self) {
         self.bytes.clear();
@@ -101,7 +109,7 @@ impl Scratch {
     #[inline]
     pub(super) fn fill(&mut self, len: u64, keep: usize) -> Filling<'_> {
         let start = (len <= keep as u64).then_some(self.bytes.len());
-        Filling { bytes: &mut self.bytes, span: Span { start, len } }
+        Filling { bytes: &mut self.bytes, is_starved: &mut self.is_starved, span: Span { start, len } }
     }
 
     #[inline(always)]
@@ -128,6 +136,7 @@ impl Scratch {
 /// A string on its way into the [`Scratch`]. It must be given exactly its length in bytes.
 pub(super) struct Filling<'a> {
     bytes: &'a mut Buffer,
+    is_starved: &'a mut bool,
     span: Span,
 }
 
@@ -161,7 +170,8 @@ impl Filling<'_> {
             // Doubles, but never past the string's claimed end.
             let end = start + self.span.len as usize;
             let capacity = (2 * self.bytes.len()).min(end).max(self.bytes.len() + more);
-            if self.bytes.grow_to(capacity).is_err() {
+            if let Err(error) = self.bytes.grow_to(capacity) {
+                *self.is_starved |= matches!(error, Error::AllocationFailed(_));
                 self.span.start = None;
             }
         }
