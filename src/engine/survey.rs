@@ -173,7 +173,8 @@ impl<'e> Writer<'e> {
         if !is_between_passes {
             return false;
         }
-        if self.wants_fresh_arena(&usage) && heap.renew().is_ok() {
+        // A held value can keep an old arena draining for good, and passes must go on backing off then.
+        if heap.draining_generation().is_none() && self.wants_fresh_arena(&usage) && heap.renew().is_ok() {
             state.surveys_to_skip = 0;
         }
         state.surveys_since_pass = state.surveys_since_pass.saturating_add(1);

@@ -5,13 +5,14 @@
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::io::Write;
 use std::ptr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use tikv_jemalloc_ctl::{epoch, raw};
 use tikv_jemalloc_sys::{extent_hooks_t, mallctl, malloc_stats_print, nallocx};
 
 use super::class;
+use crate::os::lock::retry;
 
 /// A control name, formatted on the stack.
 struct Name([u8; 64]);
@@ -129,7 +130,18 @@ pub(super) fn purge_arena(index: u32) {
 /// The caller owns the arena, and nobody uses it or its blocks again.
 pub(super) unsafe fn destroy_arena(index: u32) -> bool {
     // SAFETY: passed on to the caller.
-    unsafe { name!("arena.{index}.destroy").run() }
+    with_arenas_to_ourselves(|| unsafe { name!("arena.{index}.destroy").run() })
+}
+
+/// jemalloc aborts the process if an arena is destroyed while its report is being written.
+fn with_arenas_to_ourselves<T>(work: impl FnOnce() -> T) -> T {
+    /// The process that holds it, so that a forked child does not wait for a thread of its parent's.
+    static HOLDER: AtomicU32 = AtomicU32::new(0);
+    let process = std::process::id();
+    retry(|| (HOLDER.swap(process, SeqCst) != process).then_some(()));
+    let result = work();
+    HOLDER.store(0, SeqCst);
+    result
 }
 
 static REFRESHES_BEGUN: AtomicU64 = AtomicU64::new(0);
@@ -171,13 +183,17 @@ pub(super) fn class_figures(index: u32, classes: &[SlabClass], figure: &str) -> 
 }
 
 /// jemalloc's own report on all of its arenas in this process, as `malloc_stats_print` writes it.
+/// If memory is short, parts are missing.
 pub fn jemalloc_report() -> String {
     extern "C" fn append(report: *mut c_void, text: *const c_char) {
         // SAFETY: jemalloc passes back the string given to it below, and terminated text.
-        unsafe { (*report.cast::<String>()).push_str(&CStr::from_ptr(text).to_string_lossy()) };
+        let (report, text) = unsafe { (&mut *report.cast::<String>(), CStr::from_ptr(text).to_string_lossy()) };
+        if report.try_reserve(text.len()).is_ok() {
+            report.push_str(&text);
+        }
     }
     let mut report = String::new();
     // SAFETY: `append` is called only during this call, on this thread.
-    unsafe { malloc_stats_print(Some(append), (&raw mut report).cast(), ptr::null()) };
+    with_arenas_to_ourselves(|| unsafe { malloc_stats_print(Some(append), (&raw mut report).cast(), ptr::null()) });
     report
 }
