@@ -5,6 +5,8 @@
 
 mod arc;
 mod owned;
+#[cfg(all(test, not(feature = "loom"), not(miri)))]
+pub(crate) mod tests;
 mod text;
 
 use std::collections::TryReserveError;

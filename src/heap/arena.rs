@@ -55,6 +55,10 @@ impl Arena {
 
     pub(super) fn allocate(&self, len: usize) -> Result<Block, Shortage> {
         let len = len.max(QUANTUM);
+        #[cfg(all(test, not(feature = "loom"), not(miri)))]
+        if crate::fallible::tests::arena_refuses() {
+            return Err(Shortage::System(len));
+        }
         // SAFETY: the size is not zero, and by the invariant the arena is live.
         let start = unsafe { mallocx(len, MALLOCX_ARENA(self.index as usize) | NO_THREAD_CACHE) };
         let Some(start) = NonNull::new(start) else {

@@ -1,26 +1,14 @@
 //! Many threads on one cache, with values that check themselves.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use fastrand::Rng;
-use kvcache::{Cache, Error, ExpireIf, Policy};
+use kvcache::Cache;
 
-use crate::support::resident::{Meter, in_own_process};
+use crate::support::resident::in_own_process;
+use crate::support::sealed::{check, sealed};
 use crate::support::*;
-
-/// A value that shows whose it is, and that it is whole: one word, repeated as often as the word says.
-fn sealed(id: usize, random: &mut Rng, max_words: usize) -> Vec<u8> {
-    let words = random.usize(1..=max_words);
-    (id << 40 | words << 20 | random.usize(..1 << 20)).to_le_bytes().repeat(words)
-}
-
-fn check(id: usize, value: &[u8]) {
-    let word = usize::from_le_bytes(value[..8].try_into().unwrap());
-    assert_eq!((word >> 40, (word >> 20) % (1 << 20) * 8), (id, value.len()));
-    assert!(value.chunks(8).all(|chunk| chunk == word.to_le_bytes()));
-}
 
 fn in_threads(threads: usize, work: impl Fn(usize) + Sync) {
     thread::scope(|scope| {
@@ -29,66 +17,11 @@ fn in_threads(threads: usize, work: impl Fn(usize) + Sync) {
     });
 }
 
-/// Every kind of call, with the size of values drifting so that compaction runs throughout.
-fn churn(cache: &Cache, seed: usize, goes_on: impl Fn(usize) -> bool) {
-    let (mut random, mut parked, mut owned) = (Rng::with_seed(seed as u64), None, Vec::new());
-    for step in (0..).take_while(|&step| goes_on(step)) {
-        let id = if random.bool() { random.usize(..50) } else { random.usize(..200_000) };
-        let max_words = if step % 4001 == 0 { 20_000 } else { [6, 60, 600][step / 15_000 % 3] };
-        let ttl = random.bool().then(|| ms(random.u64(1..2000)));
-        let result = match random.u32(..100_000) {
-            0 => cache.flush(),
-            1..=3 => cache.config_set("maxmemory", ["4mb", "9mb", "16mb"][random.usize(..3)]),
-            4..=9 => cache.config_set("maxmemory-policy", random.choice(Policy::ALL).unwrap().name()),
-            10..=11 => cache.config_set("maxkeys", ["0", "0", "9000"][random.usize(..3)]),
-            12..=30 => cache.stats().map(|stats| assert!(stats.used_memory_rss <= 16 * MIB as u64)),
-            31..=100 => cache.get(key(id)).map(|value| parked.replace((id, value))).map(|old| {
-                old.and_then(|(id, value)| value.map(|value| check(id, &value)));
-            }),
-            101..=200 => cache.get_ex(key(id), ttl).map(|value| {
-                owned.extend(value.map(|value| (id, value)));
-                owned.drain(..owned.len().saturating_sub(3)).for_each(|(id, value)| check(id, &value));
-            }),
-            201..=400 => cache.scan(random.u64(..), None, 20).map(drop),
-            401..=2000 => cache.rename(key(id), key(id + (1 << 20))).map(drop),
-            2001..=4000 => cache.expire(key(id), ms(random.u64(..100)), ExpireIf::ALWAYS).map(drop),
-            4001..=9000 => cache.delete(key(id)).map(drop),
-            9001..=12_000 => cache.get_many(&(id..id + 20).map(key).collect::<Vec<_>>(), |at, value| {
-                value.inspect(|value| check(id + at, value));
-            }),
-            12_001..=55_000 => cache.set(key(id), sealed(id, &mut random, max_words), ttl),
-            _ => cache.get(key(id)).map(|value| _ = value.inspect(|value| check(id, value))),
-        };
-        let may_refuse = |policy: Policy| policy == Policy::NoEviction || policy.is_volatile();
-        assert!(
-            result.is_ok() || matches!(result, Err(Error::Full { policy, .. }) if may_refuse(policy)),
-            "{result:?}"
-        );
-    }
-}
-
-/// `KVCACHE_SOAK_SECONDS` turns this into a soak.
-#[test]
-fn every_call_from_many_threads_gives_no_wrong_value_overshoot_or_leak() {
-    in_own_process(|| {
-        let soak = env::var("KVCACHE_SOAK_SECONDS").map(|seconds| Duration::from_secs(seconds.parse().unwrap()));
-        let end = Instant::now() + soak.unwrap_or_default();
-        let meter = Meter::start();
-        let cache = Cache::open("maxmemory 16mb").unwrap();
-        // Each thread's own values, and what its allocator keeps of them, are no part of the cache.
-        meter.assert_within(16 * MIB + 8 * 400 * KIB, || {
-            in_threads(8, |seed| churn(&cache, seed, |step| step < 250_000 || Instant::now() < end));
-        });
-        cache.flush().unwrap();
-        eventually(|| stat(&cache, "allocator_allocated") == 0);
-        assert_eq!(["keys", "expires", "mem_payload", "held_values"].map(|name| stat(&cache, name)), [0; 4]);
-    });
-}
-
 #[test]
 fn lasting_keys_are_never_missed_while_the_index_is_rebuilt_around_them() {
     let (cache, is_done) = (Cache::open("").unwrap(), AtomicBool::new(false));
-    let rewrite = |id: usize, random: &mut Rng| cache.set(key(id), sealed(id, random, 40), None).unwrap();
+    let rewrite =
+        |id: usize, random: &mut Rng| cache.set(key(id), sealed(id, random.usize(1..=40), random), None).unwrap();
     (0..500).for_each(|id| rewrite(id, &mut Rng::with_seed(0)));
     in_threads(4, |number| {
         let mut random = Rng::with_seed(number as u64);

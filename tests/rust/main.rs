@@ -1,5 +1,6 @@
 //! Tests of the public Rust API, in one binary so that they link once.
 
+mod arenas;
 mod commands;
 mod concurrency;
 #[cfg(feature = "capi")]
@@ -12,4 +13,5 @@ mod header;
 mod loading;
 mod memory;
 mod persistence;
+mod soak;
 mod support;

@@ -1,6 +1,8 @@
 //! What the tests share.
 
+pub mod alone;
 pub mod resident;
+pub mod sealed;
 pub mod valkey;
 
 use std::time::Duration;

@@ -1,34 +1,14 @@
 //! The kernel's figure for the process, in a process that runs one test alone.
 
-use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::{env, fs, thread};
+use std::thread;
 
+pub use super::alone::{in_own_process, process_status};
 use super::{MIB, ms};
 
 /// What the test harness, threads' stacks and jemalloc's start-up may add.
 pub const NOISE: usize = MIB;
-
-/// Runs the calling test again in a new process, where `body` is all that happens.
-pub fn in_own_process(body: impl FnOnce()) {
-    let name = thread::current().name().unwrap().to_owned();
-    if env::var("KVCACHE_TEST_ALONE").is_ok_and(|alone| alone == name) {
-        return body();
-    }
-    let mut child = Command::new(env::current_exe().unwrap());
-    child.args(["--exact", &name, "--include-ignored", "--nocapture"]).env("KVCACHE_TEST_ALONE", &name);
-    let output = child.output().unwrap();
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success() && stdout.contains("1 passed"), "{}\n{stdout}{stderr}", output.status);
-}
-
-/// A figure of `/proc/self/status`, without its unit.
-pub fn process_status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
-    line.trim().trim_end_matches(" kB").parse().unwrap()
-}
 
 /// Growth of resident anonymous memory since it was made.
 pub struct Meter {
