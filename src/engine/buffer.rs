@@ -32,7 +32,7 @@ impl Buffer {
     }
 
     /// A buffer without room, that can grow to `most` bytes.
-    fn empty(engine: Option<&Arc<Engine>>, most: usize) -> Result<Self> {
+    pub(crate) fn empty(engine: Option<&Arc<Engine>>, most: usize) -> Result<Self> {
         let bytes = MappedBytes::reserve(most).map_err(|_| Error::AllocationFailed("a buffer"))?;
         let payer = engine.map(|engine| (Arc::downgrade(engine), Charge::new(engine.heap.ledger(), Account::Buffers)));
         Ok(Self { bytes, len: 0, payer })
@@ -57,6 +57,15 @@ impl Buffer {
             engine.charge_with_room(charge, more)?;
         }
         self.resize(self.capacity() + more)
+    }
+
+    /// Grows to `capacity` if the limit has that room as it is.
+    pub(crate) fn grow_into_free_room(&mut self, capacity: usize) {
+        let more = capacity.next_multiple_of(page_size()).saturating_sub(self.capacity());
+        if self.payer.as_ref().is_none_or(|(_, charge)| charge.try_add(more)) {
+            // If it cannot, the charge is put right.
+            let _ = self.resize(self.capacity() + more);
+        }
     }
 
     /// Gives back the room beyond `capacity` and the contents.

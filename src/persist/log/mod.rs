@@ -103,18 +103,17 @@ struct Settings {
     timeout: Duration,
     rewrite_percentage: u64,
     rewrite_min_size: u64,
-    queue_capacity: usize,
+    queue_sizes: queue::Sizes,
 }
 
 impl Settings {
     fn of(config: &Config) -> Self {
-        let share = if config.maxmemory == 0 { queue::LARGEST } else { config.maxmemory / 128 };
         Self {
             fsync: config.appendfsync,
             timeout: Duration::from_millis(config.appendtimeout_ms.into()),
             rewrite_percentage: config.rewrite_percentage.into(),
             rewrite_min_size: config.rewrite_min_size as u64,
-            queue_capacity: share.clamp(queue::SMALLEST, queue::LARGEST),
+            queue_sizes: queue::Sizes::under(config.maxmemory),
         }
     }
 }
@@ -189,8 +188,8 @@ impl Log {
     pub(super) fn adopt(&self, config: &Config) {
         let mut state = self.lock();
         state.settings = Settings::of(config);
-        let capacity = state.settings.queue_capacity;
-        state.queue.shrink_to(capacity);
+        let sizes = state.settings.queue_sizes;
+        state.queue.shrink_to(sizes);
         self.syncs_always.store(config.appendfsync == AppendFsync::Always, Relaxed);
         self.wake_threads();
     }

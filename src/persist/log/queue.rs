@@ -16,9 +16,23 @@ use crate::error::Result;
 use crate::fallible::Arc;
 use crate::persist::format::record::{self, GROUP_LINE_LEN, Record};
 
-/// The sizes of the queue, and of the batch that is written while it fills.
 pub(super) const SMALLEST: usize = 16 << 10;
-pub(super) const LARGEST: usize = 1 << OFFSET_BITS;
+const LARGEST: usize = 1 << OFFSET_BITS;
+
+/// The sizes of the queue, and of the batch that is written while it fills.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    usual: usize,
+    /// With room that the cache has no use for. A longer queue merges more, and rides out the disk's pauses.
+    roomy: usize,
+}
+
+impl Sizes {
+    pub(super) fn under(maxmemory: usize) -> Self {
+        let part = |parts: usize| if maxmemory == 0 { LARGEST } else { (maxmemory / parts).clamp(SMALLEST, LARGEST) };
+        Self { usual: part(128), roomy: part(16) }
+    }
+}
 
 /// A queue is busy from this length on. A quiet log has no groups.
 const BUSY: usize = 8 << 10;
@@ -56,8 +70,21 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub(super) fn new(engine: &Arc<Engine>, capacity: usize) -> Result<Self> {
-        Ok(Self { bytes: Buffer::with_capacity(Some(engine), capacity)?, unsealed_from: None })
+    pub(super) fn new(engine: &Arc<Engine>, sizes: Sizes) -> Result<Self> {
+        let mut bytes = Buffer::empty(Some(engine), LARGEST)?;
+        bytes.grow_to(sizes.usual).map(|()| Self { bytes, unsealed_from: None })
+    }
+
+    /// Doubles a batch that was well filled, if that leaves the cache half empty.
+    pub(super) fn borrow_room(&mut self, engine: &Engine, sizes: Sizes) {
+        let capacity = self.bytes.capacity();
+        if capacity < sizes.roomy && self.bytes.len() >= capacity / 2 && stays_half_empty(engine, capacity) {
+            self.bytes.grow_into_free_room(sizes.roomy.min(2 * capacity));
+        }
+    }
+
+    pub(super) fn give_back_room(&mut self, engine: &Engine, sizes: Sizes) {
+        self.bytes.shrink_to(if stays_half_empty(engine, 0) { sizes.roomy } else { sizes.usual });
     }
 
     /// Fills in the checksums, which spares the callers that, and spares it altogether for a record that was replaced.
@@ -73,10 +100,14 @@ impl Batch {
     }
 }
 
+fn stays_half_empty(engine: &Engine, more: usize) -> bool {
+    engine.heap.ledger().total() + more <= engine.budget.limit() / 2
+}
+
 impl Queue {
-    pub(super) fn new(engine: &Arc<Engine>, capacity: usize) -> Result<Self> {
-        let table = Buffer::with_capacity(Some(engine), capacity / TABLE_SHARE)?.filled();
-        Ok(Self { batch: Batch::new(engine, capacity)?, group: Group::NotYet, table })
+    pub(super) fn new(engine: &Arc<Engine>, sizes: Sizes) -> Result<Self> {
+        let table = Buffer::with_capacity(Some(engine), sizes.roomy / TABLE_SHARE)?.filled();
+        Ok(Self { batch: Batch::new(engine, sizes)?, group: Group::NotYet, table })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -177,9 +208,9 @@ impl Queue {
         self.batch.clear();
     }
 
-    pub(super) fn shrink_to(&mut self, capacity: usize) {
+    pub(super) fn shrink_to(&mut self, sizes: Sizes) {
         self.close_group();
-        self.batch.bytes.shrink_to(capacity);
-        self.table.truncate(capacity / TABLE_SHARE);
+        self.batch.bytes.shrink_to(sizes.usual);
+        self.table.truncate(sizes.roomy / TABLE_SHARE);
     }
 }

@@ -48,8 +48,8 @@ pub(in crate::persist) fn open(
     let settings = Settings::of(config);
     let removals = || engine.lanes.sum(Count::Evicted) + engine.lanes.sum(Count::Expired);
     let removed_before = removals();
-    let queue = Queue::new(engine, settings.queue_capacity).map_err(explain_full(&path))?;
-    let batch = Batch::new(engine, settings.queue_capacity).map_err(explain_full(&path))?;
+    let queue = Queue::new(engine, settings.queue_sizes).map_err(explain_full(&path))?;
+    let batch = Batch::new(engine, settings.queue_sizes).map_err(explain_full(&path))?;
     recovered.is_faithful &= removals() == removed_before;
     if !config.replica.is_yes() {
         engine.expire_all()?;

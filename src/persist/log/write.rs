@@ -64,7 +64,7 @@ impl Log {
             if position != state.written {
                 batch.clear();
             }
-            batch.bytes.shrink_to(state.settings.queue_capacity);
+            batch.give_back_room(engine, state.settings.queue_sizes);
             if !state.has_bytes_to_write() {
                 state = self.gather(self.rest(state, Activity::Asleep, None));
                 continue;
@@ -86,6 +86,7 @@ impl Log {
             state = match result {
                 Ok(()) => {
                     self.note_written(&mut state, batch.bytes.len() as u64);
+                    batch.borrow_room(engine, state.settings.queue_sizes);
                     batch.clear();
                     self.gather(state)
                 }

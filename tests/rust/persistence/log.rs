@@ -165,6 +165,21 @@ fn a_second_cache_cannot_open_the_log_even_while_it_is_rewritten() {
 }
 
 #[test]
+fn a_busy_queue_borrows_free_room_and_gives_it_back_as_the_cache_fills() {
+    let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
+    let cache = logged(directory.path(), &clock, "maxmemory 16mb").build().unwrap();
+    let buffers = || cache.stats().unwrap().breakdown.buffers as usize;
+    let usual = buffers();
+    eventually(|| {
+        fill(&cache, 0..100, 10_000);
+        buffers() > usual + MIB
+    });
+    fill(&cache, 0..1200, 10_000);
+    cache.sync_log().unwrap();
+    assert!(buffers() < usual + MIB / 8 && stat(&cache, "evicted_keys") == 0);
+}
+
+#[test]
 fn the_log_is_rewritten_on_growth_and_on_request() {
     let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
     let cache = logged(directory.path(), &clock, "auto-aof-rewrite-min-size 1mb").build().unwrap();
