@@ -110,8 +110,13 @@ impl Buffer {
     /// Starts taking the lines a little beyond `offset` from the core that last read them.
     #[inline]
     pub(crate) fn prefetch_after(&self, offset: usize) {
-        let ahead = self.bytes.as_ptr().addr() + offset + PREFETCH_DISTANCE;
-        (0..3).for_each(|line| cpu::prefetch_to_write(ahead + line * CACHE_LINE));
+        self.prefetch_at(offset + PREFETCH_DISTANCE);
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_at(&self, offset: usize) {
+        let start = self.bytes.as_ptr().addr() + offset;
+        (0..3).for_each(|line| cpu::prefetch_to_write(start + line * CACHE_LINE));
     }
 
     /// Appends `len` bytes from `distance` before the end; they may overlap what they produce.

@@ -33,6 +33,17 @@ pub(crate) enum Change<'a> {
     Flushed,
 }
 
+impl<'a> Change<'a> {
+    /// The key, if the change is to just one.
+    #[inline]
+    pub(crate) fn key(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Stored { key, .. } | Self::Deadline { key, .. } | Self::Removed { key, .. } => Some(key),
+            Self::Renamed { .. } | Self::Flushed => None,
+        }
+    }
+}
+
 pub(crate) trait Journal: Any + Send + Sync {
     /// Before a command that may record about `bytes`, with no lock held. May wait, or refuse it.
     fn admit(&self, bytes: usize) -> Result<()>;

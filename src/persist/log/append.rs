@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use super::write::Activity;
 use super::{Health, Locked, Log, State, queue};
+use crate::engine::{Cause, Change};
 use crate::error::{Error, Result};
 use crate::fallible::message;
-use crate::persist::format::record::Record;
+use crate::persist::format::record::{self, Checksum, Record};
 
 impl Log {
     /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
@@ -26,30 +27,42 @@ impl Log {
         }
     }
 
-    /// Queues a record. The change has happened, so this cannot refuse.
+    /// Queues the record of `change`, and shows it to `also`. The change has happened, so this cannot refuse.
     #[inline]
-    pub(in crate::persist) fn append(&self, record: &Record<'_>, is_expiry: bool) {
+    pub(in crate::persist) fn append(
+        &self,
+        change: &Change<'_>,
+        unix_offset: i64,
+        checksum: Checksum,
+        also: impl FnOnce(&Record<'_>),
+    ) {
+        // The lock comes first, so that the record to be replaced is on its way during the encoding.
         let mut state = self.lock();
-        if state.streaming_from.is_some() || state.queue.spare() < record.len() {
-            return self.append_slowly(state, record, is_expiry);
-        }
-        let len = state.queue.add(record);
-        self.note_queued(&mut state, len);
+        let slot = state.queue.find(change.key());
+        record::encode(change, unix_offset, checksum, |record| {
+            also(record);
+            if state.streaming_from.is_some() || state.queue.spare() < record.len() {
+                return self.append_slowly(state, change, record);
+            }
+            let len = state.queue.add(record, slot);
+            self.note_queued(&mut state, len);
+        });
     }
 
     /// For a full queue, and for a record that is larger than the queue.
     #[cold]
-    fn append_slowly(&self, state: Locked<'_>, record: &Record<'_>, is_expiry: bool) {
+    fn append_slowly(&self, state: Locked<'_>, change: &Change<'_>, record: &Record<'_>) {
         let len = record.len();
         let has_turn =
             |state: &State| state.streaming_from.is_none() && (state.queue.spare() >= len || state.queue.is_empty());
         let (mut state, mut has_room) = self.wait_until(state, has_turn);
-        if !has_room && is_expiry {
+        if !has_room && matches!(change, Change::Removed { cause: Cause::Expired, .. }) {
             // The log holds the key's deadline, so it is just as dead without this record.
             return;
         }
         if has_room && state.queue.spare() >= len {
-            let len = state.queue.add(record);
+            let slot = state.queue.find(change.key());
+            let len = state.queue.add(record, slot);
             self.note_queued(&mut state, len);
         } else if has_room {
             state.streaming_from = Some(state.queued);

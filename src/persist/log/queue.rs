@@ -40,7 +40,6 @@ const BUSY: usize = 8 << 10;
 /// A slot of the table has some bits of a key's hash, above the offset of the key's last record.
 const OFFSET_BITS: u32 = 22;
 const WAYS: usize = 4;
-const SET_LEN: usize = WAYS * size_of::<u32>();
 /// The table takes one byte for this many of the queue.
 const TABLE_SHARE: usize = 32;
 
@@ -60,6 +59,14 @@ enum Group {
         end: usize,
     },
     Closed,
+}
+
+/// A key's place in the table.
+pub(super) struct Slot {
+    number: usize,
+    tag: u32,
+    /// The offset of a record that may be the key's last.
+    last: Option<usize>,
 }
 
 /// Bytes for the file.
@@ -133,19 +140,40 @@ impl Queue {
         matches!(self.group, Group::Open { start, end } if end > start + GROUP_LINE_LEN)
     }
 
-    /// Adds a record, for which there has to be room. Returns by how much the queue has grown.
+    /// Looks in the open group for `key`'s last record, and starts loading it.
     #[inline]
-    pub(super) fn add(&mut self, record: &Record<'_>) -> usize {
+    pub(super) fn find(&self, key: Option<&[u8]>) -> Option<Slot> {
+        let hash = rapidhash_v3(key.filter(|_| matches!(self.group, Group::Open { .. }))?);
+        let slots = self.table.as_chunks().0;
+        let first = (((hash >> 32) * (slots.len() / WAYS) as u64) >> 32) as usize * WAYS;
+        let tag = (hash as u32) << OFFSET_BITS;
+        // A tag has one slot at most, so no earlier record of a key can be found. A new tag displaces the oldest.
+        let rank = |slot: u32| if (slot ^ tag) < LARGEST as u32 { 0 } else { slot as usize % LARGEST + 1 };
+        let ranked =
+            slots[first..first + WAYS].iter().zip(0..).map(|(&slot, way)| rank(u32::from_ne_bytes(slot)) * WAYS + way);
+        let best = ranked.min()?;
+        let number = first + best % WAYS;
+        let last = Some(u32::from_ne_bytes(slots[number]) as usize % LARGEST).filter(|&last| last > 0 && best < WAYS);
+        last.inspect(|&last| self.batch.bytes.prefetch_at(last));
+        Some(Slot { number, tag, last })
+    }
+
+    /// Adds a record, for which there has to be room. `slot` is what has just been found for its key.
+    /// Returns by how much the queue has grown.
+    #[inline]
+    pub(super) fn add(&mut self, record: &Record<'_>, slot: Option<Slot>) -> usize {
         let before = self.batch.bytes.len();
         self.batch.unsealed_from.get_or_insert(before);
-        match (self.group, record.key) {
-            (Group::Open { start, .. }, Some(key)) if self.merge(key, record) => {
-                self.group = Group::Open { start, end: before };
-                return 0;
+        match (&mut self.group, slot) {
+            (Group::Open { end, .. }, Some(Slot { number, tag, last })) => {
+                if last.is_some_and(|last| record.overwrite(&mut self.batch.bytes[last..])) {
+                    *end = before;
+                    return 0;
+                }
+                self.table.as_chunks_mut().0[number] = (tag | before as u32).to_ne_bytes();
             }
             // No record may move ahead of a change that is not to one key.
-            (_, None) => self.close_group(),
-            _ => {}
+            _ => self.close_group(),
         }
         self.batch.bytes.prefetch_after(before);
         record.pieces.iter().for_each(|piece| self.batch.bytes.push(piece));
@@ -153,25 +181,6 @@ impl Queue {
             self.open_group();
         }
         self.batch.bytes.len() - before
-    }
-
-    /// Puts `record` in place of its key's last one; or else notes that it is about to be the last.
-    #[inline]
-    fn merge(&mut self, key: &[u8], record: &Record<'_>) -> bool {
-        let (hash, sets) = (rapidhash_v3(key), self.table.as_chunks_mut::<SET_LEN>().0);
-        let set = sets[(((hash >> 32) * sets.len() as u64) >> 32) as usize].as_chunks_mut().0;
-        let tag = (hash as u32) << OFFSET_BITS;
-        // A tag has one slot at most, so no earlier record of a key can be found. A new tag displaces the oldest.
-        let rank = |slot: u32| if (slot ^ tag) < LARGEST as u32 { 0 } else { slot % LARGEST as u32 + 1 };
-        let ranked = (0..WAYS).map(|way| rank(u32::from_ne_bytes(set[way])) as usize * WAYS + way);
-        let best = ranked.min().unwrap_or_default();
-        let (slot, has_tag) = (&mut set[best % WAYS], best < WAYS);
-        let last = u32::from_ne_bytes(*slot) as usize % LARGEST;
-        if has_tag && last > 0 && record.overwrite(&mut self.batch.bytes[last..]) {
-            return true;
-        }
-        *slot = (tag | self.batch.bytes.len() as u32).to_ne_bytes();
-        false
     }
 
     /// Adds part of a record that is longer than the queue. Its first part has to find the queue empty.
@@ -188,6 +197,7 @@ impl Queue {
     }
 
     /// Makes the records so far final.
+    #[inline]
     pub(super) fn close_group(&mut self) {
         if let Group::Open { start, end } = self.group {
             let line = record::group_line((end - start - GROUP_LINE_LEN) as u32);

@@ -8,11 +8,11 @@ use std::any::Any;
 pub(crate) use backlog::Cursor;
 pub(crate) use standing::Standing;
 
-use super::format::record::{self, Checksum};
+use super::format::record::{self, Checksum, Record};
 use super::log::Log;
 use crate::clock::Timebase;
 use crate::config::Config;
-use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
+use crate::engine::{Change, Engine, Journal, JournalStats};
 use crate::error::Result;
 use crate::fallible::{Arc, try_box};
 use backlog::Backlog;
@@ -47,14 +47,17 @@ impl Journal for Outlets {
     }
 
     fn record(&self, change: Change<'_>, time: &Timebase) {
-        let backlog = Some(&self.backlog).filter(|backlog| backlog.is_in_use());
-        if self.log.is_some() || backlog.is_some() {
-            let checksum = if backlog.is_some() { Checksum::Now } else { Checksum::Later };
-            record::encode(&change, time.recent_unix_offset(), checksum, |record| {
-                backlog.inspect(|backlog| backlog.append(record.pieces));
-                let is_expiry = matches!(change, Change::Removed { cause: Cause::Expired, .. });
-                self.log.as_ref().inspect(|log| log.append(record, is_expiry));
-            });
+        let is_fed = self.backlog.is_in_use();
+        let feed = |record: &Record<'_>| {
+            if is_fed {
+                self.backlog.append(record.pieces);
+            }
+        };
+        let checksum = if is_fed { Checksum::Now } else { Checksum::Later };
+        match &self.log {
+            Some(log) => log.append(&change, time.recent_unix_offset(), checksum, feed),
+            None if is_fed => record::encode(&change, time.recent_unix_offset(), checksum, feed),
+            None => {}
         }
     }
 

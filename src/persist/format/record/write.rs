@@ -30,8 +30,6 @@ pub(crate) enum Checksum {
 pub(crate) struct Record<'a> {
     /// To be joined. The first has all of the header.
     pub(crate) pieces: &'a [&'a [u8]],
-    /// The key, if it changes just one.
-    pub(crate) key: Option<&'a [u8]>,
     /// Where the key ends, if the record is short.
     key_end: Option<usize>,
 }
@@ -79,7 +77,7 @@ fn encode_transaction(records: [&Record<'_>; 2], emit: impl FnOnce(&Record<'_>))
     }
     let header = header_for(&pieces);
     pieces[0] = &header;
-    emit(&Record { pieces: &pieces, key: None, key_end: None });
+    emit(&Record { pieces: &pieces, key_end: None });
 }
 
 #[inline(always)]
@@ -124,13 +122,13 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
         if checksum == Checksum::Now {
             seal(text);
         }
-        return emit(&Record { pieces: &[text], key, key_end: Some(gaps[0] + payload[0].len()) });
+        return emit(&Record { pieces: &[text], key_end: Some(gaps[0] + payload[0].len()) });
     }
     let (head, rest) = text.split_at_mut(gaps[0]);
     let (middle, tail) = rest.split_at(gaps[1] - gaps[0]);
     let header = header_for(&[&head[HEADER_LEN..], payload[0], middle, payload[1], tail]);
     head[..HEADER_LEN].copy_from_slice(&header);
-    emit(&Record { pieces: &[head, payload[0], middle, payload[1], tail], key, key_end: None });
+    emit(&Record { pieces: &[head, payload[0], middle, payload[1], tail], key_end: None });
 }
 
 fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
