@@ -114,10 +114,12 @@ fn times_and_ttls_come_in_many_units() {
         ("time", "", ["2026-01-01 00:00:00", "2026-01-01 00:00:01.500"]),
         ("time_ms", "", ["0", "1500"]),
         ("time", "--time-unit us", ["0", "1500000"]),
+        ("time", "--time-unit days", ["46082.5", "46082.50001736"]),
     ];
     for (name, args, [first, second]) in times {
         assert_eq!(figures(args, format!("key;{name}\na;{first}\na;{second}\n"))[3], Some(1500), "{second}");
     }
+    assert_refused("", "key,time\na,46082.5\n", &["line 2", "--time-unit days"]);
     let rows = "a,500,0\na,500,1\n";
     assert_eq!(misses("", format!("key,ttl,time\n{rows}")), 1);
     assert_eq!(misses("", format!("key,ttl_ms,time\n{rows}")), 2);

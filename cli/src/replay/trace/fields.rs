@@ -7,6 +7,7 @@ use super::{Op, WriteIf, excerpt};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum TimeUnit {
+    Days,
     S,
     Ms,
     Us,
@@ -16,6 +17,7 @@ pub enum TimeUnit {
 impl TimeUnit {
     pub fn millis(self) -> f64 {
         match self {
+            Self::Days => 864e5,
             Self::S => 1e3,
             Self::Ms => 1.0,
             Self::Us => 1e-3,
@@ -27,6 +29,11 @@ impl TimeUnit {
     pub fn of_unix_time(value: f64) -> Option<Self> {
         [Self::S, Self::Ms, Self::Us, Self::Ns].into_iter().find(|unit| (1e12..4e12).contains(&(value * unit.millis())))
     }
+}
+
+/// Whether `count` is a date between 2000 and 2099 as spreadsheets number them: in days since 1900.
+pub fn may_be_serial_date(count: f64) -> bool {
+    (36_526.0..73_051.0).contains(&count)
 }
 
 /// A number of plain digits.

@@ -78,6 +78,11 @@ impl<'a> Table<'a> {
                 format!("the time {} is neither a plain number nor like 2026-03-01T12:00:00Z", excerpt(cell))
             });
         };
+        ensure!(
+            self.time_unit_ms.is_some() || !fields::may_be_serial_date(count),
+            "the time {} could be seconds or a spreadsheet's date; pass --time-unit s or --time-unit days",
+            excerpt(cell)
+        );
         let unit_ms = *self.time_unit_ms.get_or_insert_with(|| {
             let unit = TimeUnit::of_unix_time(count);
             self.assumed_seconds = unit.is_none();
