@@ -70,6 +70,20 @@ static void the_log(void) {
     EXPECT(unlink("appendonly.aof") == 0);
 }
 
+static void a_batch_under_always(void) {
+    kvcache_t *cache = open_cache("appendonly yes; appendfsync always");
+    kvcache_write_t writes[] = {
+        {"a", 1, "1", 1, KVCACHE_NO_TTL, 1}, {NULL, 1, "2", 1, 60000, 1}, {"c", 1, "3", 1, 60000, 1},
+    };
+    EXPECT(kvcache_set_many(cache, writes, 3) == KVCACHE_OK);
+    EXPECT(writes[0].status == KVCACHE_OK && writes[1].status == KVCACHE_ERR_NULL && writes[2].status == KVCACHE_OK);
+    kvcache_close(cache);
+    cache = open_cache("appendonly yes");
+    EXPECT(kvcache_exists(cache, "a", 1) == KVCACHE_OK && kvcache_exists(cache, "c", 1) == KVCACHE_OK);
+    kvcache_close(cache);
+    EXPECT(unlink("appendonly.aof") == 0);
+}
+
 static int64_t send_answer(void *answer, const void *bytes, size_t len) {
     (void)bytes, (void)len;
     return *(int64_t *)answer;
@@ -97,6 +111,7 @@ int main(void) {
     EXPECT(mkdtemp(directory) && chdir(directory) == 0);
     snapshots();
     the_log();
+    a_batch_under_always();
     callbacks_that_fail();
     EXPECT(rmdir(directory) == 0); /* so no draft is left */
     return 0;
