@@ -13,7 +13,7 @@ mod recall;
 mod split;
 mod table;
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -83,7 +83,8 @@ pub struct Summary {
 
 /// Reads a whole trace, handing its requests to `deliver` in order.
 pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) -> Result<()>) -> Result<Summary> {
-    let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    // Read in small steps, the decoder loses part of the last character of a file that is cut short.
+    let mut input = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input));
     let mut head = Vec::new();
     input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     ensure!(
@@ -144,4 +145,27 @@ fn excerpt(text: &[u8]) -> String {
     const MAX_BYTES: usize = 60;
     let shown = String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]);
     format!("{shown:?}{}", if text.len() > MAX_BYTES { "..." } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn utf16_that_is_cut_within_a_character_ends_in_a_whole_one() {
+        let matches = Options::augment_args(Command::new("test")).get_matches_from(["test"]);
+        for len in 1..130 {
+            let key = "k".repeat(len);
+            let text: Vec<u8> = format!("\u{feff}{key}").encode_utf16().flat_map(u16::to_le_bytes).chain([1]).collect();
+            let mut keys = Vec::new();
+            read(&text[..], &Options::from_arg_matches(&matches).unwrap(), &mut |batch| {
+                keys.extend(batch.iter().map(|(key, _)| key.to_vec()));
+                Ok(())
+            })
+            .unwrap();
+            assert_eq!(keys, [format!("{key}\u{fffd}").into_bytes()]);
+        }
+    }
 }
