@@ -1,7 +1,7 @@
 # `make fuzz` runs each target in fuzz/ for FUZZ_SECONDS. It needs `cargo install --locked cargo-fuzz`.
 
 FUZZ_SECONDS ?= 60
-FUZZ_TARGETS := $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
+FUZZ_TARGETS := $(basename $(notdir $(wildcard fuzz/fuzz_targets/*)))
 
 .PHONY: fuzz
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
@@ -10,4 +10,4 @@ fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
 fuzz-%: FORCE
 	@mkdir -p fuzz/corpus/$*
 	$(CARGO) fuzz run --sanitizer none --debug-assertions $* fuzz/corpus/$* $(wildcard fuzz/seeds/$*) \
-	    -- -max_total_time=$(FUZZ_SECONDS) -max_len=16384
+	    -- -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -len_control=0 -timeout=10
