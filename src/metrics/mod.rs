@@ -21,6 +21,7 @@ pub use diagnosis::{Finding, Severity};
 
 use std::collections::HashSet;
 
+use crate::fallible::{NoMemory, message, try_to_string};
 use crate::{Error, Result, Stats};
 use process::Process;
 
@@ -28,7 +29,7 @@ use process::Process;
 /// Their names must differ.
 pub fn prometheus(caches: &[Stats]) -> Result<String> {
     check_names(caches.iter().map(|stats| &*stats.name))?;
-    Ok(prometheus::Exposition { caches, process: Process::read() }.to_string())
+    Ok(try_to_string(prometheus::Exposition { caches, process: Process::read() })?)
 }
 
 /// The dashboard's `stats.json` for some caches, whose names must differ. Each diagnosis covers the
@@ -49,8 +50,9 @@ pub fn diagnose(now: &Stats, earlier: Option<&Stats>) -> Vec<Finding> {
 /// The name is all that tells caches apart in an output.
 pub(crate) fn check_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {
     let mut seen = HashSet::new();
+    seen.try_reserve(names.size_hint().0).map_err(NoMemory::from)?;
     names.find(|&name| !seen.insert(name)).map_or(Ok(()), |name| {
-        let cause = format!("two caches that are shown together have the name {name:?}; give each its own `name`");
+        let cause = message!("two caches that are shown together have the name {name:?}; give each its own `name`");
         Err(Error::InvalidSetting(cause))
     })
 }

@@ -12,24 +12,24 @@ pub(super) struct Exposition<'a> {
     pub(super) process: Process,
 }
 
-/// The `cache` label, and a cache's figures.
-type Labelled<'a> = (String, &'a Stats);
+/// Each cache's `cache` label, and its figures.
+fn labelled(caches: &[Stats]) -> impl Iterator<Item = (impl Display, &Stats)> {
+    caches.iter().map(|stats| (fmt::from_fn(|f| write!(f, "cache=\"{}\"", escaped(&stats.name, "\\\n\""))), stats))
+}
 
 impl Display for Exposition<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let label = |stats: &Stats| format!("cache=\"{}\"", escape(&stats.name).replace('"', "\\\""));
-        let caches: Vec<Labelled<'_>> = self.caches.iter().map(|stats| (label(stats), stats)).collect();
-
+        let caches = self.caches;
         family(f, "kvcache_info", Kind::Gauge, "Always 1. The labels give the eviction policy and the version.")?;
-        for (cache, Stats { policy, .. }) in &caches {
+        for (cache, Stats { policy, .. }) in labelled(caches) {
             writeln!(f, "kvcache_info{{{cache},policy=\"{policy}\",version=\"{}\"}} 1", env!("CARGO_PKG_VERSION"))?;
         }
         for figure in FIGURES.iter().filter(|figure| figure.section != Section::Breakdown) {
-            write_figure(f, figure, &caches)?;
+            write_figure(f, figure, caches)?;
         }
-        write_breakdown(f, &caches)?;
-        write_classes(f, "used", "Bytes in a size class's blocks.", SizeClass::used_bytes, &caches)?;
-        write_classes(f, "wasted", "Bytes of free blocks in a size class's slabs.", SizeClass::wasted_bytes, &caches)?;
+        write_breakdown(f, caches)?;
+        write_classes(f, "used", "Bytes in a size class's blocks.", SizeClass::used_bytes, caches)?;
+        write_classes(f, "wasted", "Bytes of free blocks in a size class's slabs.", SizeClass::wasted_bytes, caches)?;
 
         for figure in &PROCESS_FIGURES {
             let name = metric_name(figure.name, Kind::Gauge, Unit::Bytes);
@@ -40,20 +40,20 @@ impl Display for Exposition<'_> {
     }
 }
 
-fn write_figure(f: &mut Formatter<'_>, figure: &Figure, caches: &[Labelled<'_>]) -> fmt::Result {
+fn write_figure(f: &mut Formatter<'_>, figure: &Figure, caches: &[Stats]) -> fmt::Result {
     let name = metric_name(figure.name, figure.kind, figure.unit);
     family(f, &name, figure.kind, figure.help)?;
-    caches.iter().try_for_each(|(cache, stats)| match figure.value(stats) {
+    labelled(caches).try_for_each(|(cache, stats)| match figure.value(stats) {
         ms if figure.unit == Unit::Milliseconds => writeln!(f, "{name}{{{cache}}} {}.{:03}", ms / 1000, ms % 1000),
         value => writeln!(f, "{name}{{{cache}}} {value}"),
     })
 }
 
 /// One metric with a label, because the sum of the parts means something.
-fn write_breakdown(f: &mut Formatter<'_>, caches: &[Labelled<'_>]) -> fmt::Result {
+fn write_breakdown(f: &mut Formatter<'_>, caches: &[Stats]) -> fmt::Result {
     const NAME: &str = "kvcache_mem_bytes";
     family(f, NAME, Kind::Gauge, "Where the resident bytes are. The parts add up to kvcache_used_memory_rss_bytes.")?;
-    for (cache, stats) in caches {
+    for (cache, stats) in labelled(caches) {
         for figure in FIGURES.iter().filter(|figure| figure.section == Section::Breakdown) {
             let part = figure.name.trim_start_matches("mem_");
             writeln!(f, "{NAME}{{{cache},part=\"{part}\"}} {}", figure.value(stats))?;
@@ -67,11 +67,11 @@ fn write_classes(
     what: &str,
     help: &str,
     read: fn(&SizeClass) -> u64,
-    caches: &[Labelled<'_>],
+    caches: &[Stats],
 ) -> fmt::Result {
-    let name = format!("kvcache_size_class_{what}_bytes");
-    family(f, &name, Kind::Gauge, help)?;
-    for (cache, stats) in caches {
+    let name = format_args!("kvcache_size_class_{what}_bytes");
+    family(f, name, Kind::Gauge, help)?;
+    for (cache, stats) in labelled(caches) {
         for class in &stats.size_classes {
             writeln!(f, "{name}{{{cache},size=\"{}\"}} {}", class.size, read(class))?;
         }
@@ -79,23 +79,31 @@ fn write_classes(
     Ok(())
 }
 
-fn family(f: &mut Formatter<'_>, name: &str, kind: Kind, help: &str) -> fmt::Result {
+fn family(f: &mut Formatter<'_>, name: impl Display, kind: Kind, help: &str) -> fmt::Result {
     let kind = if kind == Kind::Counter { "counter" } else { "gauge" };
-    writeln!(f, "# HELP {name} {}\n# TYPE {name} {kind}", escape(help))
+    writeln!(f, "# HELP {name} {}\n# TYPE {name} {kind}", escaped(help, "\\\n"))
 }
 
 /// Drops Redis's ways of naming a unit or a total for Prometheus's: a base unit, then `_total`.
-fn metric_name(figure: &str, kind: Kind, unit: Unit) -> String {
+fn metric_name(figure: &str, kind: Kind, unit: Unit) -> impl Display {
     let says_unit = |word: &&str| matches!(*word, "total" | "count" | "bytes" | "ms" | "milliseconds");
-    let stem: Vec<_> = figure.split('_').filter(|word| !says_unit(word)).collect();
     let unit = match unit {
         Unit::Count => "",
         Unit::Bytes => "_bytes",
         Unit::Milliseconds => "_seconds",
     };
-    format!("kvcache_{}{unit}{}", stem.join("_"), if kind == Kind::Counter { "_total" } else { "" })
+    fmt::from_fn(move |f| {
+        f.write_str("kvcache")?;
+        figure.split('_').filter(|word| !says_unit(word)).try_for_each(|word| write!(f, "_{word}"))?;
+        write!(f, "{unit}{}", if kind == Kind::Counter { "_total" } else { "" })
+    })
 }
 
-fn escape(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('\n', "\\n")
+fn escaped<'a>(text: &'a str, special: &'a str) -> impl Display + 'a {
+    fmt::from_fn(move |f| {
+        text.chars().try_for_each(|c| match special.contains(c) {
+            true => write!(f, "\\{}", if c == '\n' { 'n' } else { c }),
+            false => c.fmt(f),
+        })
+    })
 }

@@ -85,6 +85,11 @@ fn reads_and_statistics() {
         ("stats", |cache| {
             cache.stats().map(|stats| assert!(stats.name == "default" && !stats.size_classes.is_empty()))
         }),
+        ("prometheus", |cache| {
+            let text = crate::metrics::prometheus(&[cache.stats()?])?;
+            assert!(text.contains("kvcache_keys{cache=\"default\"} 53\n") && text.ends_with('\n'));
+            Ok(())
+        }),
         ("info", |cache| cache.info().map(|text| assert!(text.contains("db0:keys=53")))),
     ];
     in_own_process(|| {
