@@ -91,11 +91,12 @@ impl Pulse {
     }
 }
 
-/// What is no cache's: the test's stacks and buffers, and jemalloc's start-up and its own arenas,
-/// four for each processor. A cache leaves a margin for those, but a small one only an eighth of its limit.
+/// What belongs to no open cache: jemalloc's start-up and its map of earlier caches' addresses, each
+/// thread's stack and values, and jemalloc's own arenas, four for each processor. A cache leaves a margin
+/// for those, but a small one only an eighth of its limit.
 fn outside() -> usize {
     let (threads, processors) = (CALLERS + 12, thread::available_parallelism().unwrap().get());
-    512 * KIB + threads * 32 * KIB + threads.min(4 * processors) * 100 * KIB
+    MIB + threads * 52 * KIB + threads.min(4 * processors) * 100 * KIB
 }
 
 /// The cache has nothing to log, but that a full one did not store what was loaded.
@@ -174,6 +175,11 @@ impl Watch {
 
     /// Returns the bytes that are still resident.
     pub fn assert_nothing_is_left(&self) -> usize {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes no pointer.
+        unsafe {
+            libc::malloc_trim(0)
+        };
         let resident = self.meter.now();
         assert!(resident <= self.outside, "{resident} bytes are resident, and no cache is open");
         resident
