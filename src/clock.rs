@@ -116,13 +116,13 @@ const SECOND_MARGIN_MS: u64 = 2000;
 /// A reading that is known to be under a tick old is trusted this far ahead.
 const JIFFY_MARGIN_MS: u64 = 100;
 /// A TTL this long may start from a reading that is a tick old, and so end a tick early.
-const LONG_TTL_MS: u64 = 10_000;
+pub(crate) const LONG_TTL_MS: u64 = 10_000;
 /// The two clocks cannot be read at one instant; a smaller difference is that, not a step.
 const STEP_MS: u64 = 20;
 
 pub(crate) struct Timebase {
     injected: Option<Box<dyn Clock>>,
-    /// A precise reading, taken no earlier than `second` and `jiffy` began.
+    /// A precise reading, taken no earlier than `second` and `jiffy` began. An injected clock never sets them.
     reading: AtomicU64,
     second: AtomicU64,
     jiffy: AtomicU64,
@@ -133,7 +133,8 @@ pub(crate) struct Timebase {
 
 impl Timebase {
     pub(crate) fn new(injected: Option<Box<dyn Clock>>) -> Self {
-        let [reading, second, jiffy, offset_reading] = Default::default();
+        let [reading, offset_reading] = Default::default();
+        let [second, jiffy] = [u64::MAX; 2].map(AtomicU64::new);
         Self { injected, reading, second, jiffy, unix_offset: AtomicI64::new(i64::MIN), offset_reading }
     }
 
@@ -149,7 +150,7 @@ impl Timebase {
     /// The time, at most a kernel tick ago.
     #[inline]
     pub(crate) fn recent(&self) -> u64 {
-        if self.injected.is_none() && self.jiffy.load(Acquire) == time::jiffy() {
+        if time::jiffy() == self.jiffy.load(Acquire) {
             return self.reading.load(Relaxed);
         }
         self.read_afresh()
@@ -158,7 +159,7 @@ impl Timebase {
     /// The time, at most a second ago.
     #[inline]
     pub(crate) fn rough(&self) -> u64 {
-        if self.injected.is_none() && self.second.load(Acquire) == time::second() {
+        if time::second() == self.second.load(Acquire) {
             return self.reading.load(Relaxed);
         }
         self.read_afresh()
@@ -184,12 +185,18 @@ impl Timebase {
     }
 
     /// Exact, and cheap unless the deadline is close.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_passed(&self, deadline: Deadline) -> bool {
-        deadline.is_set() && deadline.0 < self.rough() + SECOND_MARGIN_MS && self.has_just_passed(deadline)
+        self.has_passed_as_of(deadline, || self.rough())
     }
 
-    #[inline(never)]
+    /// [`has_passed`](Self::has_passed), for a caller that may have a [`rough`](Self::rough) time at hand.
+    #[inline(always)]
+    pub(crate) fn has_passed_as_of(&self, deadline: Deadline, rough: impl FnOnce() -> u64) -> bool {
+        deadline.is_set() && deadline.0 < rough() + SECOND_MARGIN_MS && self.has_just_passed(deadline)
+    }
+
+    #[cold]
     fn has_just_passed(&self, Deadline(deadline): Deadline) -> bool {
         let recent = self.recent();
         deadline < recent || (deadline < recent + JIFFY_MARGIN_MS && deadline < self.now())

@@ -7,7 +7,7 @@
 //! ```text
 //! 0             6           8          11      12          16
 //! +-------------+-----------+----------+-------+-----------+-----+-------+
-//! | deadline 48 | key len 16| access 24| tag 8 | value len | key | value |
+//! | deadline 48 | key len 16| access 24| kind 8| value len | key | value |
 //! +-------------+-----------+----------+-------+-----------+-----+-------+
 //! ```
 //!
@@ -19,13 +19,14 @@
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::clock::Deadline;
 use crate::heap::{Block, Heap};
+use crate::os::copy::copy;
 
 /// The longest key, in bytes.
 pub const MAX_KEY_LEN: usize = u16::MAX as usize;
@@ -37,7 +38,7 @@ pub(crate) const HEADER_LEN: usize = 16;
 #[repr(C)]
 struct Header {
     deadline_and_key_len: AtomicU64,
-    /// The 24-bit LRU/LFU field, under a tag that says how to read it.
+    /// The 24-bit LRU/LFU field, under eight bits that say how to read it.
     access: AtomicU32,
     value_len: u32,
 }
@@ -58,7 +59,13 @@ pub(crate) fn len_for(key_len: usize, value_len: usize) -> usize {
 /// Starts loading the line in which a key of ordinary length ends, for the entry at `address`.
 #[inline]
 pub(crate) fn prefetch_key(address: usize) {
-    crate::os::cpu::prefetch(address + HEADER_LEN + 31);
+    prefetch_key_if(true, address);
+}
+
+/// [`prefetch_key`] without a branch, for an entry whose header has been read.
+#[inline(always)]
+pub(crate) fn prefetch_key_if(is_wanted: bool, address: usize) {
+    crate::os::cpu::prefetch(address + usize::from(is_wanted) * (HEADER_LEN + 31));
 }
 
 /// A view of an entry that something keeps alive for `'a`.
@@ -167,8 +174,9 @@ impl<'h> Draft<'h> {
         // SAFETY: we own the block, it is aligned, and the assertions make these writes fill it exactly.
         unsafe {
             block.start().cast().write(header);
-            let mut next = block.start().add(HEADER_LEN).as_ptr();
-            for part in [key].iter().chain(parts) {
+            copy(key, block.start().add(HEADER_LEN).as_ptr());
+            let mut next = block.start().add(HEADER_LEN + key.len()).as_ptr();
+            for part in parts {
                 copy(part, next);
                 next = next.add(part.len());
             }
@@ -217,6 +225,7 @@ impl<'h> Draft<'h> {
 }
 
 impl Drop for Draft<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: `self` is never used after this.
         self.heap.free(unsafe { ManuallyDrop::take(&mut self.block) });
@@ -254,33 +263,4 @@ impl Unlinked {
         // SAFETY: we own the entry, whose length is what its block was allocated for.
         unsafe { Block::from_raw(self.0.start(), self.0.len()) }
     }
-}
-
-/// `memcpy`, without the call for the lengths that most keys and small values have.
-///
-/// # Safety
-///
-/// `to` is valid for `from.len()` bytes that do not overlap `from`.
-#[inline(always)]
-pub(crate) unsafe fn copy(from: &[u8], to: *mut u8) {
-    let (len, from) = (from.len(), from.as_ptr());
-    // SAFETY: each arm stays within the first `len` bytes of both sides.
-    unsafe {
-        let both_ends = |width: usize| {
-            ptr::copy_nonoverlapping(from, to, width);
-            ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
-        };
-        match len {
-            16..=32 => both_ends(16),
-            33..=64 => both_ends(32),
-            _ => ptr::copy_nonoverlapping(from, to, len),
-        }
-    }
-}
-
-/// Copies `from` to the start of `to`, if it fits.
-#[inline(always)]
-pub(crate) fn copy_into(from: &[u8], to: &mut [u8]) -> bool {
-    // SAFETY: `to` is long enough, and as an exclusive borrow cannot overlap `from`.
-    (from.len() <= to.len()).then(|| unsafe { copy(from, to.as_mut_ptr()) }).is_some()
 }

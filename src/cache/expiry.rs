@@ -47,6 +47,10 @@ pub(crate) enum When {
     Keep,
 }
 
+/// TTLs that need neither the precise clock nor a check of the sum: clocks stay below 2⁴⁷.
+const ORDINARY_TTL_START: i64 = clock::LONG_TTL_MS as i64;
+const ORDINARY_TTL_END: i64 = 1 << 46;
+
 impl When {
     #[inline]
     pub(crate) fn of(expiry: impl Into<Expiry>) -> Self {
@@ -66,6 +70,10 @@ impl When {
     #[inline(always)]
     pub(crate) fn resolve_for_write(self, time: &Timebase) -> Result<Target> {
         match self {
+            Self::In(ms @ ORDINARY_TTL_START..ORDINARY_TTL_END) => {
+                let now = time.recent();
+                Ok(Target::Live(Lifetime { deadline: Deadline(now + ms as u64), now }))
+            }
             Self::In(ms) | Self::AtUnix(ms) if ms <= 0 => Err(Error::InvalidTtl { ms }),
             _ => self.resolve(time),
         }

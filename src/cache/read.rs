@@ -1,4 +1,4 @@
-//! Commands that only look. None of them takes a lock or waits.
+//! Commands that only look. None of them waits for a writer.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::value::Borrow;
 use super::{Cache, Value, ValueRef};
-use crate::engine::ReaderState;
-use crate::entry::{self, Entry};
+use crate::engine::{Engine, ReaderState};
+use crate::entry::Entry;
 use crate::error::{Error, Result};
-use crate::index::{BATCH, Guard, Key};
+use crate::index::{BATCH, Guard};
+use crate::os::copy::copy_into;
 
 /// Whether a lookup tells the eviction policy that the key is in use.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,12 +34,15 @@ impl Cache {
 
     #[inline(always)]
     fn borrow(&self, bytes: &[u8]) -> Result<Option<ValueRef<'_>>> {
-        let (reader, key) = (self.engine.readers.current()?, self.key(bytes)?);
+        let engine = &*self.engine;
+        super::check_key(bytes)?;
+        let reader = engine.readers.current()?;
         let Some(slot) = reader.guard_slot() else {
             return Ok(self.own(bytes)?.map(|value| ValueRef(Borrow::Pinned(value))));
         };
-        let found = self.engine.index.find(key, slot);
-        let is_hit = self.is_hit(key, found.as_ref().map(Guard::entry), reader.local(), Access::Counts);
+        let found = engine.index.find(engine.index.key(bytes), slot);
+        let entry = found.as_ref().map(Guard::entry);
+        let is_hit = engine.if_alive(entry, reader.local(), Access::Counts, || engine.time.rough()).is_some();
         Ok(found.filter(|_| is_hit).map(|guard| ValueRef(Borrow::Guarded(guard))))
     }
 
@@ -72,45 +76,47 @@ impl Cache {
     /// # Ok::<(), kvcache::Error>(())
     /// ```
     #[inline]
-    pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], mut visit: impl FnMut(usize, Option<&[u8]>)) -> Result<()> {
+    pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], visit: impl FnMut(usize, Option<&[u8]>)) -> Result<()> {
         keys.iter().try_for_each(|key| super::check_key(key.as_ref()))?;
-        keys.chunks(BATCH).zip((0..).step_by(BATCH)).try_for_each(|(chunk, first)| {
-            let mut batch = [Key::default(); BATCH];
-            for (key, bytes) in batch.iter_mut().zip(chunk) {
-                *key = self.key_to_look_up(bytes.as_ref());
-            }
-            self.read_batch(&batch[..chunk.len()], |position, value| visit(first + position, value))
-        })
+        self.read_many(keys.len(), |position| keys[position].as_ref(), visit)
     }
 
-    /// Hashes a key, and starts loading its bucket.
+    /// Reads `count` keys, whose lengths the caller has checked.
     #[inline(always)]
-    pub(crate) fn key_to_look_up<'k>(&self, bytes: &'k [u8]) -> Key<'k> {
-        let index = &self.engine.index;
-        let key = index.key(bytes);
-        index.prefetch_bucket(index.bucket_of(key.hash));
-        key
-    }
-
-    /// Reads at most [`BATCH`] keys.
-    #[inline(always)]
-    pub(crate) fn read_batch(&self, keys: &[Key<'_>], mut visit: impl FnMut(usize, Option<&[u8]>)) -> Result<()> {
-        let reader = self.engine.readers.current()?;
-        let Some(mut slots) = reader.batch_slots() else { return self.read_singly(keys, &mut visit) };
-        self.engine.index.find_many(keys, &mut slots, |position, entry| {
-            let is_hit = self.is_hit(keys[position], entry, reader.local(), Access::Counts);
-            visit(position, entry.filter(|_| is_hit).map(Entry::value));
-        });
-        Ok(())
-    }
-
-    /// For a batch that is read from within the visitor of another.
-    #[cold]
-    fn read_singly(&self, keys: &[Key<'_>], visit: &mut dyn FnMut(usize, Option<&[u8]>)) -> Result<()> {
-        for (position, key) in keys.iter().enumerate() {
-            visit(position, self.get(key.bytes)?.as_deref());
+    pub(crate) fn read_many<'k>(
+        &self,
+        count: usize,
+        key_at: impl Fn(usize) -> &'k [u8],
+        mut visit: impl FnMut(usize, Option<&[u8]>),
+    ) -> Result<()> {
+        let engine = &*self.engine;
+        let reader = engine.readers.current()?;
+        for first in (0..count).step_by(BATCH) {
+            let Some(mut slots) = reader.batch_slots() else {
+                // This is the visitor of another batch.
+                std::hint::cold_path();
+                return (first..count)
+                    .try_for_each(|position| self.visit_one(key_at(position), &mut |value| visit(position, value)));
+            };
+            let now = engine.time.rough();
+            engine.index.find_many(
+                count - first,
+                #[inline(always)]
+                |position| key_at(first + position),
+                &mut slots,
+                #[inline(always)]
+                |position, entry| {
+                    let entry = engine.if_alive(entry, reader.local(), Access::Counts, || now);
+                    visit(first + position, entry.map(Entry::value));
+                },
+            );
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn visit_one(&self, key: &[u8], visit: &mut dyn FnMut(Option<&[u8]>)) -> Result<()> {
+        self.get(key).map(|value| visit(value.as_deref()))
     }
 
     /// EXISTS. It does not count as using the key.
@@ -139,37 +145,45 @@ impl Cache {
     /// Shows `view` the key's entry, if it is alive. `view` runs none of the caller's code.
     #[inline(always)]
     pub(crate) fn read<T>(&self, key: &[u8], access: Access, view: impl FnOnce(Entry<'_>) -> T) -> Result<Option<T>> {
-        let (reader, key) = (self.engine.readers.current()?, self.key(key)?);
-        let found = self.engine.index.find(key, reader.call_slot());
-        let entry = found.as_ref().map(Guard::entry);
-        Ok(if self.is_hit(key, entry, reader.local(), access) { entry.map(view) } else { None })
-    }
-
-    /// Whether what the index found is alive; counts the lookup either way.
-    #[inline(always)]
-    fn is_hit(&self, key: Key<'_>, found: Option<Entry<'_>>, reader: &ReaderState, access: Access) -> bool {
         let engine = &*self.engine;
+        super::check_key(key)?;
+        let reader = engine.readers.current()?;
+        let found = engine.index.find(engine.index.key(key), reader.call_slot());
+        Ok(engine.if_alive(found.as_ref().map(Guard::entry), reader.local(), access, || engine.time.rough()).map(view))
+    }
+}
+
+impl Engine {
+    /// What the index found, if it is alive. Counts the lookup either way.
+    #[inline(always)]
+    fn if_alive<'a>(
+        &self,
+        found: Option<Entry<'a>>,
+        reader: &ReaderState,
+        access: Access,
+        rough: impl FnOnce() -> u64,
+    ) -> Option<Entry<'a>> {
         if let Some(entry) = found {
-            let is_alive = !engine.time.has_passed(entry.deadline())
+            let is_alive = !self.time.has_passed_as_of(entry.deadline(), rough)
                 && match access {
-                    Access::Counts => engine.tracker.note_read(entry, &reader.pulse, &engine.time),
-                    Access::Ignored => !engine.tracker.is_flushed(entry),
+                    Access::Counts => self.tracker.note_read(entry, &reader.pulse, &self.time),
+                    Access::Ignored => !self.tracker.is_flushed(entry),
                 };
             if is_alive {
                 count(&reader.hits);
-                return true;
+                return found;
             }
-            engine.remove_if_idle(key.bytes);
+            self.remove_if_idle(entry.key());
         }
         count(&reader.misses);
-        false
+        None
     }
 }
 
 /// Copies `value` to the start of `buffer`, and returns its length.
 #[inline(always)]
 pub(crate) fn copy_out(value: &[u8], buffer: &mut [u8]) -> Result<usize> {
-    match entry::copy_into(value, buffer) {
+    match copy_into(value, buffer) {
         true => Ok(value.len()),
         false => Err(Error::BufferTooSmall { needed: value.len(), given: buffer.len() }),
     }

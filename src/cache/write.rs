@@ -91,13 +91,17 @@ impl Cache {
             &[key],
             key.bytes.len() + value.len(),
             #[inline(always)]
-            |writer| {
+            move |writer| {
                 // The copy is made before the bucket is locked, while its line is on its way.
                 if draft.is_none() && !matches!(target, Target::Past) {
                     draft = Some(writer.draft(key.bytes, &[value], value.len())?);
                     writer.evict_ahead(key);
                 }
-                let mut chain = writer.open(key);
+                let mut chain = writer.open_as_of(key, || match (condition, &take_old, target) {
+                    // If the write has had to wait since, this caller cannot tell that the old entry died meanwhile.
+                    (Condition::Always, None, Target::Live(lifetime)) if lifetime.deadline.is_set() => lifetime.now,
+                    _ => self.engine.time.rough(),
+                });
                 let old = take_old.as_mut().and_then(|take| chain.entry().map(take)).transpose()?;
                 if take_old.is_some() {
                     writer.touch(&chain);

@@ -68,8 +68,16 @@ impl<'e> Writer<'e> {
     /// Locks `key`'s bucket, with the cursor on its entry if it has a live one.
     #[inline(always)]
     pub(crate) fn open(&mut self, key: Key<'_>) -> Chain<'e> {
+        let time = &self.engine.time;
+        self.open_as_of(key, || time.rough())
+    }
+
+    /// [`open`](Self::open), for a caller that may know the time already.
+    #[inline(always)]
+    pub(crate) fn open_as_of(&mut self, key: Key<'_>, rough: impl FnOnce() -> u64) -> Chain<'e> {
         let mut chain = self.engine.index.lock(key.hash);
-        self.seek_live(&mut chain, key);
+        self.engine.loads.supersede(key);
+        self.seek_and_reap_as_of(&mut chain, key, rough);
         chain
     }
 
@@ -83,7 +91,16 @@ impl<'e> Writer<'e> {
     /// Puts the cursor on `key`'s entry if it is alive, and removes it if it is dead.
     #[inline(always)]
     pub(crate) fn seek_and_reap(&mut self, chain: &mut Chain<'e>, key: Key<'_>) {
-        if let Some(cause) = chain.seek_key(key).and_then(|entry| self.engine.fate(entry)) {
+        let time = &self.engine.time;
+        self.seek_and_reap_as_of(chain, key, || time.rough());
+    }
+
+    #[inline(always)]
+    fn seek_and_reap_as_of(&mut self, chain: &mut Chain<'e>, key: Key<'_>, rough: impl FnOnce() -> u64) {
+        if let Some(entry) = chain.seek_key(key)
+            && let Some(cause) = self.engine.fate_as_of(entry, rough)
+        {
+            std::hint::cold_path();
             self.remove(chain, cause);
         }
     }
@@ -99,47 +116,55 @@ impl<'e> Writer<'e> {
         Lifetime { deadline, now }: Lifetime,
     ) -> Result<(), Halt> {
         let Engine { tracker, time, timers, .. } = self.engine;
-        if chain.entry().is_none() && self.state.key_credit.balance() == 0 {
-            self.take_key_credit()?;
-        }
         let Some(draft) = pending else { return Ok(()) };
-        let (len, state) = (draft.len(), &mut *self.state);
-        draft.stamp(
-            deadline,
-            match chain.entry() {
-                Some(old) => tracker.word_after_write(old, &state.pulse, time),
-                None => tracker.word_for_new(key.hash, len, &mut state.learner, &state.pulse, time),
-            },
-        );
-        let replaced = chain.put(key.hash, pending);
-        if pending.is_some() {
-            return Err(Halt::Needs(Need::Block(Shortage::of_table())));
-        }
-
-        let (old_len, old_deadline) = match &replaced {
-            Some(old) => (old.entry().len(), old.entry().deadline()),
-            None => (0, Deadline::NEVER),
+        let len = draft.len();
+        let word = match chain.entry() {
+            Some(old) => tracker.word_after_write(old, &self.state.pulse, time),
+            None => {
+                if self.state.key_credit.balance() == 0 {
+                    self.take_key_credit()?;
+                }
+                let state = &mut *self.state;
+                tracker.word_for_new(key.hash, len, &mut state.learner, &state.pulse, time)
+            }
         };
+        draft.stamp(deadline, word);
+        let Some(draft) = pending.take() else { return Ok(()) };
+        let replaced = chain.put(key.hash, draft).map_err(|draft| {
+            *pending = Some(draft);
+            Halt::Needs(Need::Block(Shortage::of_table()))
+        })?;
+
+        let old_deadline = replaced.as_ref().map_or(Deadline::NEVER, |old| old.entry().deadline());
         if deadline < old_deadline {
             timers.arm(chain.bucket(), deadline, now);
         }
         self.count(Count::Writes);
         self.count_deadline(old_deadline, deadline);
-        if len != old_len {
-            self.count_bytes(len, 1);
-            replaced.as_ref().inspect(|_| self.count_bytes(old_len, -1));
-        }
         if let Some(entry) = chain.entry() {
             self.record(|| Change::Stored { key: entry.key(), value: entry.value(), deadline });
         }
         match replaced {
-            Some(old) => self.dispose(old, Cause::Replaced),
+            Some(old) => {
+                let old_len = old.entry().len();
+                if len != old_len {
+                    self.count_bytes(len, 1);
+                    self.count_bytes(old_len, -1);
+                }
+                self.dispose(old, old_len, Cause::Replaced);
+            }
             None => {
                 self.state.key_credit.spend(1);
                 self.count(Count::Keys);
+                self.count_bytes(len, 1);
             }
         }
         Ok(())
+    }
+
+    /// Whether removed entries have piled up, which only a write or maintenance may wait to deal with.
+    fn has_backlog(&self) -> bool {
+        self.state.notices.len() >= NOTICE_BATCH || self.is_reclaim_due()
     }
 
     fn take_key_credit(&mut self) -> Result<(), Halt> {
@@ -200,9 +225,14 @@ impl<'e> Writer<'e> {
     }
 
     /// Removes the entry under the cursor, and returns its length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, chain: &mut Chain<'e>, cause: Cause) -> Option<usize> {
-        let unlinked = chain.remove()?;
+        chain.remove().map(|unlinked| self.note_removal(unlinked, cause))
+    }
+
+    /// The entry's bucket is still locked.
+    #[inline]
+    fn note_removal(&mut self, unlinked: Unlinked, cause: Cause) -> usize {
         let (entry, len) = (unlinked.entry(), unlinked.entry().len());
         self.count_bytes(len, -1);
         if cause == Cause::Flushed {
@@ -218,19 +248,23 @@ impl<'e> Writer<'e> {
             });
             self.record(|| Change::Removed { key: entry.key(), cause });
         }
-        self.dispose(unlinked, cause);
-        Some(len)
+        self.dispose(unlinked, len, cause);
+        len
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_bytes(&self, len: usize, sign: isize) {
         self.lane.add(Count::EntryBytes, sign * len as isize);
         self.lane.add(Count::BlockBytes, sign * Block::size_for(len) as isize);
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_deadline(&self, old: Deadline, new: Deadline) {
-        self.lane.add(Count::Expires, isize::from(new.is_set()) - isize::from(old.is_set()));
+        match (old.is_set(), new.is_set()) {
+            (false, true) => self.lane.add(Count::Expires, 1),
+            (true, false) => self.lane.add(Count::Expires, -1),
+            _ => {}
+        }
     }
 
     #[inline(always)]
@@ -241,9 +275,9 @@ impl<'e> Writer<'e> {
     }
 
     #[inline(always)]
-    fn dispose(&mut self, unlinked: Unlinked, cause: Cause) {
+    fn dispose(&mut self, unlinked: Unlinked, len: usize, cause: Cause) {
         if self.engine.listener.get().is_none() {
-            self.retire(unlinked);
+            self.state.retired.push(unlinked, len);
         } else {
             self.queue_notice(Notice { unlinked, cause });
         }
@@ -267,13 +301,12 @@ impl Engine {
         let key = self.index.key(key);
         if self.journal.get().is_none()
             && !self.role.is_replica()
-            && let Some(mut writer) = self.try_writer().filter(|writer| writer.state.notices.len() < NOTICE_BATCH)
+            && let Some(mut writer) = self.try_writer().filter(|writer| !writer.has_backlog())
         {
             if let Some(mut chain) = self.index.try_lock(key.hash) {
                 writer.seek_and_reap(&mut chain, key);
             }
             writer.return_exact_key_credit();
-            writer.reclaim_if_due();
             self.wake_if_asleep();
         }
     }

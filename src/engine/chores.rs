@@ -4,7 +4,7 @@
 //! maintenance at all. Maintenance takes the same steps, until none is left.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::change::KEY_BATCH;
 use super::{Cause, Engine, Writer};
@@ -15,7 +15,7 @@ use crate::os::cpu::{CACHE_LINE, Padded};
 use crate::os::lock::Lock;
 
 /// Commands between two looks at the chores.
-const CHORE_PERIOD: u8 = 16;
+const CHORE_PERIOD: i8 = 16;
 /// Buckets split, merged or swept in one step.
 const BUCKETS_PER_STEP: usize = 16;
 const EVICTIONS_PER_STEP: usize = 24;
@@ -23,6 +23,10 @@ const EVICTIONS_PER_STEP: usize = 24;
 /// The index grows above this many entries a bucket, and shrinks below the other.
 const MAX_LOAD: usize = 9;
 const MIN_LOAD: usize = 6;
+/// While the cache has room, this load makes a lookup in an overflow line seven times rarer.
+const ROOMY_LOAD: usize = 6;
+/// What an entry takes outside its block, at the most: index, policy and metadata.
+const SIDE_BYTES: usize = 16;
 /// A small index is kept this sparse instead, so that hardly any bucket overflows.
 const LIGHT_LOAD: usize = 4;
 const MAX_LIGHT_BUCKETS: usize = 4096;
@@ -36,7 +40,8 @@ pub(crate) struct Chores {
     flush_cursor: AtomicUsize,
     /// Keys that loads are about to add.
     expected: AtomicUsize,
-    needs_refit: AtomicBool,
+    /// The population that the policy's side state is sized for.
+    fitted_keys: AtomicUsize,
     /// The floor that LRU stamps are being raised to, and the scan position reached.
     ageing: Lock<Option<(u64, u64)>>,
 }
@@ -61,7 +66,7 @@ impl Chores {
     }
 
     pub(super) fn ask_for_refit(&self) {
-        self.needs_refit.store(true, Relaxed);
+        self.fitted_keys.store(usize::MAX, Relaxed);
     }
 }
 
@@ -81,10 +86,19 @@ impl Engine {
         result
     }
 
-    /// The number of buckets that suits so many entries at `load`.
-    fn buckets_for(&self, entries: usize, load: usize) -> usize {
+    /// The fewest buckets that suit so many entries.
+    fn buckets_for(&self, entries: usize) -> usize {
         let light = (self.budget.limit() / 64 / CACHE_LINE).min(MAX_LIGHT_BUCKETS);
-        (entries / load).max((entries * MAX_LOAD / load / LIGHT_LOAD).min(light)).max(1)
+        // Buckets that the cache will need anyway once it is full cost nothing until then.
+        let roomy = (entries / ROOMY_LOAD).min(self.keys_when_full() / MAX_LOAD);
+        (entries / MAX_LOAD).max(roomy).max((entries / LIGHT_LOAD).min(light)).max(1)
+    }
+
+    /// A low estimate of how many entries like the present ones would fit.
+    fn keys_when_full(&self) -> usize {
+        let present = self.budget.keys.taken() + self.chores.flushed();
+        let Some(block) = self.heap.allocated().checked_div(present) else { return 0 };
+        (self.budget.limit() / 8 * 7 / (block + SIDE_BYTES)).min(self.budget.max_keys())
     }
 
     /// The number of live keys.
@@ -109,16 +123,19 @@ impl Writer<'_> {
         self.age_stamps();
         self.trim_to_limits(keys);
         self.pay_for_turnover();
+        self.set_evicting(self.state.full_above.is_some());
     }
 
     /// True if it changed the index's size.
     pub(super) fn resize_index(&mut self) -> bool {
         let engine @ Engine { index, timers, chores, .. } = self.engine;
         let (entries, buckets) = (engine.population(), index.bucket_count());
-        let splits = engine.buckets_for(entries, MAX_LOAD).saturating_sub(buckets).min(BUCKETS_PER_STEP);
+        let splits = engine.buckets_for(entries).saturating_sub(buckets).min(BUCKETS_PER_STEP);
         // The writers' credit comes and goes, and a tiny index should not follow it.
-        let merges = buckets.saturating_sub(engine.buckets_for(entries + KEY_BATCH, MIN_LOAD)).min(BUCKETS_PER_STEP);
-        if splits == 0 && merges == 0 && !chores.needs_refit.load(Relaxed) {
+        let most = if splits > 0 { buckets } else { engine.buckets_for(entries + KEY_BATCH) * MAX_LOAD / MIN_LOAD };
+        let merges = buckets.saturating_sub(most).min(BUCKETS_PER_STEP);
+        let fitted = chores.fitted_keys.load(Relaxed);
+        if splits == 0 && merges == 0 && entries.abs_diff(fitted) <= entries / 64 + 4 * KEY_BATCH {
             return false;
         }
         let is_overloaded = entries > buckets * (MAX_LOAD + 1) + 64 * KEY_BATCH;
@@ -140,7 +157,7 @@ impl Writer<'_> {
             timers.shrink(index.bucket_count());
         }
         let is_fitted = engine.tracker.fit(entries);
-        chores.needs_refit.store(!is_fitted, Relaxed);
+        chores.fitted_keys.store(if is_fitted { entries } else { usize::MAX }, Relaxed);
         index.bucket_count() != buckets
     }
 

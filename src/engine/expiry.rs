@@ -64,12 +64,13 @@ impl Engine {
 impl Writer<'_> {
     /// Removes some expired keys, if the timers lead to any within so many groups of buckets.
     /// Returns the bytes that they had.
-    #[inline]
+    #[inline(always)]
     pub(super) fn free_expired(&mut self, groups: usize) -> Option<usize> {
         let earliest = self.engine.timers.earliest()?;
         self.engine.time.has_passed(Deadline(earliest)).then(|| self.search_for_expired(groups)).flatten()
     }
 
+    #[inline(never)]
     fn search_for_expired(&mut self, groups: usize) -> Option<usize> {
         let (now, mut harvest) = (self.engine.time.now(), Harvest::default());
         for _ in 0..groups {

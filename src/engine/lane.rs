@@ -5,11 +5,12 @@
 //! thousand threads cost no more memory than eight, and maintenance can take
 //! back what an idle thread left behind.
 
+use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::Budget;
 use super::change::Notice;
+use super::{Budget, Engine};
 use crate::error::{Error, Result};
 use crate::evict::{Hand, Learner, Pulse};
 use crate::fallible::Arc;
@@ -68,11 +69,11 @@ impl Lane {
 pub(super) struct LaneState {
     pub(super) is_prepared: bool,
     /// Commands until the next look at the chores.
-    pub(super) until_chores: u8,
-    /// Whether this lane's writes have lately had to evict for their bytes.
-    pub(super) is_evicting: bool,
     /// Whether the changes being made are parts of one that is recorded whole.
     pub(super) is_renaming: bool,
+    pub(super) until_chores: i8,
+    /// If this lane's writes have lately had to evict for their bytes: above how many the cache is still full.
+    pub(super) full_above: Option<NonZero<usize>>,
     pub(super) allocator: Allocator,
     pub(super) key_credit: Credit,
     pub(super) retired: Retired,
@@ -87,6 +88,15 @@ pub(super) struct LaneState {
     pub(super) hand: Hand,
     /// Where this lane's searches for dead keys go on from.
     pub(super) timer_cursor: usize,
+}
+
+impl LaneState {
+    /// Takes up the settings. What the lane keeps for later is sized to the limit.
+    pub(super) fn fit(&mut self, Engine { budget, tracker, .. }: &Engine) {
+        self.hand.tune(tracker);
+        self.allocator.hoard = (budget.limit() / 1024).clamp(2 << 10, 64 << 10);
+        self.retired.set_max_bytes(self.allocator.hoard / 4);
+    }
 }
 
 pub(crate) struct Lanes {
@@ -117,7 +127,6 @@ impl Lanes {
         &self.lanes
     }
 
-    #[inline]
     pub(super) fn try_take(&self) -> Option<(&Lane, Guard<'_, LaneState>)> {
         let (own, mask) = (thread::number().unwrap_or(0), self.mask.load(Relaxed));
         (0..mask + 1).find_map(|step| {
@@ -126,18 +135,23 @@ impl Lanes {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self) -> (&Lane, Guard<'_, LaneState>) {
+        let own = &self.lanes[thread::number().unwrap_or(0) & self.mask.load(Relaxed)];
+        own.state.try_lock().map_or_else(|| self.wait_for_any(), |state| (own, state))
+    }
+
+    #[cold]
+    fn wait_for_any(&self) -> (&Lane, Guard<'_, LaneState>) {
         retry(|| self.try_take())
     }
 
     /// Allocates a lane's buffers, at its first use.
     #[cold]
-    pub(super) fn prepare(&self, state: &mut LaneState) -> Result<()> {
-        let mut prepare = || Some(state.retired.prepare()? + state.learner.prepare()? + state.hand.prepare()?);
-        self.charge.add(prepare().ok_or(Error::AllocationFailed("a writer's buffers"))?);
-        state.is_prepared = true;
-        Ok(())
+    pub(super) fn prepare(&self, state: &mut LaneState) -> bool {
+        let mut prepare = || Some(state.retired.prepare()? + state.learner.prepare()?);
+        state.is_prepared = prepare().map(|bytes| self.charge.add(bytes)).is_some();
+        state.is_prepared
     }
 
     /// Lanes are read one after another, so a sum that can fall may be slightly off; never below zero.

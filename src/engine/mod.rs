@@ -198,13 +198,18 @@ impl Engine {
     }
 
     /// Why the entry no longer counts, if it is only waiting to be removed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fate(&self, entry: Entry<'_>) -> Option<Cause> {
+        self.fate_as_of(entry, || self.time.rough())
+    }
+
+    #[inline(always)]
+    fn fate_as_of(&self, entry: Entry<'_>, rough: impl FnOnce() -> u64) -> Option<Cause> {
         if self.tracker.is_flushed(entry) {
-            Some(Cause::Flushed)
-        } else {
-            self.time.has_passed(entry.deadline()).then_some(Cause::Expired)
+            std::hint::cold_path();
+            return Some(Cause::Flushed);
         }
+        self.time.has_passed_as_of(entry.deadline(), rough).then_some(Cause::Expired)
     }
 
     /// Starts loading what a write to `key` will touch.
@@ -255,7 +260,7 @@ impl Engine {
         self.heap.purge();
     }
 
-    #[inline]
+    #[inline(always)]
     fn terrain(&self) -> Terrain<'_> {
         Terrain { index: &self.index, timers: &self.timers, tracker: &self.tracker, time: &self.time }
     }

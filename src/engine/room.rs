@@ -1,10 +1,11 @@
 //! Making room for a write: dead keys first, then the policy's victims.
 
+use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::change::NOTICE_BATCH;
-use super::lane::Count;
+use super::lane::{Count, LaneState};
 use super::survey::Occasion;
 use super::{Cause, Engine, Halt, Writer};
 use crate::Policy;
@@ -90,19 +91,32 @@ impl Writer<'_> {
     /// on its way from memory, the eviction is nearly free, which a batch of them would not be.
     #[inline(always)]
     pub(crate) fn evict_ahead(&mut self, key: Key<'_>) {
-        if self.state.is_evicting
-            && self.state.allocator.stock() + self.state.retired.new_bytes() < self.state.allocator.hoard / 4
+        if let Some(full_above) = self.state.full_above
+            && self.stock() < self.state.allocator.hoard / 2
+            && !(self.engine.heap.allocated() > full_above.get() && self.evict_one_ahead(key.bytes, key.hash))
         {
-            self.evict_one_ahead(key.bytes, key.hash);
+            self.state.full_above = None;
         }
     }
 
     #[inline(never)]
-    fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64) {
-        let Engine { heap, budget, .. } = self.engine;
-        let is_still_full = heap.allocated() + self.state.allocator.hoard > budget.block_cap();
-        self.state.is_evicting =
-            is_still_full && self.can_free_bytes() && self.free_one(&[Key { bytes, hash }], true).is_some();
+    fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64) -> bool {
+        let keys = [Key { bytes, hash }];
+        // The stock has to last until retired entries are reclaimed, so a low one is built up.
+        self.free_one_inline(&keys, true).is_some()
+            && (self.stock() >= self.state.allocator.hoard / 8 * 3 || self.free_one(&keys, true).is_some())
+    }
+
+    /// Bytes that this lane's next writes can have without evicting.
+    #[inline(always)]
+    fn stock(&self) -> usize {
+        self.state.allocator.stock() + self.state.retired.new_bytes()
+    }
+
+    /// Says whether writes are to [`evict_ahead`](Self::evict_ahead), and brings what they go by up to date.
+    pub(super) fn set_evicting(&mut self, is_evicting: bool) {
+        let cap = is_evicting.then(|| self.engine.budget.block_cap()).filter(|&cap| self.held_bytes() <= cap);
+        self.state.full_above = cap.and_then(|cap| NonZero::new(cap.saturating_sub(self.state.allocator.hoard)));
     }
 
     /// Frees enough for a block of `len`, or a batch's worth towards it.
@@ -120,7 +134,7 @@ impl Writer<'_> {
         }
         let wanted = size.saturating_sub(self.state.allocator.credit()).max(self.state.allocator.hoard / 4);
         let has_freed = self.free_batch(wanted, keys);
-        self.state.is_evicting = has_freed;
+        self.set_evicting(has_freed);
         self.state.allocator.scrape_together(heap, len) || has_freed
     }
 
@@ -191,9 +205,18 @@ impl Writer<'_> {
 
     /// Removes dead entries, or else one victim. Returns the bytes that they had.
     pub(super) fn free_one(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        let dead =
-            if is_for_bytes { self.free_dead(DEAD_SEARCH_GROUPS) } else { self.free_expired(DEAD_SEARCH_GROUPS) };
-        dead.or_else(|| self.evict(keys, is_for_bytes))
+        self.free_one_inline(keys, is_for_bytes)
+    }
+
+    #[inline(always)]
+    fn free_one_inline(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
+        if let dead @ Some(_) = is_for_bytes.then(|| self.free_flushed()).flatten() {
+            return dead;
+        }
+        match self.free_expired(DEAD_SEARCH_GROUPS) {
+            None => self.evict(keys, is_for_bytes),
+            dead => dead,
+        }
     }
 
     #[inline]
@@ -202,44 +225,50 @@ impl Writer<'_> {
     }
 
     /// Evicts the policy's choice, and returns its length.
+    #[inline(always)]
     fn evict(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        let (terrain, policy) = (self.engine.terrain(), self.engine.tracker.policy());
-        if policy == Policy::NoEviction {
+        let (terrain, state) = (self.engine.terrain(), &mut *self.state);
+        if state.hand.policy() == Policy::NoEviction {
             return None;
         }
-        self.state.learner.weighs_size = is_for_bytes;
-        self.state.hand.begin(policy, terrain.tracker);
+        state.learner.weigh_size(is_for_bytes);
+        state.hand.begin();
+        let candidate = state.hand.choose(terrain, &mut state.learner, &state.pulse)?;
+        match self.evict_candidate(&candidate, keys, is_for_bytes) {
+            None => self.evict_another(keys, is_for_bytes),
+            len => len,
+        }
+    }
+
+    #[inline(never)]
+    fn evict_another(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
         loop {
-            let state = &mut *self.state;
-            if !state.hand.sample(terrain, &mut state.learner, &state.pulse) {
-                return None;
-            }
-            while let Some(candidate) = self.state.hand.take_best() {
-                if let Some(len) = self.evict_candidate(&candidate, keys, is_for_bytes) {
-                    return Some(len);
-                }
+            let (terrain, LaneState { hand, learner, pulse, .. }) = (self.engine.terrain(), &mut *self.state);
+            let candidate = hand.runner_up().or_else(|| hand.choose(terrain, learner, pulse))?;
+            if let len @ Some(_) = self.evict_candidate(&candidate, keys, is_for_bytes) {
+                return len;
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn evict_candidate(&mut self, candidate: &Candidate, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
         let engine = self.engine;
         let mut chain = engine.index.lock_bucket(candidate.bucket as usize)?;
-        let entry = chain.seek(|entry| entry.address() == candidate.address)?;
-        if let Some(cause) = engine.fate(entry) {
-            return self.remove(&mut chain, cause);
+        let entry = chain.seek_again(candidate.address(), candidate.slot())?;
+        let cause = engine.fate(entry).unwrap_or(Cause::Evicted);
+        if cause == Cause::Evicted {
+            let hash = engine.index.key(entry.key()).hash;
+            let is_spared = !self.state.hand.still_stands(candidate, entry)
+                || keys.iter().any(|key| key.hash == hash && key.bytes == entry.key())
+                // Evicting a held value would lose it and free nothing.
+                || (is_for_bytes && engine.pins.is_pinned(entry.address()));
+            if is_spared {
+                return None;
+            }
+            engine.tracker.note_eviction(hash, entry, &mut self.state.learner);
         }
-        let hash = engine.index.key(entry.key()).hash;
-        let is_spared = !self.state.hand.still_stands(candidate, entry)
-            || keys.iter().any(|key| key.hash == hash && key.is(entry.key()))
-            // Evicting a held value would lose it and free nothing.
-            || (is_for_bytes && engine.pins.is_pinned(candidate.address));
-        if is_spared {
-            return None;
-        }
-        engine.tracker.note_eviction(hash, entry, &mut self.state.learner);
-        self.remove(&mut chain, Cause::Evicted)
+        self.remove(&mut chain, cause)
     }
 
     /// False when callers hold so much that the search for a victim would be long and in vain.

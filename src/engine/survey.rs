@@ -318,7 +318,7 @@ impl<'e> Writer<'e> {
             let mut is_staying = heap.space().is_doomed(block.address());
             let mut copy = Draft::new(heap, block, entry.key(), &[entry.value()], entry.value().len());
             copy.stamp(entry.deadline(), entry.access().load(Relaxed));
-            if let Some(original) = chain.put(0, &mut Some(copy)) {
+            if let Ok(original) = chain.replace(copy) {
                 self.retire(original);
                 self.count(Count::Moved);
                 self.lane.add(Count::MovedBytes, len as isize);

@@ -19,6 +19,12 @@ thread_local! {
     static LISTENER_DEPTH: Cell<u8> = const { Cell::new(0) };
 }
 
+/// A call, or the address of the thread's variable would be worked out whether or not there is a listener.
+#[inline(never)]
+fn is_too_deep_in_listeners() -> bool {
+    LISTENER_DEPTH.get() >= MAX_LISTENER_DEPTH
+}
+
 /// Why an attempt at a command stopped, having changed nothing.
 pub(crate) enum Halt {
     /// Room has to be made, which cannot be done under a bucket's lock. Then it is tried again.
@@ -40,7 +46,7 @@ pub(crate) struct Writer<'e> {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn writer(&self) -> Result<Writer<'_>> {
         self.check_process()?;
         self.writer_on(self.lanes.take())
@@ -52,16 +58,19 @@ impl Engine {
         self.writer_on(self.lanes.try_take()?).ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn writer_on<'e>(&'e self, (lane, mut state): (&'e Lane, Guard<'e, LaneState>)) -> Result<Writer<'e>> {
-        if !state.is_prepared {
-            self.lanes.prepare(&mut state)?;
-        }
-        // Once an entry has been removed, it is too late to fail.
-        if self.listener.get().is_some() && state.notices.try_reserve(NOTICE_BATCH).is_err() {
-            return Err(Error::AllocationFailed("the notices for the removal listener"));
+        if (!state.is_prepared || self.listener.get().is_some()) && !self.prepare(&mut state) {
+            return Err(Error::AllocationFailed("a writer's buffers"));
         }
         Ok(Writer { engine: self, lane, state })
+    }
+
+    /// Once an entry has been removed it is too late to fail, so the room for notices comes first.
+    #[inline(never)]
+    fn prepare(&self, state: &mut LaneState) -> bool {
+        (state.is_prepared || self.lanes.prepare(state))
+            && (self.listener.get().is_none() || state.notices.try_reserve(NOTICE_BATCH).is_ok())
     }
 
     /// A writer on each lane that nobody is using.
@@ -77,7 +86,7 @@ impl Engine {
             let mut writer = Writer { engine, lane, state: lane.state.lock() };
             writer.drain();
             let result = hold(engine, others, change);
-            writer.state.allocator.hoard = (engine.budget.limit() / 1024).clamp(2 << 10, 64 << 10);
+            writer.state.fit(engine);
             result
         }
         hold(self, self.lanes.all(), change)
@@ -90,10 +99,15 @@ impl Engine {
         &'e self,
         keys: &[Key<'_>],
         bytes: usize,
-        attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
+        mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
     ) -> Result<T> {
-        self.admit(bytes)?;
-        let value = self.run(keys, attempt)?;
+        self.admit_in_any_role(bytes)?;
+        // The role changes with every writer stopped, so only under a lane does the answer last.
+        let value = self.run(
+            keys,
+            #[inline(always)]
+            move |writer| if writer.engine.role.is_replica() { Err(Error::ReadOnly.into()) } else { attempt(writer) },
+        )?;
         self.settle().map(|()| value)
     }
 
@@ -105,25 +119,27 @@ impl Engine {
         mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
     ) -> Result<T> {
         let mut writer = self.writer()?;
-        let mut effort = None;
-        loop {
-            match attempt(&mut writer) {
-                Ok(value) => {
-                    writer.finish(keys);
-                    return Ok(value);
-                }
-                Err(halt) => writer = writer.overcome(halt, keys, effort.get_or_insert_default())?,
+        match attempt(&mut writer) {
+            Ok(value) => {
+                writer.finish(keys);
+                Ok(value)
             }
+            // Not a loop here: the compiler would prepare for its second round in every write.
+            Err(halt) => writer.persevere(halt, keys, attempt),
         }
     }
 
-    #[inline]
     pub(crate) fn admit(&self, bytes: usize) -> Result<()> {
-        if self.listener.get().is_some() && LISTENER_DEPTH.get() >= MAX_LISTENER_DEPTH {
+        self.admit_in_any_role(bytes)?;
+        if self.role.is_replica() { Err(Error::ReadOnly) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn admit_in_any_role(&self, bytes: usize) -> Result<()> {
+        if self.listener.get().is_some() && is_too_deep_in_listeners() {
             return Err(Error::Reentrant("the removal listener's writes have caused removals 8 levels deep"));
         }
-        self.admit_to_journal(bytes)?;
-        if self.role.is_replica() { Err(Error::ReadOnly) } else { Ok(()) }
+        self.admit_to_journal(bytes)
     }
 
     #[inline]
@@ -185,14 +201,20 @@ impl<'e> Writer<'e> {
         self.state.allocator.recycle(&self.engine.heap, draft.into_block());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire(&mut self, unlinked: Unlinked) {
-        self.state.retired.push(unlinked);
+        let len = unlinked.entry().len();
+        self.state.retired.push(unlinked, len);
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn is_reclaim_due(&self) -> bool {
+        self.state.retired.is_due()
+    }
+
+    #[inline(always)]
     pub(crate) fn reclaim_if_due(&mut self) {
-        if self.state.retired.is_due(self.state.allocator.hoard / 2) {
+        if self.is_reclaim_due() {
             self.reclaim();
         }
     }
@@ -200,7 +222,12 @@ impl<'e> Writer<'e> {
     /// Takes back the blocks of retired entries that no reader has.
     pub(super) fn reclaim(&mut self) {
         let (Engine { heap, readers, pins, .. }, state) = (self.engine, &mut *self.state);
-        state.guarded_bytes = state.retired.reclaim(readers, pins, |block| state.allocator.recycle(heap, block));
+        state.guarded_bytes = state.retired.reclaim(
+            readers,
+            pins,
+            #[inline(always)]
+            |block| state.allocator.recycle(heap, block),
+        );
     }
 
     /// Frees the blocks that the lane keeps. Its credit, which a write may have evicted for, stays.
@@ -212,6 +239,7 @@ impl<'e> Writer<'e> {
     /// Gives back everything that the lane keeps for later.
     pub(super) fn drain(&mut self) {
         self.free_blocks_in_hand();
+        self.state.full_above = None;
         self.engine.heap.give_back(self.state.allocator.withdraw());
         self.state.key_credit.trim(&self.engine.budget.keys, 0);
     }
@@ -221,10 +249,9 @@ impl<'e> Writer<'e> {
     fn finish(mut self, keys: &[Key<'_>]) {
         let engine = self.engine;
         self.reclaim_if_due();
-        if self.state.until_chores == 0 || self.state.allocator.turnover() >= Self::CHORE_BYTES {
+        self.state.until_chores = self.state.until_chores.wrapping_sub(1);
+        if self.state.until_chores < 0 || self.state.allocator.turnover() >= Self::CHORE_BYTES {
             self.do_chores(keys);
-        } else {
-            self.state.until_chores -= 1;
         }
         self.release();
         engine.wake_if_asleep();
@@ -236,7 +263,7 @@ impl<'e> Writer<'e> {
         let engine = self.engine;
         self.return_exact_key_credit();
         // Too deep in listeners, the notices wait for the lane's next writer.
-        if !self.state.notices.is_empty() && LISTENER_DEPTH.get() < MAX_LISTENER_DEPTH {
+        if !self.state.notices.is_empty() && !is_too_deep_in_listeners() {
             let notices = std::mem::take(&mut self.state.notices);
             let lost = std::mem::take(&mut self.state.lost_notices);
             drop(self);
@@ -249,6 +276,28 @@ impl<'e> Writer<'e> {
     pub(super) fn return_exact_key_credit(&mut self) {
         if self.engine.budget.limits_keys() {
             self.state.key_credit.trim(&self.engine.budget.keys, 0);
+        }
+    }
+
+    /// Goes on with a command whose first attempt has halted.
+    #[cold]
+    #[inline(never)]
+    fn persevere<T>(
+        mut self,
+        mut halt: Halt,
+        keys: &[Key<'_>],
+        mut attempt: impl FnMut(&mut Self) -> Result<T, Halt>,
+    ) -> Result<T> {
+        let mut effort = Effort::default();
+        loop {
+            self = self.overcome(halt, keys, &mut effort)?;
+            match attempt(&mut self) {
+                Ok(value) => {
+                    self.finish(keys);
+                    return Ok(value);
+                }
+                Err(next) => halt = next,
+            }
         }
     }
 

@@ -1,41 +1,36 @@
-//! The sweep over the index that finds candidates.
+//! The sweep over the index that finds victims.
 //!
 //! Entries lie in hash order, so consecutive ones are as good as a random
-//! sample, and better in one way: none is overlooked for long. Each writer has
-//! a hand, and takes runs of buckets from one shared cursor, so that together
-//! they make a single sweep and eviction stays global.
+//! sample, and better in one way: none is overlooked for long. The hand scores
+//! a bucket at a time into a queue. Each eviction draws its samples from the
+//! queue into a [`Pool`], and takes the best that the pool has.
 
-use std::ops::Range;
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::adaptive::Learner;
 use super::pool::{Candidate, Pool, SCORE_LIMIT};
-use super::{Policy, Pulse, Tracker};
+use super::route::Route;
+use super::{Pulse, Tracker};
+use crate::Policy;
 use crate::clock::{Deadline, Timebase};
-use crate::entry::Entry;
+use crate::entry::{self, Entry};
 use crate::expire::Timers;
-use crate::index::Index;
-
-/// Buckets taken from the shared cursor at a time.
-const RUN: usize = 32;
-/// A bucket's line, overflow line and entries start loading this many buckets before it is scored.
-const LINE_LEAD: usize = 8;
-const OVERFLOW_LEAD: usize = 6;
-const ENTRY_LEAD: usize = 3;
-/// Of a bucket with more entries, which only colliding keys make, the rest wait for another sweep.
-const SCORED: usize = 48;
+use crate::index::{Chain, Index};
 
 /// The score of an entry that was looked at, and is not to be evicted.
 pub(super) const SPARED: u64 = SCORE_LIMIT;
-const NO_BUCKET: u32 = u32::MAX;
 
-/// Entries to sample for each eviction, and candidates to keep.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Sampling {
-    pub(super) fewest: usize,
-    pub(super) most: usize,
-    pub(super) pool: usize,
-}
+/// A bucket with more entries, which only colliding keys make, overwrites its first ones.
+const QUEUE: usize = 64;
+
+/// The adaptive policy draws entries in threes, and only the best of each goes on. With smaller groups
+/// the hand would empty the buckets behind it, and leave those ahead overflowing.
+const GROUP: usize = 3;
+const MAX_GROUPS: usize = 8;
+const ADAPTIVE_POOL: usize = 8;
+/// It scores this many entries ahead, so that a victim's key has arrived when it is to be hashed.
+const LOOKAHEAD: usize = 6;
 
 /// What a hand moves over.
 #[derive(Clone, Copy)]
@@ -46,150 +41,197 @@ pub(crate) struct Terrain<'a> {
     pub(crate) time: &'a Timebase,
 }
 
+/// Scored entries that have not counted as samples yet.
+struct Queue {
+    ring: [Candidate; QUEUE],
+    head: usize,
+    tail: usize,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { ring: [Candidate::default(); _], head: 0, tail: 0 }
+    }
+}
+
+impl Queue {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.tail - self.head
+    }
+
+    /// Adds the entries of `chain` that `score` gives a score.
+    #[inline(always)]
+    fn extend(&mut self, chain: &Chain<'_>, mut score: impl FnMut(Entry<'_>) -> Option<u64>) {
+        let mut tail = self.tail;
+        chain.for_each_by_slot(
+            #[inline(always)]
+            |slot, entry| {
+                if let Some(score) = score(entry) {
+                    self.ring[tail % QUEUE] = Candidate::new(score, chain.bucket(), slot, entry);
+                    tail += 1;
+                }
+            },
+        );
+        (self.head, self.tail) = (self.head.max(tail.saturating_sub(QUEUE)), tail);
+    }
+
+    /// Takes out `N` candidates, and returns the best.
+    #[inline(always)]
+    fn best_of<const N: usize>(&mut self) -> Candidate {
+        let group = (0..N).map(|place| &self.ring[(self.head + place) % QUEUE]);
+        let best = group.reduce(|best, next| select_unpredictable(next.score < best.score, next, best));
+        let best = best.copied().unwrap_or_default();
+        self.head += N;
+        best
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Hand {
     policy: Policy,
-    sampling: Sampling,
-    run: Range<usize>,
-    /// The next buckets, as a ring that starts at `turn`.
-    upcoming: [u32; LINE_LEAD],
-    turn: usize,
-    /// The last bucket's entries, of which those from `offered` on have not counted as samples yet.
-    scored: Vec<Candidate>,
-    offered: usize,
+    samples: u8,
+    /// The size of the pool. With 0 it lasts for one eviction.
+    pool_setting: u8,
+    route: Route,
+    queue: Queue,
     pool: Pool,
-    /// Buckets visited since the last victim, and how often the cursor has come round meanwhile.
-    fruitless: usize,
-    laps: usize,
-    /// Whether the last victim took few samples, so that many of the entries ahead will be victims.
-    is_hasty: bool,
 }
 
 impl Hand {
-    /// Allocates the hand's scratch space, and says how many bytes that took.
-    pub(crate) fn prepare(&mut self) -> Option<usize> {
-        self.upcoming = [NO_BUCKET; _];
-        self.scored.try_reserve_exact(SCORED).ok().map(|()| SCORED * size_of::<Candidate>())
+    /// Takes up the tracker's settings. If they have changed, it forgets its candidates.
+    pub(crate) fn tune(&mut self, tracker: &Tracker) {
+        let settings = (tracker.policy(), tracker.samples(), tracker.pool_size());
+        if settings != (self.policy, self.samples, self.pool_setting) {
+            (self.policy, self.samples, self.pool_setting) = settings;
+            self.queue.head = self.queue.tail;
+            self.pool.reset(if self.is_adaptive() { ADAPTIVE_POOL } else { self.pool_setting.into() });
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn policy(&self) -> Policy {
+        self.policy
+    }
+
+    #[inline(always)]
+    fn is_adaptive(&self) -> bool {
+        self.policy == Policy::AllKeysAdaptive
     }
 
     /// Starts the search for one victim.
-    #[inline]
-    pub(crate) fn begin(&mut self, policy: Policy, tracker: &Tracker) {
-        (self.fruitless, self.laps) = (0, 0);
-        let sampling = tracker.sampling(policy);
-        if (self.policy, self.sampling) != (policy, sampling) || sampling.pool == 0 {
-            self.pool.reset(sampling.pool);
+    #[inline(always)]
+    pub(crate) fn begin(&mut self) {
+        self.route.set_out();
+        if !self.is_adaptive() && self.pool_setting == 0 {
+            self.pool.reset(0);
         }
-        if self.policy != policy {
-            self.offered = self.scored.len();
-        }
-        (self.policy, self.sampling) = (policy, sampling);
     }
 
-    /// Offers the pool one eviction's worth of samples. False once two sweeps have found no victim.
-    #[inline]
-    pub(crate) fn sample(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
-        let Sampling { fewest, most, .. } = self.sampling;
-        let (mut taken, mut lowest) = (0, SPARED);
-        while taken < fewest || (taken < most && !learner.is_content_with(lowest)) {
-            while self.offered == self.scored.len() {
-                if self.has_made_sweeps(2) || !self.advance(terrain, learner, pulse) {
-                    return taken > 0;
-                }
-            }
-            let count = (if taken < fewest { fewest } else { most } - taken).min(self.scored.len() - self.offered);
-            for candidate in &self.scored[self.offered..][..count] {
-                lowest = lowest.min(candidate.score);
-                self.pool.offer(candidate);
-            }
-            (self.offered, taken) = (self.offered + count, taken + count);
+    /// Draws one eviction's samples, and returns the best candidate. `None` once two sweeps have found no victim.
+    #[inline(always)]
+    pub(crate) fn choose(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> Option<Candidate> {
+        if !self.is_adaptive() {
+            return self.choose_plainly(terrain, learner, pulse);
         }
-        self.is_hasty = taken < most;
-        true
+        let bar = learner.bar.begin_search();
+        let mut groups = 0;
+        let best = loop {
+            if !self.fill(GROUP + LOOKAHEAD, terrain, learner, pulse) {
+                break self.best_of_the_rest()?;
+            }
+            let best = self.queue.best_of::<GROUP>();
+            if best.score <= bar {
+                break best;
+            }
+            self.pool.offer(&best);
+            groups += 1;
+            if let Some(best) = (groups >= MAX_GROUPS).then(|| self.pool.take_best()).flatten() {
+                break best;
+            }
+        };
+        learner.bar.end_search(best.score);
+        Some(best)
     }
 
-    #[inline]
-    pub(crate) fn take_best(&mut self) -> Option<Candidate> {
+    /// Redis's way: every sample is offered to the pool.
+    #[inline(never)]
+    fn choose_plainly(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> Option<Candidate> {
+        for _ in 0..self.samples {
+            if !self.fill(1, terrain, learner, pulse) {
+                break;
+            }
+            self.pool.offer(&self.queue.best_of::<1>());
+        }
+        self.pool.take_best()
+    }
+
+    #[cold]
+    fn best_of_the_rest(&mut self) -> Option<Candidate> {
+        while self.queue.len() > 0 {
+            self.pool.offer(&self.queue.best_of::<1>());
+        }
+        self.pool.take_best()
+    }
+
+    /// The next best, when a candidate has turned out to be gone or in use.
+    pub(crate) fn runner_up(&mut self) -> Option<Candidate> {
         self.pool.take_best()
     }
 
     /// Whether `entry`, at the candidate's address, has not been used since it was scored.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn still_stands(&self, candidate: &Candidate, entry: Entry<'_>) -> bool {
         let is_eligible = match self.policy {
+            Policy::AllKeysAdaptive => true,
             Policy::VolatileTtl => entry.deadline().0 == candidate.score,
             policy => !policy.is_volatile() || entry.deadline().is_set(),
         };
         // When readers keep every entry hot, one of them has to go all the same.
-        is_eligible && (entry.access().load(Relaxed) == candidate.word || self.has_made_sweeps(1))
+        is_eligible && (entry.access().load(Relaxed) == candidate.word || self.route.has_made_sweeps(1))
     }
 
-    fn has_made_sweeps(&self, sweeps: usize) -> bool {
-        // A lap over few buckets can be over before the first of them has been scored.
-        self.laps > sweeps && self.fruitless > sweeps * 4 * LINE_LEAD
-    }
-
-    /// Scores the next bucket. False if there is none that the policy may evict from.
-    fn advance(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
-        let Terrain { index, timers, tracker, time } = terrain;
-        let Some(last) = self.next_bucket(terrain) else { return false };
-        let bucket = std::mem::replace(&mut self.upcoming[self.turn % LINE_LEAD], last as u32);
-        index.prefetch_bucket(last);
-        index.prefetch_overflow(self.upcoming[(self.turn + OVERFLOW_LEAD) % LINE_LEAD] as usize);
-        let soon = self.upcoming[(self.turn + ENTRY_LEAD) % LINE_LEAD] as usize;
-        if self.is_hasty {
-            index.prefetch_keys(soon)
-        } else {
-            index.prefetch_entries(soon)
-        }
-        self.turn += 1;
-        self.fruitless += 1;
-
-        let Some(chain) = index.lock_bucket(bucket as usize) else { return true };
-        self.scored.clear();
-        self.offered = 0;
-        let is_desperate = self.has_made_sweeps(1);
-        let mut note = |entry: Entry<'_>, score: u64| {
-            if self.scored.len() < SCORED {
-                let (score, word) = (score.min(SPARED - u64::from(is_desperate)), entry.access().load(Relaxed));
-                self.scored.push(Candidate { score, address: entry.address(), bucket, word });
+    /// Scores buckets until the queue has `len` entries. False if the search is over before that.
+    #[inline(always)]
+    fn fill(&mut self, len: usize, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
+        while self.queue.len() < len {
+            if self.route.has_made_sweeps(2) || !self.advance(terrain, learner, pulse) {
+                return false;
             }
-        };
-        if self.policy == Policy::AllKeysAdaptive {
-            let mut inspector = tracker.inspector(learner);
-            chain.for_each(|entry| note(entry, inspector.inspect(entry)));
-            return true;
-        }
-        let (policy, now) = (self.policy, time.rough());
-        let mut earliest = Deadline::NEVER;
-        chain.for_each(|entry| {
-            earliest = earliest.min(entry.deadline());
-            if !policy.is_volatile() || entry.deadline().is_set() {
-                note(entry, tracker.score(policy, entry, pulse, now));
-            }
-        });
-        if policy.is_volatile() && !earliest.is_set() {
-            timers.reset(bucket as usize, earliest, now);
         }
         true
     }
 
-    #[inline]
-    fn next_bucket(&mut self, Terrain { index, timers, tracker, time }: Terrain<'_>) -> Option<usize> {
-        let is_volatile = self.policy.is_volatile();
-        if let Some(bucket) = self.run.find(|&bucket| !is_volatile || timers.is_armed(bucket)) {
-            return Some(bucket);
+    /// Scores the next bucket. False if there is none that the policy may evict from.
+    #[inline(never)]
+    fn advance(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
+        let (Terrain { index, timers, tracker, time }, policy) = (terrain, self.policy);
+        let Some(bucket) = self.route.step(terrain, policy.is_volatile()) else { return false };
+        let Some(chain) = index.lock_bucket(bucket) else { return true };
+        // After a whole sweep that spared every entry, none is spared.
+        let cap = SPARED - u64::from(self.route.has_made_sweeps(1));
+        if self.is_adaptive() {
+            let (bar, mut inspector) = (learner.bar.usual(), tracker.inspector(learner));
+            self.queue.extend(
+                &chain,
+                #[inline(always)]
+                |entry| {
+                    let score = inspector.inspect(entry).unwrap_or(cap);
+                    entry::prefetch_key_if(score <= bar, entry.address());
+                    Some(score)
+                },
+            );
+            return true;
         }
-        let last_end = self.run.end;
-        let claim = |cursor: usize| {
-            let count = index.bucket_count();
-            let start = if cursor < count { cursor } else { 0 };
-            let start = if is_volatile { timers.next_armed(start, time.rough())? } else { start };
-            self.run = start..(start + RUN).min(count.max(start + 1));
-            Some(self.run.end)
-        };
-        tracker.cursor.fetch_update(Relaxed, Relaxed, claim).ok()?;
-        self.laps += usize::from(self.run.start < last_end);
-        self.run.next()
+        let (now, mut earliest) = (time.rough(), Deadline::NEVER);
+        self.queue.extend(&chain, |entry| {
+            earliest = earliest.min(entry.deadline());
+            (!policy.is_volatile() || entry.deadline().is_set())
+                .then(|| tracker.score(policy, entry, pulse, now).min(cap))
+        });
+        if policy.is_volatile() && !earliest.is_set() {
+            timers.reset(bucket, earliest, now);
+        }
+        true
     }
 }

@@ -10,6 +10,7 @@ mod hand;
 mod lfu;
 mod lru;
 mod pool;
+mod route;
 mod tracker;
 mod word;
 

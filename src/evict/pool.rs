@@ -1,5 +1,9 @@
 //! The best candidates seen so far, kept from one eviction to the next.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::entry::{self, Entry};
+
 /// Redis's pool size, and the largest.
 pub(crate) const POOL_SIZE: usize = 16;
 
@@ -11,9 +15,27 @@ pub(super) const SCORE_LIMIT: u64 = u64::MAX / POOL_SIZE as u64;
 pub(crate) struct Candidate {
     /// The lowest goes first.
     pub(super) score: u64,
-    pub(crate) address: usize,
+    /// The address, which is a multiple of 16, plus the slot that referred to it.
+    place: usize,
     pub(crate) bucket: u32,
     pub(super) word: u32,
+}
+
+impl Candidate {
+    #[inline(always)]
+    pub(super) fn new(score: u64, bucket: usize, slot: usize, entry: Entry<'_>) -> Self {
+        Self { score, place: entry.address() + slot, bucket: bucket as u32, word: entry.access().load(Relaxed) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self) -> usize {
+        self.place & !15
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self) -> usize {
+        self.place & 15
+    }
 }
 
 /// Unsorted: finding a minimum takes no branch, where keeping an order mispredicts several.
@@ -48,22 +70,28 @@ impl Pool {
         let (worst, slot) = score_and_slot(self.worst);
         if candidate.score < worst {
             // A victim's key will be hashed.
-            crate::entry::prefetch_key(candidate.address);
+            entry::prefetch_key(candidate.address());
             self.slots[slot] = (rank(candidate.score, slot), *candidate);
-            self.worst = self.ranks().fold(0, u64::max);
+            self.worst = self.extreme(u64::max);
         }
     }
 
     #[inline]
     pub(super) fn take_best(&mut self) -> Option<Candidate> {
-        let (best, slot) = score_and_slot(self.ranks().fold(u64::MAX, u64::min));
+        let (best, slot) = score_and_slot(self.extreme(u64::min));
         self.worst = rank(SCORE_LIMIT, slot);
         self.slots[slot].0 = self.worst;
         (best < SCORE_LIMIT).then(|| self.slots[slot].1)
     }
 
-    #[inline]
-    fn ranks(&self) -> impl Iterator<Item = u64> {
-        self.slots[..self.capacity].iter().map(|&(rank, _)| rank)
+    /// The lowest or highest rank. The two usual capacities are named so that their loops are unrolled.
+    #[inline(always)]
+    fn extreme(&self, pick: impl Fn(u64, u64) -> u64) -> u64 {
+        let of = |slots: &[(u64, Candidate)]| slots.iter().fold(self.slots[0].0, |so_far, slot| pick(so_far, slot.0));
+        match self.capacity {
+            8 => of(&self.slots[1..8]),
+            POOL_SIZE => of(&self.slots[1..]),
+            capacity => of(&self.slots[..capacity]),
+        }
     }
 }

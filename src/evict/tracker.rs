@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::Policy;
 use super::adaptive::{self, Adaptive, Inspector, Learner};
-use super::hand::Sampling;
 use super::lfu::{self, Lfu};
 use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
@@ -112,13 +111,12 @@ impl Tracker {
         Policy::ALL[usize::from(self.policy.load(Relaxed))]
     }
 
-    #[inline]
-    pub(super) fn sampling(&self, policy: Policy) -> Sampling {
-        let (samples, pool) = (self.samples.load(Relaxed).into(), self.pool.load(Relaxed).into());
-        match policy {
-            Policy::AllKeysAdaptive => adaptive::SAMPLING,
-            _ => Sampling { fewest: samples, most: samples, pool },
-        }
+    pub(super) fn samples(&self) -> u8 {
+        self.samples.load(Relaxed)
+    }
+
+    pub(super) fn pool_size(&self) -> u8 {
+        self.pool.load(Relaxed)
     }
 
     #[inline]
@@ -193,7 +191,7 @@ impl Tracker {
     }
 
     /// The access word for a new key whose entry has `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn word_for_new(
         &self,
         hash: u64,
@@ -210,13 +208,17 @@ impl Tracker {
                 }
                 self.adaptive.new_field(hash, current.field())
             }
-            Scheme::FREQUENCY => lfu::new_field(time.rough()),
-            _ => self.lru.stamp(pulse, time.rough()),
+            scheme => self.new_field_by_the_clock(scheme, pulse, time),
         };
         current.with_field(field).0
     }
 
-    #[inline]
+    #[inline(never)]
+    fn new_field_by_the_clock(&self, scheme: Scheme, pulse: &Pulse, time: &Timebase) -> u32 {
+        if scheme == Scheme::FREQUENCY { lfu::new_field(time.rough()) } else { self.lru.stamp(pulse, time.rough()) }
+    }
+
+    #[inline(always)]
     pub(crate) fn note_eviction(&self, hash: u64, entry: Entry<'_>, learner: &mut Learner) {
         let current = self.current();
         if current.scheme() == Scheme::ADAPTIVE {
@@ -225,7 +227,7 @@ impl Tracker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn inspector<'a>(&'a self, learner: &'a mut Learner) -> Inspector<'a> {
         self.adaptive.inspector(self.current(), learner)
     }

@@ -45,9 +45,15 @@ fn time_of(node: &AtomicU64) -> u64 {
     !node.load(SeqCst)
 }
 
+/// From `now` to the moment that `bound` stands for.
+#[inline(always)]
+fn distance(bound: u32, now: u64) -> i64 {
+    (bound.wrapping_sub(now as u32) as i32).into()
+}
+
 #[inline]
 fn decode(bound: u32, now: u64) -> Option<u64> {
-    (bound != UNARMED).then(|| now.saturating_add_signed(i64::from(bound.wrapping_sub(now as u32) as i32)))
+    (bound != UNARMED).then(|| now.saturating_add_signed(distance(bound, now)))
 }
 
 /// The time that a bucket's bound can stand for: near `now`, and not mistaken for unarmed.
@@ -87,13 +93,14 @@ impl Timers {
 
     #[inline]
     pub(crate) fn prefetch(&self, bucket: usize) {
-        crate::os::cpu::prefetch(self.bounds.as_ptr().wrapping_add(bucket).addr());
+        crate::os::cpu::prefetch(self.bounds.address_of(bucket));
     }
 
     /// Notes that the locked `bucket` has a key with this deadline.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arm(&self, bucket: usize, Deadline(at): Deadline, now: u64) {
-        if decode(self.bounds[bucket].load(Relaxed), now).is_none_or(|bound| at < bound) {
+        let bound = self.bounds[bucket].load(Relaxed);
+        if bound == UNARMED || (at.wrapping_sub(now) as i64) < distance(bound, now) {
             self.reset(bucket, Deadline(at), now);
         }
     }

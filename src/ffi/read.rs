@@ -1,13 +1,14 @@
 //! Calls that only look.
 
 use std::ffi::c_void;
+use std::slice;
 
 use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_cache, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
-use crate::cache::{Access, check_key, copy_out};
-use crate::index::{BATCH, Key};
-use crate::{Error, Result};
+use crate::cache::{Access, copy_out};
+use crate::index::BATCH;
+use crate::{Cache, Error, MAX_KEY_LEN, Result};
 
 /// One key of `kvcache_get_many`.
 #[repr(C)]
@@ -57,40 +58,63 @@ pub unsafe extern "C" fn kvcache_get_many(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, lookups) = unsafe { (borrow_cache(cache)?, borrow_array_mut(lookups, count, "lookups")?) };
+        let (opened, lookups) = unsafe { (borrow_cache(cache)?, borrow_array_mut(lookups, count, "lookups")?) };
         for chunk in lookups.chunks_mut(BATCH) {
-            let (mut keys, mut positions, mut valid) = ([Key::default(); BATCH], [0; BATCH], 0);
-            for (position, lookup) in chunk.iter_mut().enumerate() {
+            if chunk.iter().all(kvcache_lookup_t::is_ordinary) {
                 // SAFETY: the caller keeps those rules for each lookup too.
-                match unsafe { lookup.borrow().and_then(|(key, _)| check_key(key).map(|()| key)) } {
-                    Ok(key) => {
-                        (keys[valid], positions[valid]) = (cache.key_to_look_up(key), position);
-                        valid += 1;
-                    }
-                    Err(error) => (lookup.value_len, lookup.status) = (0, report(error)),
-                }
+                unsafe { get_ordinary(opened, chunk) }?;
+                continue;
             }
-            cache.read_batch(
-                &keys[..valid],
-                #[inline(always)]
-                |index, value| {
-                    let lookup = &mut chunk[positions[index]];
-                    // SAFETY: as above.
-                    let copy = |value| unsafe { lookup.borrow() }.and_then(|(_, buffer)| copy_out(value, buffer));
-                    lookup.status = value.map(copy).transpose().map_or_else(report, |hit| found(hit.is_some()));
-                    lookup.value_len = value.map_or(0, <[u8]>::len);
-                },
-            )?;
+            for kvcache_lookup_t { key, key_len, buf, buf_len, value_len, status } in chunk {
+                *value_len = 0;
+                // SAFETY: as above.
+                *status = unsafe { kvcache_get(cache, *key, *key_len, *buf, *buf_len, value_len) };
+            }
         }
         Ok(KVCACHE_OK)
     })
 }
 
+/// # Safety
+///
+/// Every lookup [`is_ordinary`](kvcache_lookup_t::is_ordinary), and keeps the header's rules for pointers.
+#[inline(always)]
+unsafe fn get_ordinary(cache: &Cache, lookups: &mut [kvcache_lookup_t]) -> Result<()> {
+    let (count, lookups) = (lookups.len(), lookups.as_mut_ptr());
+    // SAFETY: `read_many` names only positions below `count`, and the caller vouches for each key.
+    let key_at = |position| unsafe {
+        let lookup: &kvcache_lookup_t = &*lookups.add(position);
+        slice::from_raw_parts(lookup.key.cast(), lookup.key_len)
+    };
+    cache.read_many(
+        count,
+        key_at,
+        #[inline(always)]
+        |position, value| {
+            // SAFETY: as above, and the caller vouches for each buffer.
+            let (lookup, buffer) = unsafe {
+                let lookup = &mut *lookups.add(position);
+                let buffer = slice::from_raw_parts_mut(lookup.buf.cast(), lookup.buf_len);
+                (lookup, buffer)
+            };
+            lookup.value_len = value.map_or(0, <[u8]>::len);
+            lookup.status =
+                value.map_or(KVCACHE_NOT_FOUND, |value| copy_out(value, buffer).map_or_else(report, |_| KVCACHE_OK));
+        },
+    )
+}
+
 impl kvcache_lookup_t {
+    /// Whether its pointers and lengths can be made slices as they are.
+    #[inline(always)]
+    fn is_ordinary(&self) -> bool {
+        !self.key.is_null() && !self.buf.is_null() && self.key_len <= MAX_KEY_LEN && self.buf_len <= isize::MAX as usize
+    }
+
     /// # Safety
     ///
     /// `key` and `buf` keep the header's rules for pointers during `'a`.
-    #[inline(always)]
+    #[cfg(feature = "near")]
     pub(super) unsafe fn borrow<'a>(&self) -> Result<(&'a [u8], &'a mut [u8])> {
         // SAFETY: passed on to the caller.
         unsafe {

@@ -9,7 +9,6 @@ use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t};
 use super::ttl::when_in;
 use crate::cache::check_key;
-use crate::index::BATCH;
 use crate::{Error, Result, Value};
 
 /// A value that the caller owns, until `kvcache_value_release`.
@@ -99,17 +98,12 @@ pub unsafe extern "C" fn kvcache_get_many_borrowed(
         // SAFETY: the caller keeps those rules for each key too.
         let borrow = |key: &kvcache_key_t| unsafe { borrow_bytes(key.key, key.key_len, "key") };
         keys.iter().try_for_each(|key| check_key(borrow(key)?))?;
-        for (chunk, first) in keys.chunks(BATCH).zip((0..).step_by(BATCH)) {
-            let mut batch = [Default::default(); BATCH];
-            for (hashed, key) in batch.iter_mut().zip(chunk) {
-                *hashed = cache.key_to_look_up(borrow(key)?);
-            }
-            cache.read_batch(&batch[..chunk.len()], |position, value| {
-                let (value, len) = raw_parts(value);
-                // SAFETY: the caller's function takes the caller's context.
-                unsafe { visit(context, first + position, value, len) };
-            })?;
-        }
+        let key_at = |position: usize| borrow(&keys[position]).unwrap_or_default();
+        cache.read_many(keys.len(), key_at, |position, value| {
+            let (value, len) = raw_parts(value);
+            // SAFETY: the caller's function takes the caller's context.
+            unsafe { visit(context, position, value, len) };
+        })?;
         Ok(KVCACHE_OK)
     })
 }

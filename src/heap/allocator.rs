@@ -37,7 +37,7 @@ pub(crate) struct Allocator {
 
 impl Allocator {
     /// `cap` bounds the quota; it is asked for only when there is no spare block or credit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(&mut self, heap: &Heap, len: usize, cap: impl FnOnce() -> usize) -> Result<Block, Shortage> {
         match self.spare.pop(len) {
             Some(block) => Ok(block),
@@ -87,13 +87,16 @@ impl Allocator {
     #[inline(always)]
     pub(crate) fn recycle(&mut self, heap: &Heap, block: Block) {
         let is_doomed = heap.evacuating.load(Relaxed) && heap.space.is_doomed(block.address());
-        if is_doomed || block.len() > Stack::MAX_LEN.min(self.hoard) {
-            return self.free(heap, block);
+        match if is_doomed { Err(block) } else { self.spare.push(block) } {
+            Err(block) => self.free(heap, block),
+            Ok(()) if self.spare.bytes() > self.hoard => self.halve_spare(heap),
+            Ok(()) => {}
         }
-        self.spare.push(block);
-        if self.spare.bytes() > self.hoard {
-            self.free_spare_until(heap, |allocator| allocator.spare.bytes() <= allocator.hoard / 2);
-        }
+    }
+
+    #[inline(never)]
+    fn halve_spare(&mut self, heap: &Heap) {
+        self.free_spare_until(heap, |allocator| allocator.spare.bytes() <= allocator.hoard / 2);
     }
 
     #[inline(never)]

@@ -5,7 +5,7 @@
 use std::ptr::NonNull;
 
 use super::{class, ctl};
-use crate::os::cpu::{self, CACHE_LINE};
+use crate::os::cpu;
 
 /// The smallest block, and the alignment of every one.
 pub(super) const QUANTUM: usize = 16;
@@ -58,7 +58,44 @@ impl Block {
     /// The bytes that jemalloc sets aside for a request of `len`.
     #[inline]
     pub(crate) fn size_for(len: usize) -> usize {
-        if len <= Stack::MAX_LEN { class::size(class::of(len)) } else { ctl::rounded(len) }
+        SmallClass::of(len).map_or_else(|| ctl::rounded(len), SmallClass::size)
+    }
+}
+
+/// A class that shares slabs on every page size. Looking it up takes a fifth of the instructions of working it out.
+#[derive(Clone, Copy)]
+struct SmallClass {
+    number: u8,
+    size: u16,
+}
+
+impl SmallClass {
+    const COUNT: usize = 35;
+    const MAX_LEN: usize = class::size(Self::COUNT - 1);
+
+    #[inline(always)]
+    fn of(len: usize) -> Option<Self> {
+        static BY_QUANTA: [SmallClass; SmallClass::MAX_LEN / QUANTUM + 1] = {
+            let (mut table, mut quanta) = ([SmallClass { number: 0, size: 0 }; _], 0);
+            while quanta < table.len() {
+                let number = class::of(quanta * QUANTUM);
+                table[quanta] = SmallClass { number: number as u8, size: class::size(number) as u16 };
+                quanta += 1;
+            }
+            table
+        };
+        (len <= Self::MAX_LEN).then(|| BY_QUANTA[(len + QUANTUM - 1) / QUANTUM])
+    }
+
+    #[inline(always)]
+    fn size(self) -> usize {
+        self.size.into()
+    }
+
+    /// Below 64, as the compiler can tell.
+    #[inline(always)]
+    fn index(self) -> usize {
+        usize::from(self.number % 64)
     }
 }
 
@@ -68,9 +105,12 @@ impl Block {
 ///
 /// Each list owns its blocks, which are all of its class, and each holds the address of the next.
 pub(super) struct Stack {
-    tops: [Link; Self::CLASSES],
+    tops: [Link; 64],
     bytes: usize,
 }
+
+/// Beyond this the processor's own prefetcher has caught on.
+const PREFETCHED_BYTES: usize = 1024;
 
 type Link = Option<NonNull<u8>>;
 
@@ -84,49 +124,43 @@ impl Default for Stack {
 }
 
 impl Stack {
-    /// The largest size that shares slabs on every page size.
-    pub(super) const MAX_LEN: usize = 14_336;
-    const CLASSES: usize = 35;
-
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// `block` is at most [`Self::MAX_LEN`] long.
-    #[inline]
-    pub(super) fn push(&mut self, block: Block) {
-        let class = class::of(block.len);
-        let next = self.tops[class].replace(block.start);
+    /// Returns a block that is too large for any list.
+    #[inline(always)]
+    pub(super) fn push(&mut self, block: Block) -> Result<(), Block> {
+        let Some(class) = SmallClass::of(block.len) else { return Err(block) };
+        let next = self.tops[class.index()].replace(block.start);
         // SAFETY: we own the block, which is large and aligned enough for a pointer.
         unsafe { block.start.cast::<Link>().write(next) };
-        self.bytes += class::size(class);
+        self.bytes += class.size();
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, len: usize) -> Option<Block> {
-        let class = class::of(len);
-        let top = self.tops.get_mut(class)?;
-        let start = (*top)?;
+        let class = SmallClass::of(len)?;
+        let start = self.tops[class.index()]?;
         // SAFETY: by the invariant, the block is ours and starts with a link.
-        *top = unsafe { start.cast::<Link>().read() };
-        self.bytes -= class::size(class);
+        let next = unsafe { start.cast::<Link>().read() };
+        self.tops[class.index()] = next;
+        self.bytes -= class.size();
         // The next write's lock will wait for its copy, so have that block's lines ready.
-        if let Some(next) = *top {
-            let last = len.min(2 * CACHE_LINE) - 1;
-            for offset in [0, last / 2, last] {
-                cpu::prefetch_to_write(next.addr().get() + offset);
-            }
+        if let Some(next) = next {
+            cpu::prefetch_lines_to_write(next.addr().get(), len.min(PREFETCHED_BYTES));
         }
         // INVARIANT: `len` is of the block's class.
         Some(Block { start, len: len.max(QUANTUM) })
     }
 
     pub(super) fn has(&self, len: usize) -> bool {
-        self.tops.get(class::of(len)).is_some_and(Option::is_some)
+        SmallClass::of(len).is_some_and(|class| self.tops[class.index()].is_some())
     }
 
     pub(super) fn pop_largest(&mut self) -> Option<Block> {
-        self.pop(class::size(self.tops.iter().rposition(Option::is_some)?))
+        self.pop(class::size(self.tops[..SmallClass::COUNT].iter().rposition(Option::is_some)?))
     }
 }

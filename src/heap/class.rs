@@ -5,15 +5,15 @@ pub(crate) const MAX_CLASSES: usize = 63;
 
 /// The class that serves `size` bytes, counting the 16-byte class as 0.
 #[inline]
-pub(crate) fn of(size: usize) -> usize {
-    let last = size.max(1) - 1;
+pub(crate) const fn of(size: usize) -> usize {
+    let last = size.saturating_sub(1);
     let doubling = (last | 64).ilog2() as usize;
     (doubling - 6) * 4 + (last >> (doubling - 2))
 }
 
 /// The size of a block of `class`.
 #[inline]
-pub(crate) fn size(class: usize) -> usize {
+pub(crate) const fn size(class: usize) -> usize {
     if class < 8 { (class + 1) * 16 } else { (class % 4 + 5) << (class / 4 + 3) }
 }
 

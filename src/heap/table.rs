@@ -75,10 +75,10 @@ impl<T: Zeroable> Table<T> {
 }
 
 impl<T: Zeroable> Deref for Table<T> {
-    type Target = [T];
+    type Target = Region<T>;
 
-    #[inline]
-    fn deref(&self) -> &[T] {
+    #[inline(always)]
+    fn deref(&self) -> &Region<T> {
         &self.region
     }
 }

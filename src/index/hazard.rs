@@ -58,33 +58,35 @@ impl<T: Zeroable> Readers<T> {
     }
 
     /// The calling thread's record.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn current(&self) -> Result<Reader<'_, T>> {
+        let number = thread::number_so_far();
+        if number < self.used.load(Acquire) {
+            // SAFETY: records are opened before `used` counts them.
+            return Ok(Reader { record: unsafe { self.records.item(number) }, not_send: PhantomData });
+        }
         // Not `ok_or`, which would have every read call the unused error's destructor.
-        let Some(number) = thread::number() else { return Err(Error::AllocationFailed("a number for this thread")) };
+        match self.admit_this_thread() {
+            Some(reader) => Ok(reader),
+            None => Err(Error::AllocationFailed("this thread's read slots")),
+        }
+    }
+
+    #[cold]
+    fn admit_this_thread(&self) -> Option<Reader<'_, T>> {
         // SAFETY: no other live thread has this number.
-        unsafe { self.numbered(number) }
+        unsafe { self.admit(thread::number()?) }
     }
 
     /// # Safety
     ///
     /// No other thread uses `number` while this one does.
-    #[inline]
-    pub(super) unsafe fn numbered(&self, number: usize) -> Result<Reader<'_, T>> {
-        if number >= self.used.load(Acquire) {
-            self.admit(number)?;
-        }
-        Ok(Reader { record: &self.records[number], not_send: PhantomData })
-    }
-
-    #[cold]
-    fn admit(&self, number: usize) -> Result<()> {
-        if !self.records.open(number + 1) {
-            return Err(Error::AllocationFailed("this thread's read slots"));
-        }
-        let before = self.used.fetch_max(number + 1, Release);
-        self.charge.add((number + 1).saturating_sub(before) * size_of::<Record<T>>());
-        Ok(())
+    pub(super) unsafe fn admit(&self, number: usize) -> Option<Reader<'_, T>> {
+        self.records.open(number + 1).then(|| {
+            let before = self.used.fetch_max(number + 1, Release);
+            self.charge.add((number + 1).saturating_sub(before) * size_of::<Record<T>>());
+            Reader { record: &self.records[number], not_send: PhantomData }
+        })
     }
 
     fn in_use(&self) -> &[Record<T>] {

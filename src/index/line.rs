@@ -13,6 +13,7 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::{cold_path, select_unpredictable};
 use std::ptr::NonNull;
 
 use super::tags::{FILLER, FREE, SLOTS, Slots, Tags};
@@ -54,19 +55,56 @@ impl References {
     pub(super) fn encode(&self, start: NonNull<u8>) -> Reference {
         let offset = start.addr().get() - self.base.addr().get();
         let units = (offset / UNIT) as u64;
-        if offset < self.reach { Reference::Narrow(units as u32) } else { Reference::Wide(WIDE | units) }
+        if offset < self.reach {
+            return Reference::Narrow(units as u32);
+        }
+        cold_path();
+        Reference::Wide(WIDE | units)
     }
 
     /// What `slot` refers to, given the word that it shares with its partner.
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(&self, word: u64, slot: usize) -> Option<NonNull<u8>> {
-        let units = if word >= WIDE { word - WIDE } else { u64::from((word >> (slot % 2 * 32)) as u32) };
-        // SAFETY: the word was encoded from an address in the space, which `self` keeps mapped.
-        (units != 0).then(|| unsafe { self.base.add(units as usize * UNIT) })
+        let units = if word < WIDE {
+            u64::from(word.wrapping_shr(slot as u32 * 32) as u32)
+        } else {
+            cold_path();
+            word - WIDE
+        };
+        (units != 0).then(|| self.address(units))
     }
-}
 
-impl References {
+    #[inline(always)]
+    fn address(&self, units: u64) -> NonNull<u8> {
+        // SAFETY: the base is not null, and what a line holds is far too small to wrap around.
+        unsafe { NonNull::new_unchecked(self.base.as_ptr().wrapping_add(units as usize * UNIT)) }
+    }
+
+    /// Shows `visit` each occupied slot of `line`, until it returns something.
+    /// Unless the bucket is locked, an address may be stale, or below every entry.
+    #[inline(always)]
+    pub(super) fn find_in<T>(&self, line: &Line, mut visit: impl FnMut(usize, NonNull<u8>) -> Option<T>) -> Option<T> {
+        let mut halves = [[0; 2]; SLOTS / 2];
+        for (halves, word) in halves.iter_mut().zip(&line.words) {
+            let word = word.load(Relaxed);
+            *halves = [word as u32, (word >> 32) as u32];
+        }
+        let tags = line.tags();
+        let has_wide = !tags.matching(FILLER).is_empty();
+        for slot in tags.occupied() {
+            let start = if has_wide {
+                cold_path();
+                self.decode(line.word(slot), slot).unwrap_or(self.base)
+            } else {
+                self.address(halves.as_flattened()[slot].into())
+            };
+            if let found @ Some(_) = visit(slot, start) {
+                return found;
+            }
+        }
+        None
+    }
+
     /// Whether `test` holds for an address in `line`. It is asked about free slots too,
     /// with an address below every entry: that is quicker than finding out which they are.
     #[inline]
@@ -95,20 +133,52 @@ unsafe impl Zeroable for Line {}
 const _: () = assert!(size_of::<Line>() == crate::os::cpu::CACHE_LINE);
 
 impl Line {
-    #[inline]
+    /// Two loads: one of a vector would have to wait for the store that has just taken the lock beside them.
+    #[inline(always)]
     pub(super) fn tags(&self) -> Tags {
         Tags(self.low_tags.load(Acquire), self.high_tags.load(Acquire))
     }
 
-    #[inline]
-    pub(super) fn occupied(&self) -> Slots {
-        let tags = self.tags();
-        Slots::neither(tags.matching(FREE), tags.matching(FILLER))
+    #[inline(always)]
+    fn set_tag(&self, slot: usize, tag: u8) {
+        // Both words are written, since which one a slot is in cannot be predicted.
+        let (Tags(low, high), shift) = (self.tags(), slot % 8 * 8);
+        let changed = |word: u64| word & !(0xff << shift) | u64::from(tag) << shift;
+        self.low_tags.store(select_unpredictable(slot < 8, changed(low), low), Release);
+        self.high_tags.store(select_unpredictable(slot < 8, high, changed(high.into()) as u32), Release);
     }
 
-    #[inline]
+    /// The slots whose tag is that of `hash`, for a thread that has not just written the line.
+    #[inline(always)]
+    pub(super) fn matching_unlocked(&self, hash: u64) -> Slots {
+        #[cfg(all(target_arch = "x86_64", not(all(test, feature = "loom"))))]
+        {
+            let tags;
+            // SAFETY: a line starts with 16 aligned bytes. Rust has no atomic vector load; on x86-64 this one does
+            // nothing that an acquiring load of each word could not, and the compiler moves no access across it.
+            unsafe {
+                std::arch::asm!("movdqa {}, [{}]", out(xmm_reg) tags, in(reg) self, options(nostack, preserves_flags))
+            };
+            super::tags::matching_hash_in(tags, hash)
+        }
+        #[cfg(not(all(target_arch = "x86_64", not(all(test, feature = "loom")))))]
+        self.tags().matching_hash(hash)
+    }
+
+    /// Where the references of `slot` and its partner are.
+    #[inline(always)]
+    pub(super) fn cell(&self, slot: usize) -> &AtomicU64 {
+        &self.words[slot / 2]
+    }
+
+    #[inline(always)]
     pub(super) fn word(&self, slot: usize) -> u64 {
-        self.words[slot / 2].load(Acquire)
+        self.cell(slot).load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_narrow(&self, slot: usize) -> bool {
+        self.word(slot) < WIDE
     }
 
     /// The number of the next overflow line, from 1; 0 if there is none.
@@ -132,16 +202,6 @@ impl Line {
         self.control.store(self.control.load(Relaxed) & !LOCKED, Release);
     }
 
-    #[inline]
-    fn set_tag(&self, slot: usize, tag: u8) {
-        let shift = slot % 8 * 8;
-        if slot < 8 {
-            self.low_tags.store(self.low_tags.load(Relaxed) & !(0xff << shift) | u64::from(tag) << shift, Release);
-        } else {
-            self.high_tags.store(self.high_tags.load(Relaxed) & !(0xff << shift) | u32::from(tag) << shift, Release);
-        }
-    }
-
     /// A free slot that can take `reference`.
     #[inline]
     pub(super) fn room_for(&self, reference: Reference) -> Option<usize> {
@@ -153,36 +213,41 @@ impl Line {
     }
 
     /// The tag goes first, so that the entry appears to all readers at one moment: when the word does.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&self, slot: usize, tag: u8, reference: Reference) {
         self.set_tag(slot, tag);
         self.point(slot, reference);
     }
 
     /// The word goes first, for the same reason.
-    #[inline]
+    #[inline(always)]
     pub(super) fn clear(&self, slot: usize) {
         self.point(slot, Reference::Narrow(0));
         self.set_tag(slot, FREE);
     }
 
     /// Changes what `slot` refers to, in one store. For a wide reference its partner must be unoccupied.
-    #[inline]
+    #[inline(always)]
     pub(super) fn point(&self, slot: usize, reference: Reference) {
-        let (word, partner) = (&self.words[slot / 2], slot ^ 1);
-        let (old, shift) = (word.load(Relaxed), slot % 2 * 32);
-        match reference {
-            Reference::Narrow(units) if old < WIDE => {
+        let (word, shift) = (&self.words[slot / 2], slot % 2 * 32);
+        match (reference, word.load(Relaxed)) {
+            (Reference::Narrow(units), old @ ..WIDE) => {
                 word.store(old & !(0xffff_ffff << shift) | u64::from(units) << shift, Release);
             }
-            Reference::Narrow(units) => {
-                word.store(u64::from(units) << shift, Release);
-                self.set_tag(partner, FREE);
-            }
-            Reference::Wide(bits) => {
-                self.set_tag(partner, FILLER);
-                word.store(bits, Release);
-            }
+            (Reference::Narrow(units), _) => self.make_narrow(slot, u64::from(units) << shift),
+            (Reference::Wide(bits), _) => self.make_wide(slot, bits),
         }
+    }
+
+    #[cold]
+    fn make_narrow(&self, slot: usize, bits: u64) {
+        self.words[slot / 2].store(bits, Release);
+        self.set_tag(slot ^ 1, FREE);
+    }
+
+    #[cold]
+    fn make_wide(&self, slot: usize, bits: u64) {
+        self.set_tag(slot ^ 1, FILLER);
+        self.words[slot / 2].store(bits, Release);
     }
 }

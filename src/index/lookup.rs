@@ -6,16 +6,17 @@ use std::ptr::NonNull;
 
 use super::hazard::{BATCH, BatchSlots, Guard, Hazard, Slot};
 use super::line::Line;
-use super::tags::tag_of;
+use super::shape::Shape;
 use super::{Index, Key};
 use crate::entry::Entry;
-use crate::os::atomic::Ordering::SeqCst;
-use crate::os::atomic::fence;
+use crate::os::atomic::Ordering::{Acquire, SeqCst};
+use crate::os::atomic::{AtomicU64, fence};
 use crate::os::cpu::{self, CACHE_LINE};
 
 /// The header says where the value is, but the wait for both can overlap.
 #[inline(always)]
-fn prefetch_body(start: NonNull<u8>) {
+fn prefetch_entry(start: NonNull<u8>) {
+    cpu::prefetch(start.addr().get());
     cpu::prefetch(start.addr().get() + CACHE_LINE);
     cpu::prefetch(start.addr().get() + CACHE_LINE * 3 / 2);
 }
@@ -23,8 +24,7 @@ fn prefetch_body(start: NonNull<u8>) {
 /// A slot whose tag matches, as it was before the fence.
 #[derive(Clone, Copy)]
 struct Lead<'i> {
-    line: &'i Line,
-    slot: usize,
+    cell: &'i AtomicU64,
     word: u64,
     start: NonNull<u8>,
 }
@@ -38,39 +38,54 @@ impl Lead<'_> {
     #[inline(always)]
     unsafe fn is_for(self, key: Key<'_>) -> Option<bool> {
         // SAFETY: the index still refers to the entry, so whoever unlinks it will see the hazard.
-        (self.line.word(self.slot) == self.word).then(|| key.is(unsafe { Entry::from_raw(self.start) }.key()))
+        (self.cell.load(Acquire) == self.word).then(|| key.is(unsafe { Entry::from_raw(self.start) }.key()))
     }
 }
 
 impl Index {
     #[inline(always)]
-    fn lead<'i>(&self, line: &'i Line, slot: usize) -> Option<Lead<'i>> {
-        let word = line.word(slot);
-        self.references.decode(word, slot).map(|start| Lead { line, slot, word, start })
+    fn head_of(&self, shape: Shape, hash: u64) -> &Line {
+        // SAFETY: the table has grown to hold a shape's buckets before the shape is published, and items stay open.
+        unsafe { self.buckets.item(shape.bucket_of(hash)) }
     }
 
-    /// The first slot of `line` that may be `key`'s.
     #[inline(always)]
-    fn first_lead<'i>(&self, line: &'i Line, key: Key<'_>) -> Option<Lead<'i>> {
-        self.lead(line, line.tags().matching(tag_of(key.hash)).next()?)
+    fn lead<'i>(&self, line: &'i Line, slot: usize) -> Option<Lead<'i>> {
+        let (cell, word) = (line.cell(slot), line.word(slot));
+        self.references.decode(word, slot).map(|start| Lead { cell, word, start })
+    }
+
+    /// The first slot of `line` that may be for `hash`.
+    #[inline(always)]
+    fn first_lead<'i>(&self, line: &'i Line, hash: u64) -> Option<Lead<'i>> {
+        self.lead(line, line.matching_unlocked(hash).next()?)
     }
 
     /// Starts loading the entry that is most likely to be `key`'s.
     pub(crate) fn prefetch_entry(&self, key: Key<'_>) {
-        let lead = self.first_lead(&self.buckets[self.bucket_of(key.hash)], key);
-        lead.inspect(|lead| cpu::prefetch(lead.start.addr().get()));
+        let lead = self.first_lead(self.head_of(self.shape(), key.hash), key.hash);
+        lead.inspect(|lead| prefetch_entry(lead.start));
     }
 
     #[inline(always)]
     pub(crate) fn find<'r>(&self, key: Key<'_>, slot: Slot<'r>) -> Option<Guard<'r>> {
-        // Nine hits in ten are the first matching tag of the head line.
-        let lead = self.first_lead(&self.buckets[self.bucket_of(key.hash)], key);
-        let start = match lead {
+        // Most hits are the first matching tag of the head line.
+        let start = match self.first_lead(self.head_of(self.shape(), key.hash), key.hash) {
             Some(lead) if follow(lead, key, slot.hazard()) == Some(true) => lead.start,
+            None if self.is_plainly_absent(key.hash) => return None,
             _ => self.search(key.bytes, key.hash, slot.hazard())?,
         };
         // SAFETY: `follow` was the last to use the slot, and confirmed the entry.
         Some(unsafe { Guard::new(start, slot) })
+    }
+
+    /// Whether the hash's bucket is a single line, with no tag like its own.
+    #[inline(always)]
+    fn is_plainly_absent(&self, hash: u64) -> bool {
+        let moves = self.moves.load(Acquire);
+        let head = self.head_of(self.shape(), hash);
+        // The link is read before the tags: if there is none, every entry is in the head, and stays there.
+        head.link() == 0 && head.matching_unlocked(hash).is_empty() && self.moves.load(Acquire) == moves
     }
 
     /// The whole lookup. What it returns is what it announced last, and is confirmed.
@@ -79,9 +94,8 @@ impl Index {
     fn search(&self, bytes: &[u8], hash: u64, hazard: Hazard<'_>) -> Option<NonNull<u8>> {
         let key = Key { bytes, hash };
         loop {
-            let shape = self.shape();
-            let head = &self.buckets[shape.bucket_of(key.hash)];
-            // The link is read before the tags: if there is none, every entry is in the head, and stays there.
+            let moves = self.moves.load(Acquire);
+            let head = self.head_of(self.shape(), hash);
             let mut next = self.overflow.after(head);
             let has_overflow = next.map(cpu::prefetch_item).is_some();
             let mut found = self.probe(head, key, hazard);
@@ -94,7 +108,7 @@ impl Index {
             if found.is_none() && has_overflow {
                 found = self.probe(head, key, hazard);
             }
-            if found.is_some() || self.shape() == shape {
+            if found.is_some() || self.moves.load(Acquire) == moves {
                 return found;
             }
         }
@@ -102,7 +116,7 @@ impl Index {
 
     #[inline(always)]
     fn probe(&self, line: &Line, key: Key<'_>, hazard: Hazard<'_>) -> Option<NonNull<u8>> {
-        for slot in line.tags().matching(tag_of(key.hash)) {
+        for slot in line.matching_unlocked(key.hash) {
             while let Some(lead) = self.lead(line, slot) {
                 match follow(lead, key, hazard) {
                     Some(true) => return Some(lead.start),
@@ -114,48 +128,49 @@ impl Index {
         None
     }
 
-    /// Looks up at most [`BATCH`] keys, and shows `visit` the entry of each in order.
+    /// Looks up `count` keys, at most [`BATCH`], and shows `visit` the entry of each in order.
     ///
     /// Each stage starts the loads that the next one needs, so the cache misses
     /// of all keys overlap, and one fence serves them all.
     #[inline(always)]
-    pub(crate) fn find_many(
+    pub(crate) fn find_many<'k>(
         &self,
-        keys: &[Key<'_>],
+        count: usize,
+        key_at: impl Fn(usize) -> &'k [u8],
         slots: &mut BatchSlots<'_>,
         mut visit: impl FnMut(usize, Option<Entry<'_>>),
     ) {
-        let (shape, buckets) = (self.shape(), &*self.buckets);
-        let mut leads = [None; BATCH];
-        let mut overflowing = [None; BATCH];
-        let mut any_overflowing = false;
-        let take = |position: usize, lead: Option<Lead<'_>>| {
-            if let Some(Lead { start, .. }) = lead {
-                slots.hazard(position).announce(start.addr().get());
-                cpu::prefetch(start.addr().get());
-                prefetch_body(start);
-            }
-        };
-        for (position, &key) in keys.iter().enumerate() {
-            let head = &buckets[shape.bucket_of(key.hash)];
-            leads[position] = self.first_lead(head, key);
-            take(position, leads[position]);
-            if leads[position].is_none() {
-                overflowing[position] = self.overflow.after(head).inspect(|&line| cpu::prefetch_item(line));
-                any_overflowing = true;
-            }
+        let (shape, positions) = (self.shape(), 0..count.min(BATCH));
+        let (mut hashes, mut lines, mut leads) = ([0; BATCH], [None; BATCH], [None; BATCH]);
+        for position in positions.clone() {
+            hashes[position] = self.key(key_at(position)).hash;
+            lines[position] = Some(self.head_of(shape, hashes[position])).inspect(|&head| cpu::prefetch_item(head));
         }
-        for (position, &key) in keys.iter().enumerate().take_while(|_| any_overflowing) {
-            if let Some(line) = overflowing[position] {
-                leads[position] = self.first_lead(line, key);
-                take(position, leads[position]);
+        // The heads, and then the first overflow line of each key that has no lead yet.
+        for _ in 0..2 {
+            let mut has_overflow = false;
+            for position in positions.clone() {
+                let Some(line) = lines[position].take() else { continue };
+                leads[position] = self.first_lead(line, hashes[position]);
+                if let Some(Lead { start, .. }) = leads[position] {
+                    slots.hazard(position).announce(start.addr().get());
+                    prefetch_entry(start);
+                } else {
+                    lines[position] = self.overflow.after(line).inspect(|&next| cpu::prefetch_item(next));
+                    has_overflow |= lines[position].is_some();
+                }
+            }
+            if !has_overflow {
+                break;
             }
         }
         fence(SeqCst);
-        for (position, &key) in keys.iter().enumerate() {
+        for position in positions {
+            let key = Key { bytes: key_at(position), hash: hashes[position] };
             let start = match leads[position] {
                 // SAFETY: announced above, before the fence.
                 Some(lead) if unsafe { lead.is_for(key) } == Some(true) => Some(lead.start),
+                None if self.is_plainly_absent(key.hash) => None,
                 _ => self.search(key.bytes, key.hash, slots.hazard(position)),
             };
             // SAFETY: confirmed, and named by this position's slot until after `visit` returns.
@@ -167,8 +182,7 @@ impl Index {
 /// Announces the lead's entry, and says whether it is `key`'s.
 #[inline(always)]
 fn follow(lead: Lead<'_>, key: Key<'_>, hazard: Hazard<'_>) -> Option<bool> {
-    cpu::prefetch(lead.start.addr().get());
-    prefetch_body(lead.start);
+    prefetch_entry(lead.start);
     hazard.announce(lead.start.addr().get());
     fence(SeqCst);
     // SAFETY: just announced.

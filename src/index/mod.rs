@@ -12,8 +12,8 @@
 //! 2. Within a chain an entry moves only from an overflow line to the head, and
 //!    is in its new slot before it leaves the old one. So a reader that has
 //!    walked overflow lines looks at the head once more.
-//! 3. Any other move changes the [`Shape`] while the entry is in both places.
-//!    So a reader that finds the shape changed starts again.
+//! 3. Any other move is counted while the entry is in both places, and after the
+//!    [`Shape`] leads to the new one. So a reader that finds the count changed starts again.
 
 mod chain;
 mod hazard;
@@ -43,12 +43,13 @@ use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::heap::{Account, Heap, Table};
 use crate::os::atomic::AtomicU64;
-use crate::os::atomic::Ordering::Acquire;
+use crate::os::atomic::Ordering::{AcqRel, Acquire};
 use crate::os::cpu::{self, Padded};
 use crate::os::lock::{Lock, retry};
 
 pub(crate) struct Index {
     shape: AtomicU64,
+    moves: AtomicU64,
     references: References,
     buckets: Table<Line>,
     hasher: Hasher,
@@ -67,6 +68,7 @@ impl Index {
         }
         Ok(Self {
             shape: AtomicU64::new(Shape::SMALLEST.bits()),
+            moves: AtomicU64::new(0),
             references: References::new(Arc::clone(heap.space())),
             buckets,
             hasher,
@@ -93,6 +95,11 @@ impl Index {
         Shape::from_bits(self.shape.load(Acquire))
     }
 
+    /// Tells readers that an entry is in two places, and about to leave the first.
+    fn announce_move(&self) {
+        self.moves.fetch_add(1, AcqRel);
+    }
+
     #[inline]
     pub(crate) fn bucket_count(&self) -> usize {
         self.shape().buckets()
@@ -106,12 +113,12 @@ impl Index {
 
     #[inline]
     pub(crate) fn prefetch_bucket(&self, bucket: usize) {
-        cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket).addr());
+        cpu::prefetch(self.buckets.address_of(bucket));
     }
 
     #[inline]
     pub(crate) fn prefetch_bucket_to_lock(&self, bucket: usize) {
-        cpu::prefetch_to_write(self.buckets.as_ptr().wrapping_add(bucket).addr());
+        cpu::prefetch_to_write(self.buckets.address_of(bucket));
     }
 
     /// Starts loading the bucket's first overflow line, if it has one.
@@ -121,7 +128,7 @@ impl Index {
     }
 
     /// Starts loading the headers of the bucket's entries.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefetch_entries(&self, bucket: usize) {
         self.peek_addresses(bucket, cpu::prefetch);
     }
@@ -136,13 +143,14 @@ impl Index {
     }
 
     /// Shows where the bucket's entries are, without locking it: a hint, never to be dereferenced.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek_addresses(&self, bucket: usize, mut see: impl FnMut(usize)) {
         let mut next = self.buckets.get(bucket);
         while let Some(line) = next {
-            for slot in line.occupied() {
-                self.references.decode(line.word(slot), slot).inspect(|start| see(start.addr().get()));
-            }
+            self.references.find_in(line, |_, start| {
+                see(start.addr().get());
+                None::<()>
+            });
             next = self.overflow.after(line);
         }
     }
@@ -157,23 +165,27 @@ impl Index {
     /// Locks the bucket that `hash` belongs to.
     #[inline(always)]
     pub(crate) fn lock(&self, hash: u64) -> Chain<'_> {
-        retry(|| self.try_lock(hash))
+        self.try_lock(hash).unwrap_or_else(|| {
+            std::hint::cold_path();
+            retry(
+                #[inline(always)]
+                || self.try_lock(hash),
+            )
+        })
     }
 
     #[inline(always)]
     pub(crate) fn try_lock(&self, hash: u64) -> Option<Chain<'_>> {
-        let bucket = self.bucket_of(hash);
+        let shape = self.shape();
         // A split or merge holds the lock, so if the answer stands now it stands until we unlock.
-        Chain::try_lock(self, bucket).filter(|_| self.bucket_of(hash) == bucket)
+        Chain::try_lock(self, shape.bucket_of(hash)).filter(|_| self.shape() == shape)
     }
 
     /// Locks a bucket by its number, unless it has been merged away.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_bucket(&self, bucket: usize) -> Option<Chain<'_>> {
-        retry(|| match bucket < self.bucket_count() {
-            true => Chain::try_lock(self, bucket).filter(|_| bucket < self.bucket_count()).map(Some),
-            false => Some(None),
-        })
+        let exists = || bucket < self.bucket_count();
+        retry(|| if exists() { Chain::try_lock(self, bucket).filter(|_| exists()).map(Some) } else { Some(None) })
     }
 
     /// Locks the bucket at a position in the order of [`Span`].

@@ -45,21 +45,17 @@ impl Overflow {
         })
     }
 
-    #[inline]
-    pub(super) fn line(&self, link: u32) -> Option<&Line> {
-        self.lines.get(link.checked_sub(1)? as usize)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn after(&self, line: &Line) -> Option<&Line> {
-        self.line(line.link())
+        let number = line.link().checked_sub(1)?;
+        self.lines.get(number as usize)
     }
 
     /// The link of an empty line, unless the limit leaves no room for one.
-    pub(super) fn take(&self, bucket: usize) -> Option<u32> {
+    pub(super) fn take(&self, head: &Line) -> Option<u32> {
         let open = self.open_groups.load(Acquire);
         // Each bucket starts somewhere else, so that writers share no word.
-        let start = ((bucket.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * open) >> 32;
+        let start = ((std::ptr::from_ref(head).addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * open) >> 32;
         self.search(start, PROBES).or_else(|| self.take_or_grow())
     }
 

@@ -173,8 +173,9 @@ impl Pins {
     /// No hazard slot names the entry, as seen after a fence that followed its unlinking.
     #[inline]
     pub(super) unsafe fn adopt(&self, unlinked: Unlinked) -> Option<Block> {
-        let (address, len) = (unlinked.entry().address(), unlinked.entry().len());
+        let address = unlinked.entry().address();
         if let Some(stripe) = self.stripe_in_use(address) {
+            let len = unlinked.entry().len();
             let counts = &mut *stripe.counts.lock();
             if let Some(count) = counts.map.get_mut(&address) {
                 count.orphan = Some(unlinked);

@@ -15,10 +15,11 @@ const BATCH: usize = 64;
 #[derive(Default)]
 pub(crate) struct Retired {
     entries: Vec<Unlinked>,
-    /// How many of `entries` a reader had at the last look.
-    kept: usize,
-    /// Bytes of the others.
+    /// Bytes of those that have come since the last look.
     new_bytes: usize,
+    /// So many entries, or new bytes, make a look due.
+    max_entries: usize,
+    max_bytes: usize,
 }
 
 impl Retired {
@@ -27,11 +28,15 @@ impl Retired {
         self.entries.try_reserve(2 * BATCH).ok().map(|()| self.entries.capacity() * size_of::<Unlinked>())
     }
 
-    /// If readers hold a whole batch and the host's allocator fails too, the entry leaks, still charged.
-    #[inline]
-    pub(crate) fn push(&mut self, unlinked: Unlinked) {
+    pub(crate) fn set_max_bytes(&mut self, bytes: usize) {
+        (self.max_entries, self.max_bytes) = (self.max_entries.max(BATCH), bytes);
+    }
+
+    /// `len` is the entry's. If readers hold a whole batch and the host's allocator fails too, it leaks, still charged.
+    #[inline(always)]
+    pub(crate) fn push(&mut self, unlinked: Unlinked, len: usize) {
         if self.entries.try_reserve(1).is_ok() {
-            self.new_bytes += unlinked.entry().len();
+            self.new_bytes += len;
             self.entries.push(unlinked);
         }
     }
@@ -46,8 +51,8 @@ impl Retired {
     }
 
     #[inline]
-    pub(crate) fn is_due(&self, max_bytes: usize) -> bool {
-        self.entries.len() >= self.kept + BATCH || self.new_bytes > max_bytes
+    pub(crate) fn is_due(&self) -> bool {
+        self.entries.len() >= self.max_entries || self.new_bytes > self.max_bytes
     }
 
     /// Passes on the block of each entry that no reader has.
@@ -71,7 +76,7 @@ impl Retired {
                 kept += 1;
             }
         });
-        (self.kept, self.new_bytes) = (kept, 0);
+        (self.max_entries, self.new_bytes) = (kept + BATCH, 0);
         for unlinked in self.entries.drain(kept..) {
             // SAFETY: unlinked before the fence, and named by no slot after it.
             if let Some(block) = unsafe { pins.adopt(unlinked) } {

@@ -2,7 +2,7 @@
 
 use super::shape::{Shape, parent_of};
 use super::{Chain, Index};
-use crate::os::atomic::Ordering::{AcqRel, Acquire};
+use crate::os::atomic::Ordering::Release;
 use crate::os::lock::{Guard, retry};
 
 /// The right to change the number of buckets.
@@ -71,8 +71,8 @@ impl<'i> Resizer<'i> {
         // Nobody else waits for one bucket while holding another, so the order is free.
         let (mut source, mut target) = (self.lock(from), self.lock(to));
         source.transfer(&mut target, moves, || {
-            let resized = |bits| Some(Shape::from_bits(bits).with_buckets(buckets).bits());
-            let _ = self.index.shape.fetch_update(AcqRel, Acquire, resized);
+            self.index.shape.store(Shape::of(buckets).bits(), Release);
+            self.index.announce_move();
             moved(from, to);
         })
     }

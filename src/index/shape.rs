@@ -4,14 +4,12 @@
 //! where `level` is the least with `2^level >= n`. If that bucket does not
 //! exist yet, the hash is still in the one it will be split from.
 
-/// `version 26 | level 6 | buckets 32`, so that one load gives all three.
+/// `buckets 32 | 2^level - 1`, so that one load gives both.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Shape(u64);
 
 impl Shape {
-    pub(super) const SMALLEST: Self = Self(1);
-    /// Added to the bits, this changes the version alone.
-    pub(super) const NEXT_VERSION: u64 = 1 << 38;
+    pub(super) const SMALLEST: Self = Self::of(1);
 
     #[inline]
     pub(super) fn from_bits(bits: u64) -> Self {
@@ -24,22 +22,21 @@ impl Shape {
 
     #[inline]
     pub(super) fn buckets(self) -> usize {
-        self.0 as u32 as usize
+        (self.0 >> 32) as usize
     }
 
     #[inline]
     fn level(self) -> u32 {
-        (self.0 >> 32) as u32 % 64
+        (self.0 as u32).count_ones()
     }
 
-    pub(super) fn with_buckets(self, buckets: usize) -> Self {
-        let version = (self.0 - self.0 % Self::NEXT_VERSION).wrapping_add(Self::NEXT_VERSION);
-        Self(version | u64::from(buckets.next_power_of_two().ilog2()) << 32 | buckets as u64)
+    pub(super) const fn of(buckets: usize) -> Self {
+        Self((buckets << 32 | (buckets.next_power_of_two() - 1)) as u64)
     }
 
     #[inline]
     pub(super) fn bucket_of(self, hash: u64) -> usize {
-        let mask = (1 << self.level()) - 1;
+        let mask = self.0 as u32 as usize;
         let bucket = hash as usize & mask;
         // As likely one way as the other, so a branch would be mispredicted.
         std::hint::select_unpredictable(bucket < self.buckets(), bucket, bucket & mask >> 1)

@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
 pub(super) const SLOTS: usize = 12;
 
 /// The tag of a free slot.
@@ -22,8 +25,8 @@ impl Slots {
     const ALL: u32 = (1 << SLOTS) - 1;
 
     #[inline]
-    pub(super) fn neither(a: Self, b: Self) -> Self {
-        Self(!(a.0 | b.0) & Self::ALL)
+    pub(super) fn is_empty(self) -> bool {
+        self.0 == 0
     }
 
     /// The even slots whose partner is in the set too.
@@ -39,6 +42,8 @@ impl Iterator for Slots {
     fn next(&mut self) -> Option<usize> {
         let lowest = std::num::NonZero::new(self.0)?.trailing_zeros();
         self.0 &= self.0 - 1;
+        // SAFETY: every set is made within `ALL`.
+        unsafe { std::hint::assert_unchecked((lowest as usize) < SLOTS) };
         Some(lowest as usize)
     }
 }
@@ -48,22 +53,15 @@ impl Iterator for Slots {
 pub(super) struct Tags(pub(super) u64, pub(super) u32);
 
 impl Tags {
-    #[cfg(target_arch = "x86_64")]
     #[inline]
-    pub(super) fn matching(self, tag: u8) -> Slots {
-        use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set_epi64x, _mm_set1_epi8};
-        // SAFETY: SSE2 is part of x86-64.
-        let equal = unsafe {
-            let tags = _mm_set_epi64x(self.1.into(), self.0 as i64);
-            _mm_movemask_epi8(_mm_cmpeq_epi8(tags, _mm_set1_epi8(tag as i8)))
-        };
-        Slots(equal as u32 & Slots::ALL)
+    pub(super) fn get(self, slot: usize) -> u8 {
+        (if slot < 8 { self.0 } else { self.1.into() } >> (slot % 8 * 8)) as u8
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
-    #[inline]
-    pub(super) fn matching(self, tag: u8) -> Slots {
-        self.matching_portably(tag)
+    /// The slots that hold an entry.
+    #[inline(always)]
+    pub(super) fn occupied(self) -> Slots {
+        Slots(!(self.matching(FREE).0 | self.matching(FILLER).0) & Slots::ALL)
     }
 
     #[cfg(any(test, not(target_arch = "x86_64")))]
@@ -79,11 +77,59 @@ impl Tags {
         };
         Slots((equal_bytes(self.0) | equal_bytes(self.1.into()) << 8) & Slots::ALL)
     }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+impl Tags {
+    #[inline]
+    pub(super) fn matching(self, tag: u8) -> Slots {
+        self.matching_portably(tag)
+    }
 
     #[inline]
-    pub(super) fn get(self, slot: usize) -> u8 {
-        if slot < 8 { (self.0 >> (slot * 8)) as u8 } else { (self.1 >> (slot % 8 * 8)) as u8 }
+    pub(super) fn matching_hash(self, hash: u64) -> Slots {
+        self.matching_portably(tag_of(hash))
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Tags {
+    #[inline(always)]
+    pub(super) fn matching(self, tag: u8) -> Slots {
+        // SAFETY: SSE2 is part of x86-64.
+        equal_lanes(self.vector(), unsafe { _mm_set1_epi8(tag as i8) })
+    }
+
+    #[inline(always)]
+    pub(super) fn matching_hash(self, hash: u64) -> Slots {
+        matching_hash_in(self.vector(), hash)
+    }
+
+    #[inline(always)]
+    fn vector(self) -> __m128i {
+        // SAFETY: SSE2 is part of x86-64.
+        unsafe { _mm_set_epi64x(self.1.into(), self.0 as i64) }
+    }
+}
+
+/// The slots with [`tag_of`] the hash. This way takes no integer register, and
+/// it is those that limit how many lookups the processor can have waiting for memory.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) fn matching_hash_in(tags: __m128i, hash: u64) -> Slots {
+    // SAFETY: SSE2 is part of x86-64.
+    equal_lanes(tags, unsafe {
+        let hash = _mm_cvtsi64_si128(hash as i64);
+        let top_byte = _mm_shuffle_epi32::<0xff>(_mm_shufflehi_epi16::<0xff>(_mm_unpacklo_epi8(hash, hash)));
+        _mm_max_epu8(top_byte, _mm_set1_epi8(FILLER as i8 + 1))
+    })
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn equal_lanes(a: __m128i, b: __m128i) -> Slots {
+    // SAFETY: SSE2 is part of x86-64.
+    Slots(unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(a, b)) } as u32 & Slots::ALL)
 }
 
 #[cfg(test)]
@@ -102,6 +148,8 @@ mod tests {
             for tag in VALUES {
                 assert!(tags.matching(tag).eq((0..SLOTS).filter(|&slot| bytes[slot] == tag)));
                 assert_eq!(tags.matching(tag), tags.matching_portably(tag));
+                let hash = u64::from(tag) << 56 | bits >> 8;
+                assert_eq!(tags.matching_hash(hash), tags.matching(tag_of(hash)));
             }
         }
     }

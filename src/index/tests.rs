@@ -62,7 +62,7 @@ impl World {
         let draft = Draft::new(&self.heap, block, key.bytes, &[value.as_bytes()], value.len());
         let mut chain = self.index.lock(key.hash);
         chain.seek_key(key);
-        let replaced = chain.put(key.hash, &mut Some(draft));
+        let replaced = chain.put(key.hash, draft).ok().unwrap();
         drop(chain);
         self.reclaim(replaced);
     }
@@ -78,7 +78,7 @@ impl World {
 
     fn reclaim(&self, unlinked: Option<entry::Unlinked>) {
         let mut retired = Retired::default();
-        unlinked.into_iter().for_each(|unlinked| retired.push(unlinked));
+        unlinked.into_iter().for_each(|unlinked| retired.push(unlinked, 0));
         while !retired.is_empty() {
             retired.reclaim(&self.readers, &self.pins, |block| self.reuse(block));
             if !retired.is_empty() {
@@ -102,7 +102,7 @@ impl World {
 
     fn reader(&self) -> hazard::Reader<'_, AtomicU64> {
         // SAFETY: each model has one reading thread.
-        unsafe { self.readers.numbered(0) }.unwrap()
+        unsafe { self.readers.admit(0) }.unwrap()
     }
 
     fn find(&self, key: &str) -> Option<Guard<'_>> {
@@ -142,8 +142,8 @@ fn a_reader_sees_the_old_value_or_the_new_and_never_a_reused_block() {
 #[test]
 fn a_batch_is_protected_by_its_one_fence() {
     fn read_both(world: &World) {
-        let keys = ["a", "b"].map(|key| world.index.key(key.as_bytes()));
-        world.index.find_many(&keys, &mut world.reader().batch_slots().unwrap(), |position, entry| {
+        let key_at = |position: usize| ["a", "b"][position].as_bytes();
+        world.index.find_many(2, key_at, &mut world.reader().batch_slots().unwrap(), |position, entry| {
             let value = entry.map(|entry| world.value_of(entry));
             assert!(matches!((position, value.as_deref()), (_, Some("old")) | (1, None)));
         });

@@ -36,6 +36,19 @@ pub(crate) fn prefetch_to_write(address: usize) {
     prefetch(address);
 }
 
+/// [`prefetch_to_write`] for every line of `len` bytes, at least one, from `start`.
+#[inline(always)]
+pub(crate) fn prefetch_lines_to_write(start: usize, len: usize) {
+    let last = start + len - 1;
+    prefetch_to_write(start);
+    prefetch_to_write(last);
+    let mut address = start + CACHE_LINE;
+    while address < last {
+        prefetch_to_write(address);
+        address += CACHE_LINE;
+    }
+}
+
 /// Starts loading the line that `item` begins in.
 #[inline(always)]
 pub(crate) fn prefetch_item<T>(item: &T) {

@@ -3,6 +3,7 @@
 pub(crate) mod bell;
 pub(crate) mod bytes;
 pub(crate) mod cgroup;
+pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod file;
 pub(crate) mod fork;

@@ -88,6 +88,22 @@ mod mapped {
             true
         }
 
+        /// For prefetching: any index will do.
+        #[inline(always)]
+        pub(crate) fn address_of(&self, index: usize) -> usize {
+            self.mapping.base().addr().get().wrapping_add(index.wrapping_mul(size_of::<T>()))
+        }
+
+        /// # Safety
+        ///
+        /// The item has been opened.
+        #[inline(always)]
+        pub(crate) unsafe fn item(&self, index: usize) -> &T {
+            debug_assert!(index < self.len());
+            // SAFETY: by the invariant an opened item is accessible, and zeros are a valid one.
+            unsafe { self.mapping.base().cast::<T>().add(index).as_ref() }
+        }
+
         /// Zeroes the pages that lie wholly within `items`, and gives them back to the kernel.
         pub(crate) fn discard(&self, items: Range<usize>) -> bool {
             let page = page_size();
@@ -129,6 +145,14 @@ mod modelled {
 
         pub(crate) fn open(&self, len: usize) -> bool {
             len <= self.0.len()
+        }
+
+        pub(crate) fn address_of(&self, _: usize) -> usize {
+            0
+        }
+
+        pub(crate) unsafe fn item(&self, index: usize) -> &T {
+            &self.0[index]
         }
 
         pub(crate) fn discard(&self, _: Range<usize>) -> bool {

@@ -38,6 +38,12 @@ pub(crate) fn number() -> Option<usize> {
     }
 }
 
+/// The calling thread's number if it has asked for one, and otherwise more than any.
+#[inline(always)]
+pub(crate) fn number_so_far() -> usize {
+    NUMBER.get()
+}
+
 #[cold]
 fn take_number() -> Option<usize> {
     let key = exit_key()?;

@@ -18,11 +18,26 @@ pub(super) struct Age(pub(super) usize);
 
 impl Age {
     pub(super) const COUNT: usize = 24;
+    pub(super) const OLDEST: Self = Self(Self::COUNT - 1);
 
-    #[inline]
-    fn of(ticks: u32) -> Self {
+    const fn of(ticks: u32) -> Self {
         let doubling = (ticks | 2).ilog2();
-        Self(((2 * doubling + (ticks >> (doubling - 1)) - 2) as usize).min(Self::COUNT - 1))
+        let age = (2 * doubling + (ticks >> (doubling - 1)) - 2) as usize;
+        if age < Self::COUNT { Self(age) } else { Self::OLDEST }
+    }
+
+    /// [`of`](Self::of) in one load, up to [`ANCIENT_TICKS`].
+    #[inline(always)]
+    fn looked_up(ticks: u32) -> Option<Self> {
+        static BY_TICKS: [u8; ANCIENT_TICKS as usize] = {
+            let (mut table, mut ticks) = ([0; _], 0);
+            while ticks < table.len() {
+                table[ticks] = Age::of(ticks as u32).0 as u8;
+                ticks += 1;
+            }
+            table
+        };
+        BY_TICKS.get(ticks as usize).map(|&age| Self(age.into()))
     }
 
     pub(super) fn start(self) -> u32 {
@@ -81,9 +96,10 @@ impl Field {
         clock.wrapping_sub(self.0) & STAMP
     }
 
-    #[inline]
-    pub(super) fn age(self, clock: u32) -> Age {
-        Age::of(self.ticks(clock))
+    /// `None` if the field is getting too old for its stamp.
+    #[inline(always)]
+    pub(super) fn age(self, clock: u32) -> Option<Age> {
+        Age::looked_up(self.ticks(clock))
     }
 
     #[inline]
@@ -91,10 +107,9 @@ impl Field {
         (self.0 >> MARK_SHIFT).checked_sub(1).map(|age| Age(age as usize))
     }
 
-    /// A field to store instead, if this one is getting too old for its stamp.
-    #[inline]
-    pub(super) fn kept_from_wrapping(self, clock: u32) -> Option<Self> {
-        (self.ticks(clock) >= ANCIENT_TICKS).then(|| Self::new(self.class(), clock.wrapping_sub(ANCIENT_TICKS / 2)))
+    /// What to store instead of a field without an age.
+    pub(super) fn rejuvenated(self, clock: u32) -> Self {
+        Self::new(self.class(), clock.wrapping_sub(ANCIENT_TICKS / 2))
     }
 }
 
@@ -112,7 +127,8 @@ pub(in crate::evict) fn ignores_hit(word: Word, current: Word) -> bool {
 #[inline]
 pub(in crate::evict) fn touched(field: Option<u32>, clock: u32) -> u32 {
     let field = field.map_or(Field::new(Class::NEW, clock), Field);
-    if field.hit_age().is_some() { field.0 } else { field.0 | (field.age(clock).0 as u32 + 1) << MARK_SHIFT }
+    let mark = field.hit_age().or_else(|| field.age(clock)).unwrap_or(Age::OLDEST).0 as u32 + 1;
+    field.0 | mark << MARK_SHIFT
 }
 
 /// The later of two readings of the clock, as a stamp.
@@ -129,7 +145,10 @@ mod tests {
         let starts: Vec<_> = (0..Age::COUNT).map(|age| Age(age).start()).collect();
         assert_eq!(starts[..10], [0, 1, 2, 3, 4, 6, 8, 12, 16, 24]);
         for ticks in 0..=STAMP {
-            assert_eq!(Age::of(ticks).0, starts.iter().rposition(|&start| start <= ticks).unwrap());
+            assert_eq!(
+                Age::looked_up(ticks).unwrap_or(Age::OLDEST).0,
+                starts.iter().rposition(|&start| start <= ticks).unwrap()
+            );
         }
     }
 }

@@ -9,19 +9,21 @@
 //! passes: it counts marks as hits and their absence as exposure, and promotes
 //! marked entries. A [`Ghost`] of recently evicted keys recognizes returns.
 
+mod bar;
 mod field;
 mod ghost;
 mod model;
 
+use std::hint::cold_path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use field::{Class, Field};
+use bar::Bar;
+use field::{Age, Class, Field};
 pub(super) use field::{ignores_hit, later, touched};
 use ghost::Ghost;
-use model::{Model, Tally};
+use model::{Counts, Model, Tally};
 
-use super::hand::{SPARED, Sampling};
 use super::word::Word;
 use crate::entry::Entry;
 use crate::error::Result;
@@ -29,8 +31,6 @@ use crate::fallible::Arc;
 use crate::heap::Ledger;
 use crate::os::cpu::Padded;
 
-/// With fewer than three samples the hand would empty the buckets behind it, and leave those ahead overflowing.
-pub(super) const SAMPLING: Sampling = Sampling { fewest: 3, most: 14, pool: 8 };
 /// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
 const WORTHLESS_RANK: f32 = 0.0003;
 
@@ -41,10 +41,9 @@ const TICK: u64 = 1 << 40;
 
 /// The square root of the size is a compromise between missing few requests and missing few bytes.
 /// Squaring the rank instead gives the same order, and positive floats sort as their bits do.
-#[inline]
-fn score(rank: f32, len: usize, learner: &Learner) -> u64 {
-    let size = if learner.weighs_size { len as u32 as f32 } else { 1.0 };
-    (rank * rank / size).to_bits().into()
+#[inline(always)]
+fn score(squared_rank: f32, len: usize, size_mask: u32) -> u64 {
+    (squared_rank / (len as u32 & size_mask | 1) as i32 as f32).to_bits().into()
 }
 
 /// What one writer gathers before it shares it.
@@ -52,17 +51,16 @@ fn score(rank: f32, len: usize, learner: &Learner) -> u64 {
 pub(crate) struct Learner {
     weight: u64,
     tally: Tally,
-    /// The score of a worthless entry of the last victim's size.
-    worthless: u64,
-    /// Whether it is bytes that are short, so that size matters, and not the number of keys.
-    pub(crate) weighs_size: bool,
+    pub(super) bar: Bar,
+    /// All ones if size matters, and otherwise zero.
+    size_mask: u32,
 }
 
 impl Learner {
-    /// Whether an entry with this score is so poor that the search for a victim may stop.
-    #[inline]
-    pub(super) fn is_content_with(&self, score: u64) -> bool {
-        score <= self.worthless
+    /// Size matters when it is bytes that are short, and not the number of keys.
+    #[inline(always)]
+    pub(crate) fn weigh_size(&mut self, matters: bool) {
+        self.size_mask = if matters { u32::MAX } else { 0 };
     }
 
     /// Allocates the tally, and says how many bytes that took.
@@ -110,7 +108,7 @@ impl Adaptive {
     }
 
     /// Returns the clock's new reading if this insert made it tick.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_insert(&self, len: usize, learner: &mut Learner) -> Option<u32> {
         learner.weight += (len as u64 * self.weight_per_byte.load(Relaxed)).max(self.weight_per_key.load(Relaxed));
         if learner.weight < TICK / 4 {
@@ -122,21 +120,21 @@ impl Adaptive {
         (tick != before / TICK).then_some(tick as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_field(&self, hash: u64, clock: u32) -> u32 {
         Field::new(self.ghost.take(hash).map_or(Class::NEW, Class::returned), clock).0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>, len: usize, learner: &mut Learner) {
-        learner.worthless = score(WORTHLESS_RANK, len, learner);
+        learner.bar.set_worthless(score(WORTHLESS_RANK * WORTHLESS_RANK, len, learner.size_mask));
         self.ghost.push(hash, field.map_or(0, |field| Field(field).class().level()));
         self.model.note_eviction(&mut learner.tally, self.keys.load(Relaxed));
     }
 
     #[inline]
     pub(super) fn inspector<'a>(&'a self, current: Word, learner: &'a mut Learner) -> Inspector<'a> {
-        Inspector { model: &self.model, current, learner }
+        Inspector { model: &self.model, current, size_mask: learner.size_mask, counts: learner.tally.counts() }
     }
 }
 
@@ -144,25 +142,34 @@ impl Adaptive {
 pub(super) struct Inspector<'a> {
     model: &'a Model,
     current: Word,
-    learner: &'a mut Learner,
+    size_mask: u32,
+    counts: &'a mut Counts,
 }
 
 impl Inspector<'_> {
+    /// `None` for an entry that has been hit since the hand last passed.
     #[inline(always)]
-    pub(super) fn inspect(&mut self, entry: Entry<'_>) -> u64 {
+    pub(super) fn inspect(&mut self, entry: Entry<'_>) -> Option<u64> {
         let (word, clock) = (Word(entry.access().load(Relaxed)), self.current.field());
         let rewrite = |field: Field| {
             entry.access().store(word.with_scheme(self.current.scheme()).with_field(field.0).0, Relaxed);
             field
         };
-        let field = word.field_like(self.current).map_or_else(|| rewrite(Field::new(Class::NEW, clock)), Field);
+        let field = word.field_like(self.current).map(Field).unwrap_or_else(|| {
+            cold_path();
+            rewrite(Field::new(Class::NEW, clock))
+        });
         if let Some(age) = field.hit_age() {
-            self.learner.tally.count_hit(field.class(), age);
+            self.counts.count_hit(field.class(), age);
             rewrite(Field::new(field.class().after_hit_at(age), clock));
-            return SPARED;
+            return None;
         }
-        let age = field.kept_from_wrapping(clock).map_or(field, rewrite).age(clock);
-        self.learner.tally.count_exposure(field.class(), age);
-        score(self.model.rank(field.class(), age), entry.len(), self.learner)
+        let age = field.age(clock).unwrap_or_else(|| {
+            cold_path();
+            rewrite(field.rejuvenated(clock));
+            Age::OLDEST
+        });
+        self.counts.count_exposure(field.class(), age);
+        Some(score(self.model.squared_rank(field.class(), age), entry.len(), self.size_mask))
     }
 }

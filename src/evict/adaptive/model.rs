@@ -8,7 +8,8 @@ use super::field::{Age, Class};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 
-const CELLS: usize = Class::COUNT * Age::COUNT;
+/// A power of two, so that a cell's number needs no check.
+const CELLS: usize = (Class::COUNT * Age::COUNT).next_power_of_two();
 /// The prior weighs as much as this many hits.
 const PRIOR_HITS: f32 = 4.0;
 /// An entry is judged by the best of keeping it for 1 to this many more ages.
@@ -16,41 +17,52 @@ const HORIZON: usize = 10;
 /// Evidence fades by 1/e while the cache turns over this many times.
 const MEMORY_TURNOVERS: f32 = 64.0;
 
-#[inline]
+#[inline(always)]
 fn cell(class: Class, age: Age) -> usize {
-    class.0 * Age::COUNT + age.0
+    (class.0 * Age::COUNT + age.0) % CELLS
 }
 
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    hits: u32,
-    unmarked: u32,
+/// What a hand has seen, by cell.
+pub(super) struct Counts {
+    hits: [u32; CELLS],
+    unmarked: [u32; CELLS],
+}
+
+impl Counts {
+    const NONE: Self = Self { hits: [0; _], unmarked: [0; _] };
+
+    #[inline(always)]
+    pub(super) fn count_hit(&mut self, class: Class, age: Age) {
+        let hits = &mut self.hits[cell(class, age)];
+        *hits = hits.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_exposure(&mut self, class: Class, age: Age) {
+        let unmarked = &mut self.unmarked[cell(class, age)];
+        *unmarked = unmarked.wrapping_add(1);
+    }
 }
 
 /// One hand's observations since it last shared them.
 #[derive(Default)]
 pub(super) struct Tally {
-    cells: Vec<Counts>,
+    /// One, once the lane is in use.
+    counts: Vec<Counts>,
     evictions: usize,
 }
 
 impl Tally {
     pub(super) fn prepare(&mut self) -> Option<usize> {
-        self.cells.try_reserve_exact(CELLS).ok()?;
-        self.cells.resize(CELLS, Counts::default());
-        Some(CELLS * size_of::<Counts>())
+        self.counts.clear();
+        self.counts.try_reserve_exact(1).ok()?;
+        self.counts.push(Counts::NONE);
+        Some(size_of::<Counts>())
     }
 
-    #[inline]
-    pub(super) fn count_hit(&mut self, class: Class, age: Age) {
-        let hits = &mut self.cells[cell(class, age)].hits;
-        *hits = hits.wrapping_add(1);
-    }
-
-    #[inline]
-    pub(super) fn count_exposure(&mut self, class: Class, age: Age) {
-        let unmarked = &mut self.cells[cell(class, age)].unmarked;
-        *unmarked = unmarked.wrapping_add(1);
+    #[inline(always)]
+    pub(super) fn counts(&mut self) -> &mut Counts {
+        &mut self.counts[0]
     }
 }
 
@@ -62,7 +74,7 @@ struct Evidence {
 }
 
 pub(super) struct Model {
-    /// Expected hits for each tick of residence, as `f32` bits.
+    /// The squares of the hits to expect for each tick of residence, as `f32` bits.
     ranks: [AtomicU32; CELLS],
     evidence: Padded<Lock<Evidence>>,
 }
@@ -75,12 +87,12 @@ impl Model {
         model
     }
 
-    #[inline]
-    pub(super) fn rank(&self, class: Class, age: Age) -> f32 {
+    #[inline(always)]
+    pub(super) fn squared_rank(&self, class: Class, age: Age) -> f32 {
         f32::from_bits(self.ranks[cell(class, age)].load(Relaxed))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_eviction(&self, tally: &mut Tally, keys: usize) {
         tally.evictions += 1;
         if tally.evictions >= (keys / 16).clamp(256, 8192) {
@@ -92,16 +104,17 @@ impl Model {
     fn learn(&self, tally: &mut Tally, keys: usize) {
         let Some(mut evidence) = self.evidence.try_lock() else { return };
         let evictions = std::mem::take(&mut tally.evictions) as f32;
-        let inspected: usize = tally.cells.iter().map(|counts| counts.hits as usize + counts.unmarked as usize).sum();
+        let Counts { hits, unmarked } = std::mem::replace(tally.counts(), Counts::NONE);
+        let inspected: usize = hits.iter().chain(&unmarked).map(|&count| count as usize).sum();
         // The marks that the first sweep finds were made during the whole filling, and not one sweep's time.
         let first_sweep = keys.saturating_sub(evidence.inspected) as f32 / inspected.max(1) as f32;
         let hit_weight = (1.0 - first_sweep).max(0.0);
         evidence.inspected += inspected;
         let ticks_per_sweep = TICKS_PER_TURNOVER as f32 * evictions / inspected.max(1) as f32;
         let fade = (-evictions / (MEMORY_TURNOVERS * keys.max(1) as f32)).exp();
-        for (cell, counts) in tally.cells.iter_mut().map(std::mem::take).enumerate() {
-            evidence.hits[cell] = faded(evidence.hits[cell] + counts.hits as f32 * hit_weight, fade);
-            evidence.exposure[cell] = faded(evidence.exposure[cell] + counts.unmarked as f32 * ticks_per_sweep, fade);
+        for cell in 0..CELLS {
+            evidence.hits[cell] = faded(evidence.hits[cell] + hits[cell] as f32 * hit_weight, fade);
+            evidence.exposure[cell] = faded(evidence.exposure[cell] + unmarked[cell] as f32 * ticks_per_sweep, fade);
         }
         self.rerank(&evidence);
     }
@@ -124,7 +137,7 @@ impl Model {
                     waiting *= 1.0 - chance;
                     best = best.max(hits / ticks);
                 }
-                self.ranks[cell(class, Age(age))].store(best.to_bits(), Relaxed);
+                self.ranks[cell(class, Age(age))].store((best * best).to_bits(), Relaxed);
             }
         }
     }

@@ -241,9 +241,10 @@ fn opening_fails_where_closing_would_lose_a_file_or_could_not_write_one() {
 #[test]
 fn the_estimate_of_memory_is_near_what_a_cache_takes() {
     for (keys, len) in [(300_000, 12), (100_000, 300), (1000, 30_000)] {
-        let cache = Cache::open("maxmemory 0; maxmemory-policy noeviction").unwrap();
-        fill(&cache, 0..keys, len);
         let estimate = keys as u64 * kvcache::estimated_footprint(20, len);
+        // With much room to spare, the index would spread out.
+        let cache = Cache::open(&format!("maxmemory {}; maxmemory-policy noeviction", estimate / 8 * 9)).unwrap();
+        fill(&cache, 0..keys, len);
         let ratio = estimate as f64 / cache.stat("used_memory_rss").unwrap() as f64;
         assert!((0.95..1.05).contains(&ratio), "{ratio} for values of {len}");
     }
