@@ -46,7 +46,8 @@ impl Cache {
         self.set_plainly(key.as_ref(), value.as_ref(), When::of(expiry))
     }
 
-    #[inline]
+    /// Never inlined: it is long, and a copy in each of the host's callers would only slow its build.
+    #[inline(never)]
     pub(crate) fn set_plainly(&self, key: &[u8], value: &[u8], when: When) -> Result<()> {
         self.set_fully(key, value, when, Condition::Always, IGNORE_OLD).map(drop)
     }
@@ -94,8 +95,8 @@ impl Cache {
             move |writer| {
                 // The copy is made before the bucket is locked, while its line is on its way.
                 if draft.is_none() && !matches!(target, Target::Past) {
-                    draft = Some(writer.draft(key.bytes, &[value], value.len())?);
-                    writer.evict_ahead(key);
+                    let len = draft.insert(writer.draft(key.bytes, &[value], value.len())?).len();
+                    writer.evict_ahead(key, len);
                 }
                 let mut chain = writer.open_as_of(key, || match (condition, &take_old, target) {
                     // If the write has had to wait since, this caller cannot tell that the old entry died meanwhile.

@@ -88,6 +88,8 @@ pub(super) struct LaneState {
     pub(super) hand: Hand,
     /// Where this lane's searches for dead keys go on from.
     pub(super) timer_cursor: usize,
+    /// The last pass of compaction that this lane has given up its spare blocks for.
+    pub(super) last_pass: u64,
 }
 
 impl LaneState {

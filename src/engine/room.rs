@@ -17,6 +17,8 @@ use crate::os::lock::Backoff;
 
 /// Evictions made together for small writes, which lets their cache misses overlap.
 const EVICTION_BATCH: usize = 16;
+/// A full cache's lane keeps room for so many writes like the last, which outlasts a batch of retired entries.
+const STOCKED_WRITES: usize = 128;
 /// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers
 /// are only lower bounds, so after many TTLs were extended a search can come up empty for long.
 const DEAD_SEARCH_GROUPS: usize = 128;
@@ -90,21 +92,22 @@ impl Writer<'_> {
     /// Keeps a full cache's lane stocked with one eviction a write. Called while the key's bucket is
     /// on its way from memory, the eviction is nearly free, which a batch of them would not be.
     #[inline(always)]
-    pub(crate) fn evict_ahead(&mut self, key: Key<'_>) {
+    pub(crate) fn evict_ahead(&mut self, key: Key<'_>, len: usize) {
         if let Some(full_above) = self.state.full_above
-            && self.stock() < self.state.allocator.hoard / 2
-            && !(self.engine.heap.allocated() > full_above.get() && self.evict_one_ahead(key.bytes, key.hash))
+            && let wanted = (self.state.allocator.hoard / 2).min(len * STOCKED_WRITES)
+            && self.stock() < wanted
+            && !(self.engine.heap.allocated() > full_above.get() && self.evict_one_ahead(key.bytes, key.hash, wanted))
         {
             self.state.full_above = None;
         }
     }
 
     #[inline(never)]
-    fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64) -> bool {
+    fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64, wanted: usize) -> bool {
         let keys = [Key { bytes, hash }];
         // The stock has to last until retired entries are reclaimed, so a low one is built up.
         self.free_one_inline(&keys, true).is_some()
-            && (self.stock() >= self.state.allocator.hoard / 8 * 3 || self.free_one(&keys, true).is_some())
+            && (self.stock() >= wanted / 4 * 3 || self.free_one(&keys, true).is_some())
     }
 
     /// Bytes that this lane's next writes can have without evicting.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
 use super::lane::Count;
-use super::{Engine, Writer};
+use super::{Cause, Engine, Writer};
 use crate::compact::{Plan, Walk};
 use crate::entry::Draft;
 use crate::heap::{Account, Freshness, Usage};
@@ -97,6 +97,11 @@ impl<'e> Writer<'e> {
     /// Does the surveys and compaction that this lane's use of jemalloc has made due.
     pub(super) fn pay_for_turnover(&mut self) {
         let Engine { surveyor, budget, .. } = self.engine;
+        if surveyor.walk.is_under_way() && self.state.last_pass != surveyor.passes.load(Relaxed) {
+            // Spare blocks from before the plan may be in the slabs that are being emptied.
+            self.state.last_pass = surveyor.passes.load(Relaxed);
+            self.free_blocks_in_hand();
+        }
         let (fresh, freed) = self.state.allocator.take_turnover();
         // On the way down to a lower limit, writes that only reuse blocks have to help too.
         let (bytes, turnover) = match budget.is_descending() {
@@ -304,8 +309,9 @@ impl<'e> Writer<'e> {
             else {
                 return moves;
             };
-            if let Some(cause) = engine.fate(entry) {
-                self.remove(chain, cause);
+            // An expired entry moves like any other: in a replay or a replica, a later record may revive it.
+            if engine.tracker.is_flushed(entry) {
+                self.remove(chain, Cause::Flushed);
                 moves += 1;
                 continue;
             }

@@ -102,6 +102,21 @@ fn short_log(clock: &ManualClock) -> (Vec<u8>, Vec<(usize, Contents)>) {
 }
 
 #[test]
+fn compaction_during_a_replay_keeps_the_keys_that_a_later_record_revives() {
+    let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
+    let cache = logged(directory.path(), &clock, "").build().unwrap();
+    (0..40_000).for_each(|id| cache.set(key(id), [0; 100], ms(1000)).unwrap());
+    (0..40_000).filter(|id| id % 4 > 0).for_each(|id| assert!(cache.delete(key(id)).unwrap()));
+    fill(&cache, 40_000..70_000, 1000);
+    (0..40_000).step_by(4).for_each(|id| _ = cache.persist(key(id)).unwrap());
+    drop(cache);
+    clock.advance(HOUR);
+    let cache = logged(directory.path(), &clock, "").build().unwrap();
+    assert_eq!(count_present(&cache, (0..40_000).step_by(4)), 10_000);
+    assert!(stat(&cache, "compacted_keys") > 1000);
+}
+
+#[test]
 fn a_tail_that_is_cut_or_zeroed_at_any_offset_is_dropped_and_reported() {
     let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
     let (log, states) = short_log(&clock);
