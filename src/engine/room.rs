@@ -27,6 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many passes of compaction that held values have foiled, evicting more would only empty the cache.
 const MAX_PINNED_PASSES: u32 = 7;
 
+const MAX_SYSTEM_REFUSALS: u32 = 6;
+
 /// What a write lacks.
 #[derive(Clone, Copy)]
 pub(crate) enum Need {
@@ -78,6 +80,8 @@ impl Writer<'_> {
         let has_progressed = match need {
             Need::Key => self.free_one(keys, false).is_some(),
             Need::Block(Shortage::Quota(len)) => self.free_blocks(len, keys),
+            // Evicting can join up free addresses. If a few rounds have not, more would only empty the cache.
+            Need::Block(Shortage::System(_)) if effort.refusals >= MAX_SYSTEM_REFUSALS => false,
             Need::Block(Shortage::Pages(len) | Shortage::System(len)) => self.free_pages(len, keys, effort),
         };
         if has_progressed {

@@ -84,7 +84,7 @@ impl SmallClass {
             }
             table
         };
-        (len <= Self::MAX_LEN).then(|| BY_QUANTA[(len + QUANTUM - 1) / QUANTUM])
+        (len <= Self::MAX_LEN).then(|| BY_QUANTA[len.div_ceil(QUANTUM)])
     }
 
     #[inline(always)]

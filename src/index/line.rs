@@ -13,7 +13,7 @@
 
 #![allow(unsafe_code)]
 
-use std::hint::{cold_path, select_unpredictable};
+use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use super::tags::{FILLER, FREE, SLOTS, Slots, Tags};
@@ -120,8 +120,7 @@ impl References {
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(super) struct Line {
-    low_tags: AtomicU64,
-    high_tags: AtomicU32,
+    tags: [AtomicU32; SLOTS / 4],
     control: AtomicU32,
     words: [AtomicU64; SLOTS / 2],
 }
@@ -133,19 +132,16 @@ unsafe impl Zeroable for Line {}
 const _: () = assert!(size_of::<Line>() == crate::os::cpu::CACHE_LINE);
 
 impl Line {
-    /// Two loads: one of a vector would have to wait for the store that has just taken the lock beside them.
+    /// Three loads: one of a vector would have to wait for the store that has just taken the lock beside them.
     #[inline(always)]
     pub(super) fn tags(&self) -> Tags {
-        Tags(self.low_tags.load(Acquire), self.high_tags.load(Acquire))
+        Tags([self.tags[0].load(Acquire), self.tags[1].load(Acquire), self.tags[2].load(Acquire)])
     }
 
     #[inline(always)]
     fn set_tag(&self, slot: usize, tag: u8) {
-        // Both words are written, since which one a slot is in cannot be predicted.
-        let (Tags(low, high), shift) = (self.tags(), slot % 8 * 8);
-        let changed = |word: u64| word & !(0xff << shift) | u64::from(tag) << shift;
-        self.low_tags.store(select_unpredictable(slot < 8, changed(low), low), Release);
-        self.high_tags.store(select_unpredictable(slot < 8, high, changed(high.into()) as u32), Release);
+        let (four, shift) = (&self.tags[slot / 4], slot % 4 * 8);
+        four.store(four.load(Relaxed) & !(0xff << shift) | u32::from(tag) << shift, Release);
     }
 
     /// The slots whose tag is that of `hash`, for a thread that has not just written the line.

@@ -48,14 +48,14 @@ impl Iterator for Slots {
     }
 }
 
-/// A copy of a line's tags: slots 0 to 7, and 8 to 11, from the low byte up.
+/// A copy of a line's tags: four to a word, from the low byte up.
 #[derive(Clone, Copy)]
-pub(super) struct Tags(pub(super) u64, pub(super) u32);
+pub(super) struct Tags(pub(super) [u32; SLOTS / 4]);
 
 impl Tags {
     #[inline]
     pub(super) fn get(self, slot: usize) -> u8 {
-        (if slot < 8 { self.0 } else { self.1.into() } >> (slot % 8 * 8)) as u8
+        (self.0[slot / 4] >> (slot % 4 * 8)) as u8
     }
 
     /// The slots that hold an entry.
@@ -75,7 +75,8 @@ impl Tags {
             // The product gathers the eight top bits in its top byte.
             ((top_bit_if_zero >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u32
         };
-        Slots((equal_bytes(self.0) | equal_bytes(self.1.into()) << 8) & Slots::ALL)
+        let [first, second, third] = self.0;
+        Slots((equal_bytes(u64::from(second) << 32 | u64::from(first)) | equal_bytes(third.into()) << 8) & Slots::ALL)
     }
 }
 
@@ -108,7 +109,7 @@ impl Tags {
     #[inline(always)]
     fn vector(self) -> __m128i {
         // SAFETY: SSE2 is part of x86-64.
-        unsafe { _mm_set_epi64x(self.1.into(), self.0 as i64) }
+        unsafe { _mm_set_epi32(0, self.0[2] as i32, self.0[1] as i32, self.0[0] as i32) }
     }
 }
 
@@ -143,8 +144,7 @@ mod tests {
         for seed in 0..20_000_u64 {
             let bits = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let bytes: [u8; SLOTS] = std::array::from_fn(|slot| VALUES[(bits >> (20 + slot * 3)) as usize % 8]);
-            let (low, high) = bytes.split_at(8);
-            let tags = Tags(u64::from_le_bytes(low.try_into().unwrap()), u32::from_le_bytes(high.try_into().unwrap()));
+            let tags = Tags(std::array::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word])));
             for tag in VALUES {
                 assert!(tags.matching(tag).eq((0..SLOTS).filter(|&slot| bytes[slot] == tag)));
                 assert_eq!(tags.matching(tag), tags.matching_portably(tag));

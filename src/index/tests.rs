@@ -173,17 +173,46 @@ fn a_key_is_found_while_it_moves_from_an_overflow_line_to_the_head() {
     });
 }
 
+/// Reads a key that is in the second bucket when there are two.
+fn read_a_mover(world: &World) {
+    let mover = ["a", "b", "c", "d"].into_iter().find(|key| world.index.key(key.as_bytes()).hash % 2 == 1);
+    assert_eq!(world.get(mover.unwrap()).as_deref(), Some("old"));
+}
+
+fn split(world: &World) {
+    assert!(world.index.resizer().unwrap().split(|_, _| ()));
+}
+
+fn merge(world: &World) {
+    assert!(world.index.resizer().unwrap().merge(|_, _| ()));
+}
+
 #[test]
-fn keys_are_found_while_their_bucket_splits_and_merges() {
-    fn read_movers(world: &World) {
-        let mover = ["a", "b", "c", "d"].into_iter().find(|key| world.index.key(key.as_bytes()).hash % 2 == 1);
-        assert_eq!(world.get(mover.unwrap()).as_deref(), Some("old"));
-    }
+fn a_key_is_found_while_its_bucket_splits() {
+    model(u64::MAX, &["a", "b", "c", "d"], |world| alongside(world, read_a_mover, || split(world)));
+}
+
+#[test]
+fn a_key_is_found_while_its_bucket_merges() {
     model(u64::MAX, &["a", "b", "c", "d"], |world| {
-        alongside(world, read_movers, || {
-            let mut resizer = world.index.resizer().unwrap();
-            assert!(resizer.split(|_, _| ()) && resizer.merge(|_, _| ()));
-        });
+        split(world);
+        alongside(world, read_a_mover, || merge(world));
+    });
+}
+
+#[test]
+fn a_key_is_found_when_a_merge_undoes_a_split() {
+    // With one key that moves: each further one multiplies the orders to try.
+    model(1, &["a"], |world| {
+        alongside(
+            world,
+            |world| assert_eq!(world.get("a").as_deref(), Some("old")),
+            || {
+                assert_eq!(world.index.key(b"a").hash, 1);
+                split(world);
+                merge(world);
+            },
+        );
     });
 }
 
