@@ -44,6 +44,7 @@ struct Round {
     /// Whether the last round left work that another should follow at once.
     is_unfinished: bool,
     activity: u64,
+    stirs: u64,
     /// Rounds in a row in which nothing happened.
     quiet: u32,
 }
@@ -58,8 +59,8 @@ impl Engine {
 
     #[cold]
     pub(super) fn wake(&self) {
-        self.sleep.is_asleep.store(false, SeqCst);
         self.sleep.stirs.fetch_add(1, Relaxed);
+        self.sleep.is_asleep.store(false, SeqCst);
         self.sleep.bell.ring();
     }
 
@@ -112,7 +113,7 @@ impl Engine {
         let activity = counts.into_iter().fold(stirs, |sum, count| sum.rotate_left(9) ^ self.lanes.sum(count));
         let mut is_quiet = std::mem::replace(&mut round.activity, activity) == activity && !is_working;
         round.next = Some((now + period, cache_now + period.as_millis() as u64));
-        round.is_unfinished = false;
+        (round.is_unfinished, round.stirs) = (false, stirs);
         if is_quiet {
             self.expirer.lag_ms.store(0, Relaxed);
         }
@@ -167,7 +168,11 @@ impl Engine {
     /// Writers check the flag without a fence, so one may just miss it being set.
     /// The thread therefore sleeps for long only after a further quiet round with the flag up.
     fn nap(&self, wait: Duration) {
-        let quiet = self.sleep.round.lock().quiet;
+        let quiet = {
+            // Were the flag raised again before the next round, every write until then would ring the bell.
+            let round = self.sleep.round.lock();
+            if round.stirs == self.sleep.stirs.load(Relaxed) { round.quiet } else { 0 }
+        };
         if quiet < 2 || !self.sleep.is_asleep.load(SeqCst) {
             if quiet > 0 && !self.sleep.is_asleep.swap(true, SeqCst) {
                 self.sleep.round.lock().quiet = 1;

@@ -25,7 +25,7 @@ pub(crate) fn unpoisoned<G>(locked: LockResult<G>) -> G {
 pub(crate) struct Backoff(u32);
 
 impl Backoff {
-    const SPINS: u32 = 7;
+    const SPINS: u32 = 4;
     const YIELDS: u32 = Self::SPINS + 8;
 
     #[cold]
@@ -33,7 +33,8 @@ impl Backoff {
         #[cfg(all(test, feature = "loom"))]
         loom::thread::yield_now();
         match self.0 {
-            round @ ..Self::SPINS => (0..1 << round).for_each(|_| std::hint::spin_loop()),
+            // Long enough for the holder to do several calls while it has the line.
+            round @ ..Self::SPINS => (0..16 << round).for_each(|_| std::hint::spin_loop()),
             Self::SPINS..Self::YIELDS => std::thread::yield_now(),
             round => std::thread::sleep(Duration::from_micros(20 << (round - Self::YIELDS).min(5))),
         }

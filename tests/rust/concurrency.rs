@@ -134,6 +134,14 @@ fn the_maintenance_thread_is_named_blocks_signals_and_sleeps_until_needed() {
         });
         cache.set("brief", "", ms(20)).unwrap();
         eventually(|| stat(&cache, "expired_keys") == 1);
+
+        // A burst after a quiet spell wakes it once, and then only its timer does.
+        cache.config_set("hz", "1").unwrap();
+        let wakeups = || field("voluntary_ctxt_switches:").parse::<u64>().unwrap();
+        thread::sleep(ms(2300));
+        let before = wakeups();
+        (0..200).for_each(|_| fill(&cache, 0..1000, 100));
+        assert!(wakeups() - before < 50, "{} wake-ups", wakeups() - before);
         drop(cache);
         eventually(|| statuses().is_empty());
     });
