@@ -157,9 +157,9 @@ impl Cache {
         let key = self.key_to_write(key, len)?;
         when.resolve_for_write(&engine.time)?;
         let mut draft = engine.command(&[key], 0, |writer| writer.draft(key.bytes, &[], len))?;
-        let loan = Loan::new(self, len);
+        let filling = Filling::new(self, len);
         fill(draft.value_mut())?;
-        drop(loan);
+        drop(filling);
         // A TTL counts from when the value is there.
         let (target, mut draft) = (when.resolve_for_write(&engine.time)?, Some(draft));
         Ok(engine.command(&[key], key.bytes.len() + len, |writer| {
@@ -194,7 +194,7 @@ impl Cache {
         batch.into_iter().flatten().for_each(|key| self.engine.index.prefetch_entry(key));
     }
 
-    /// DEL. Returns whether the key existed. It never needs memory.
+    /// DEL. Returns whether the key existed. It never needs room.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool> {
         let key = self.key(key.as_ref())?;
         self.engine.command(&[], key.bytes.len(), |writer| {
@@ -264,22 +264,22 @@ pub(super) fn put<'e>(
 }
 
 /// Counts an entry as held by the caller, so that other writes do not wait for its room.
-struct Loan<'c>(&'c Cache, usize);
+struct Filling<'c>(&'c Cache, usize);
 
-impl<'c> Loan<'c> {
+impl<'c> Filling<'c> {
     /// Small entries are not worth a write to a shared line.
     const SMALLEST: usize = 16 << 10;
 
     fn new(cache: &'c Cache, bytes: usize) -> Option<Self> {
         (bytes >= Self::SMALLEST).then(|| {
-            cache.engine.budget.lent.fetch_add(bytes, Relaxed);
+            cache.engine.budget.being_filled.fetch_add(bytes, Relaxed);
             Self(cache, bytes)
         })
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Filling<'_> {
     fn drop(&mut self) {
-        self.0.engine.budget.lent.fetch_sub(self.1, Relaxed);
+        self.0.engine.budget.being_filled.fetch_sub(self.1, Relaxed);
     }
 }

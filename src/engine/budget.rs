@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use crate::entry::MAX_VALUE_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{self, Account, Ledger, Quota};
+use crate::heap::{self, Account, Ledger, Quota, Space};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::{system, thread};
@@ -26,12 +26,16 @@ use crate::os::{system, thread};
 /// Stands for no limit, with room to spare in the arithmetic.
 const UNLIMITED: usize = 1 << 52;
 
+/// Once all caches together have this many addresses, a sixteenth of the host's, each takes only what it needs.
+const AMPLE_ADDRESSES: usize = 8 << 40;
+
 /// The addresses that a cache needs, and those that leave room for raising its limit.
 /// Blocks of many large sizes spread over up to four times their bytes.
 pub(super) fn addresses_for(maxmemory: usize) -> (usize, usize) {
     let most = if maxmemory == 0 { system::ram() } else { maxmemory.min(system::ram()) };
     let needed = 4 * most + (32 << 20);
-    (needed, needed.max((4 * system::ram()).min(256 << 30)))
+    let ample = if Space::reserved_by_all() < AMPLE_ADDRESSES { (4 * system::ram()).min(256 << 30) } else { 0 };
+    (needed, needed.max(ample))
 }
 
 pub(super) fn check_addresses(maxmemory: usize, reserved: usize) -> Result<()> {
@@ -56,13 +60,13 @@ pub(crate) struct Budget {
     /// Live keys, and the writers' credit for more.
     pub(super) keys: Padded<Quota>,
     /// Bytes of entries that callers are filling in place.
-    pub(crate) lent: Padded<AtomicUsize>,
+    pub(crate) being_filled: Padded<AtomicUsize>,
 }
 
 impl Budget {
     pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
         let [limit, max_keys, max_value, unavoidable_slack, last_thread, threads_bytes, borrowers] = Default::default();
-        let (descents, keys, lent) = Default::default();
+        let (descents, keys, being_filled) = Default::default();
         Self {
             ledger: ledger.clone(),
             page: heap::page_size(),
@@ -75,7 +79,7 @@ impl Budget {
             borrowers,
             descents,
             keys,
-            lent,
+            being_filled,
         }
     }
 

@@ -10,7 +10,6 @@ use super::lane::Count;
 use super::{Engine, Halt, Need, Writer};
 use crate::clock::Deadline;
 use crate::entry::{Draft, Unlinked};
-use crate::error::Result;
 use crate::heap::{Block, Shortage};
 use crate::index::{Chain, Key};
 
@@ -236,7 +235,7 @@ impl<'e> Writer<'e> {
         let (entry, len) = (unlinked.entry(), unlinked.entry().len());
         self.count_bytes(len, -1);
         if cause == Cause::Flushed {
-            self.engine.chores.note_flushed_removed();
+            self.engine.flushed.note_removal();
         } else {
             self.state.key_credit.earn(1);
             self.lane.add(Count::Keys, -1);
@@ -309,39 +308,5 @@ impl Engine {
             writer.return_exact_key_credit();
             self.wake_if_asleep();
         }
-    }
-
-    /// Makes every key absent at one stroke. The entries are then removed like dead ones.
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.admit(0)?;
-        self.flush_if(|| true)?;
-        self.settle()
-    }
-
-    /// A flush without its admission and settling. `is_wanted` is asked with every writer stopped.
-    pub(crate) fn flush_if(&self, is_wanted: impl Fn() -> bool) -> Result<()> {
-        self.check_process()?;
-        let flush = || {
-            if !is_wanted() {
-                return Some(());
-            }
-            self.chores.may_flush().then(|| {
-                let keys = self.budget.keys.taken();
-                self.tracker.flush();
-                self.loads.supersede_all();
-                self.chores.note_flush(keys);
-                self.budget.keys.give_back(keys);
-                for lane in self.lanes.all() {
-                    lane.reset(Count::Keys);
-                    lane.reset(Count::Expires);
-                }
-                self.journal.get().inspect(|journal| journal.record(Change::Flushed, &self.time));
-            })
-        };
-        while self.with_writers_stopped(flush).is_none() {
-            self.step(Writer::sweep_flushed)?;
-        }
-        self.get_started();
-        Ok(())
     }
 }

@@ -8,16 +8,20 @@ mod budget;
 mod buffer;
 mod change;
 mod chores;
+mod compaction;
 mod expiry;
 mod flight;
+mod flush;
 mod journal;
 mod lane;
 mod loads;
 mod maintenance;
 mod role;
 mod room;
+mod sizing;
 mod survey;
 mod turns;
+mod victim;
 mod writer;
 
 use std::any::Any;
@@ -32,9 +36,10 @@ pub(crate) use budget::Budget;
 pub(crate) use buffer::Buffer;
 pub(crate) use change::Lifetime;
 pub use change::{Cause, Removal};
-use chores::Chores;
+use chores::Ageing;
 use expiry::Expirer;
 pub(crate) use flight::{Flight, Landing, Shared, share};
+use flush::Flushed;
 pub use journal::JournalStats;
 pub(crate) use journal::{Change, Journal};
 pub(crate) use lane::Count;
@@ -46,6 +51,7 @@ use maintenance::Sleep;
 use role::Role;
 pub(crate) use role::Tenure;
 use room::Need;
+use sizing::{MAX_LOAD, Sizing};
 use survey::Surveyor;
 use turns::Turns;
 pub(crate) use writer::{Halt, Writer};
@@ -100,14 +106,16 @@ pub(crate) struct Engine {
     pub(crate) role: Role,
     pub(crate) expirer: Expirer,
     pub(crate) surveyor: Surveyor,
-    pub(crate) chores: Chores,
+    pub(crate) flushed: Flushed,
+    sizing: Sizing,
+    ageing: Ageing,
     sleep: Sleep,
     log: Option<Log>,
     process: Process,
     is_closed: AtomicBool,
 }
 
-/// Entries take 32 bytes at the least, and a bucket serves nine.
+/// Entries take 32 bytes at the least and a bucket serves nine, but blocks fill under half of the addresses.
 const ADDRESSES_PER_BUCKET: usize = 512;
 
 impl Engine {
@@ -118,7 +126,7 @@ impl Engine {
             let heap = Heap::new(addresses, &ledger)?;
             let buckets = (addresses / ADDRESSES_PER_BUCKET).min(Index::MAX_BUCKETS);
             let index = Index::new(&heap, buckets, Hasher::new(seed))?;
-            Ok::<_, Error>((index, Timers::new(buckets, &ledger)?, Tracker::new(buckets * 9, &ledger)?, heap))
+            Ok::<_, Error>((index, Timers::new(buckets, &ledger)?, Tracker::new(buckets * MAX_LOAD, &ledger)?, heap))
         };
         let (needed, ample) = budget::addresses_for(config.maxmemory);
         let (index, timers, tracker, heap) = reserve(ample).or_else(|_| reserve(needed))?;
@@ -141,7 +149,9 @@ impl Engine {
             role: Role::default(),
             expirer: Expirer::default(),
             surveyor: Surveyor::default(),
-            chores: Chores::default(),
+            flushed: Flushed::default(),
+            sizing: Sizing::default(),
+            ageing: Ageing::default(),
             sleep: Sleep::default(),
             log,
             process: Process::current(),
@@ -189,12 +199,17 @@ impl Engine {
             self.role.set(config.replica.is_yes());
             self.journal.get().inspect(|journal| journal.adopt(config));
         });
-        self.chores.ask_for_refit();
+        self.sizing.ask_for_refit();
     }
 
     #[inline]
     pub(crate) fn check_process(&self) -> Result<()> {
         if self.process.has_forked() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    /// The number of live keys.
+    pub(crate) fn len(&self) -> usize {
+        (self.lanes.sum(Count::Keys) as usize).min(self.budget.keys.taken())
     }
 
     /// Why the entry no longer counts, if it is only waiting to be removed.

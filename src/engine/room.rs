@@ -1,32 +1,26 @@
-//! Making room for a write: dead keys first, then the policy's victims.
+//! Making room for a write that has halted: by ever more costly means, and then giving up with the cause.
 
-use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::change::NOTICE_BATCH;
-use super::lane::{Count, LaneState};
+use super::lane::Count;
 use super::survey::Occasion;
-use super::{Cause, Engine, Halt, Writer};
+use super::victim::{DEAD_SEARCH_GROUPS, Lack};
+use super::{Engine, Halt, Writer};
 use crate::Policy;
 use crate::error::{Error, Result};
-use crate::evict::Candidate;
 use crate::heap::{Account, Block, Charge, Freshness, Shortage};
 use crate::index::Key;
 use crate::os::lock::Backoff;
 
 /// Evictions made together for small writes, which lets their cache misses overlap.
 const EVICTION_BATCH: usize = 16;
-/// A full cache's lane keeps room for so many writes like the last, which outlasts a batch of retired entries.
-const STOCKED_WRITES: usize = 128;
-/// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers
-/// are only lower bounds, so after many TTLs were extended a search can come up empty for long.
-const DEAD_SEARCH_GROUPS: usize = 128;
 /// How long a write waits for memory that other threads are about to publish or let go.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many passes of compaction that held values have foiled, evicting more would only empty the cache.
 const MAX_PINNED_PASSES: u32 = 7;
-
+/// Evicting can join up free addresses. If so many rounds have not, more would only empty the cache.
 const MAX_SYSTEM_REFUSALS: u32 = 6;
 
 /// What a write lacks.
@@ -78,9 +72,8 @@ impl Writer<'_> {
     #[inline(never)]
     pub(super) fn make_room(&mut self, need: Need, keys: &[Key<'_>], effort: &mut Effort) -> Result<bool> {
         let has_progressed = match need {
-            Need::Key => self.free_one(keys, false).is_some(),
+            Need::Key => self.free_one(keys, Lack::Keys).is_some(),
             Need::Block(Shortage::Quota(len)) => self.free_blocks(len, keys),
-            // Evicting can join up free addresses. If a few rounds have not, more would only empty the cache.
             Need::Block(Shortage::System(_)) if effort.refusals >= MAX_SYSTEM_REFUSALS => false,
             Need::Block(Shortage::Pages(len) | Shortage::System(len)) => self.free_pages(len, keys, effort),
         };
@@ -91,39 +84,6 @@ impl Writer<'_> {
         }
         let awaits_listener = matches!(need, Need::Block(_)) && !self.state.notices.is_empty();
         Ok(effort.should_wait || awaits_listener)
-    }
-
-    /// Keeps a full cache's lane stocked with one eviction a write. Called while the key's bucket is
-    /// on its way from memory, the eviction is nearly free, which a batch of them would not be.
-    #[inline(always)]
-    pub(crate) fn evict_ahead(&mut self, key: Key<'_>, len: usize) {
-        if let Some(full_above) = self.state.full_above
-            && let wanted = (self.state.allocator.hoard / 2).min(len * STOCKED_WRITES)
-            && self.stock() < wanted
-            && !(self.engine.heap.allocated() > full_above.get() && self.evict_one_ahead(key.bytes, key.hash, wanted))
-        {
-            self.state.full_above = None;
-        }
-    }
-
-    #[inline(never)]
-    fn evict_one_ahead(&mut self, bytes: &[u8], hash: u64, wanted: usize) -> bool {
-        let keys = [Key { bytes, hash }];
-        // The stock has to last until retired entries are reclaimed, so a low one is built up.
-        self.free_one_inline(&keys, true).is_some()
-            && (self.stock() >= wanted / 4 * 3 || self.free_one(&keys, true).is_some())
-    }
-
-    /// Bytes that this lane's next writes can have without evicting.
-    #[inline(always)]
-    fn stock(&self) -> usize {
-        self.state.allocator.stock() + self.state.retired.new_bytes()
-    }
-
-    /// Says whether writes are to [`evict_ahead`](Self::evict_ahead), and brings what they go by up to date.
-    pub(super) fn set_evicting(&mut self, is_evicting: bool) {
-        let cap = is_evicting.then(|| self.engine.budget.block_cap()).filter(|&cap| self.held_bytes() <= cap);
-        self.state.full_above = cap.and_then(|cap| NonZero::new(cap.saturating_sub(self.state.allocator.hoard)));
     }
 
     /// Frees enough for a block of `len`, or a batch's worth towards it.
@@ -154,7 +114,7 @@ impl Writer<'_> {
                 freed += dead;
                 break;
             }
-            let Some(len) = self.evict(keys, true) else { break };
+            let Some(len) = self.evict(keys, Lack::Bytes) else { break };
             freed += len;
             if freed >= bytes {
                 break;
@@ -173,7 +133,7 @@ impl Writer<'_> {
         }
         let mut has_progressed = effort.bytes_to_evict == 0;
         while effort.bytes_to_evict > 0 && (!has_progressed || self.state.notices.len() < NOTICE_BATCH) {
-            let Some(freed) = self.free_one(keys, true) else {
+            let Some(freed) = self.free_one(keys, Lack::Bytes) else {
                 effort.bytes_to_evict = 0;
                 break;
             };
@@ -210,82 +170,14 @@ impl Writer<'_> {
         }
     }
 
-    /// Removes dead entries, or else one victim. Returns the bytes that they had.
-    pub(super) fn free_one(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        self.free_one_inline(keys, is_for_bytes)
-    }
-
-    #[inline(always)]
-    fn free_one_inline(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        if let dead @ Some(_) = is_for_bytes.then(|| self.free_flushed()).flatten() {
-            return dead;
-        }
-        match self.free_expired(DEAD_SEARCH_GROUPS) {
-            None => self.evict(keys, is_for_bytes),
-            dead => dead,
-        }
-    }
-
-    #[inline]
-    fn free_dead(&mut self, groups: usize) -> Option<usize> {
-        self.free_flushed().or_else(|| self.free_expired(groups))
-    }
-
-    /// Evicts the policy's choice, and returns its length.
-    #[inline(always)]
-    fn evict(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        let (terrain, state) = (self.engine.terrain(), &mut *self.state);
-        if state.hand.policy() == Policy::NoEviction {
-            return None;
-        }
-        state.learner.weigh_size(is_for_bytes);
-        state.hand.begin();
-        let candidate = state.hand.choose(terrain, &mut state.learner, &state.pulse)?;
-        match self.evict_candidate(&candidate, keys, is_for_bytes) {
-            None => self.evict_another(keys, is_for_bytes),
-            len => len,
-        }
-    }
-
-    #[inline(never)]
-    fn evict_another(&mut self, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        loop {
-            let (terrain, LaneState { hand, learner, pulse, .. }) = (self.engine.terrain(), &mut *self.state);
-            let candidate = hand.runner_up().or_else(|| hand.choose(terrain, learner, pulse))?;
-            if let len @ Some(_) = self.evict_candidate(&candidate, keys, is_for_bytes) {
-                return len;
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn evict_candidate(&mut self, candidate: &Candidate, keys: &[Key<'_>], is_for_bytes: bool) -> Option<usize> {
-        let engine = self.engine;
-        let mut chain = engine.index.lock_bucket(candidate.bucket as usize)?;
-        let entry = chain.seek_again(candidate.address(), candidate.slot())?;
-        let cause = engine.fate(entry).unwrap_or(Cause::Evicted);
-        if cause == Cause::Evicted {
-            let hash = engine.index.key(entry.key()).hash;
-            let is_spared = !self.state.hand.still_stands(candidate, entry)
-                || keys.iter().any(|key| key.hash == hash && key.bytes == entry.key())
-                // Evicting a held value would lose it and free nothing.
-                || (is_for_bytes && engine.pins.is_pinned(entry.address()));
-            if is_spared {
-                return None;
-            }
-            engine.tracker.note_eviction(hash, entry, &mut self.state.learner);
-        }
-        self.remove(&mut chain, cause)
-    }
-
     /// False when callers hold so much that the search for a victim would be long and in vain.
     pub(super) fn can_free_bytes(&self) -> bool {
         self.held_bytes() <= self.engine.budget.block_cap()
     }
 
     /// Bytes that no eviction can free until callers let go of them.
-    fn held_bytes(&self) -> usize {
-        self.engine.pins.held_bytes() + self.engine.budget.lent.load(Relaxed) + self.state.guarded_bytes
+    pub(super) fn held_bytes(&self) -> usize {
+        self.engine.pins.held_bytes() + self.engine.budget.being_filled.load(Relaxed) + self.state.guarded_bytes
     }
 
     /// Nothing could be evicted. Looks everywhere else, and then waits for other threads or gives up.
@@ -316,6 +208,7 @@ impl Writer<'_> {
                 Need::Block(Shortage::System(_)) => return Err(Error::AllocationFailed("an entry")),
                 _ if has_no_victims => return Err(Error::Full { limit, policy }),
                 Need::Block(_) if is_the_callers => return Err(Error::MemoryHeld { bytes: held + crowded_by }),
+                // Other threads may yet publish a victim, or let memory go.
                 _ if since.elapsed() < PATIENCE && (!policy.is_volatile() || in_transit >= len.max(1)) => {}
                 _ if held > 0 && !policy.is_volatile() => return Err(Error::MemoryHeld { bytes: held }),
                 _ => return Err(Error::Full { limit, policy }),

@@ -168,6 +168,10 @@ impl Engine {
             }
             LISTENER_DEPTH.set(depth);
         }
+        // If the listener forked, the child cannot trust the locks.
+        if self.check_process().is_err() {
+            return;
+        }
         let (lane, state) = self.lanes.take();
         let mut writer = Writer { engine: self, lane, state };
         for notice in notices.drain(..) {

@@ -70,7 +70,20 @@ fn owner(generation: u32) -> u8 {
     1 + (generation % 2) as u8
 }
 
+static RESERVED_BY_ALL: AtomicUsize = AtomicUsize::new(0);
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        RESERVED_BY_ALL.fetch_sub(self.bytes(), Relaxed);
+    }
+}
+
 impl Space {
+    /// The addresses of all the process's caches.
+    pub(crate) fn reserved_by_all() -> usize {
+        RESERVED_BY_ALL.load(Relaxed)
+    }
+
     pub(super) fn reserve(bytes: usize) -> Result<Self> {
         let chunks = bytes.div_ceil(CHUNK_BYTES);
         let reserve = || {
@@ -85,7 +98,9 @@ impl Space {
                 mapped_chunks: AtomicUsize::new(0),
             })
         };
-        reserve().map_err(|_| Error::AddressSpace { bytes })
+        let space = reserve().map_err(|_| Error::AddressSpace { bytes })?;
+        RESERVED_BY_ALL.fetch_add(space.bytes(), Relaxed);
+        Ok(space)
     }
 
     /// Every block lies above this, at a multiple of 16 bytes from it.

@@ -176,7 +176,7 @@ impl Stats {
         let (usage, ledger, held) = (engine.usage(freshness), engine.heap.ledger(), engine.pins.held());
         let balance = |account| ledger.balance(account) as u64;
         let (entry_bytes, block_bytes) = (engine.lanes.sum(Count::EntryBytes), engine.lanes.sum(Count::BlockBytes));
-        let headers = (self.keys + engine.chores.flushed() as u64) * HEADER_LEN as u64;
+        let headers = (self.keys + engine.flushed.entries() as u64) * HEADER_LEN as u64;
         let outside_index = (usage.allocated as u64).saturating_sub(block_bytes);
         let held_bytes = outside_index.min((held.orphan_bytes + engine.lanes.guarded_bytes()) as u64);
 

@@ -1,0 +1,115 @@
+//! FLUSHALL: one store makes every key absent, and the entries are swept up afterwards.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use super::chores::BUCKETS_PER_STEP;
+use super::{Cause, Change, Count, Engine, Writer};
+use crate::error::Result;
+use crate::evict::EPOCHS;
+use crate::os::cpu::Padded;
+
+/// The entries in the index that flushes have made absent.
+#[derive(Default)]
+pub(crate) struct Flushed {
+    entries: Padded<AtomicUsize>,
+    /// Flushes since there last were none.
+    flushes: AtomicU32,
+    cursor: AtomicUsize,
+}
+
+impl Flushed {
+    pub(crate) fn entries(&self) -> usize {
+        self.entries.load(Relaxed)
+    }
+
+    /// False while one more flush would bring the epoch of a flushed entry round again.
+    fn may_flush(&self) -> bool {
+        self.entries() == 0 || self.flushes.load(Relaxed) < EPOCHS - 1
+    }
+
+    fn note_flush(&self, keys: usize) {
+        let earlier = if self.entries.fetch_add(keys, Relaxed) == 0 { 0 } else { self.flushes.load(Relaxed) };
+        self.flushes.store(earlier + 1, Relaxed);
+    }
+
+    pub(super) fn note_removal(&self) {
+        self.entries.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Engine {
+    /// Makes every key absent at one stroke. The entries are then removed like dead ones.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.admit(0)?;
+        self.flush_if(|| true)?;
+        self.settle()
+    }
+
+    /// A flush without its admission and settling. `is_wanted` is asked with every writer stopped.
+    pub(crate) fn flush_if(&self, is_wanted: impl Fn() -> bool) -> Result<()> {
+        self.check_process()?;
+        let flush = || {
+            if !is_wanted() {
+                return Some(());
+            }
+            self.flushed.may_flush().then(|| {
+                let keys = self.budget.keys.taken();
+                self.tracker.flush();
+                self.loads.supersede_all();
+                self.flushed.note_flush(keys);
+                self.budget.keys.give_back(keys);
+                for lane in self.lanes.all() {
+                    lane.reset(Count::Keys);
+                    lane.reset(Count::Expires);
+                }
+                self.journal.get().inspect(|journal| journal.record(Change::Flushed, &self.time));
+            })
+        };
+        while self.with_writers_stopped(flush).is_none() {
+            self.step(Writer::sweep_flushed)?;
+        }
+        self.get_started();
+        Ok(())
+    }
+}
+
+impl Writer<'_> {
+    /// Removes some flushed entries if there are any, and returns the bytes that they had.
+    #[inline]
+    pub(super) fn free_flushed(&mut self) -> Option<usize> {
+        while self.engine.flushed.entries() > 0 {
+            if let bytes @ 1.. = self.sweep_next_buckets() {
+                return Some(bytes);
+            }
+        }
+        None
+    }
+
+    /// True if flushed entries remain.
+    pub(super) fn sweep_flushed(&mut self) -> bool {
+        let remains = self.engine.flushed.entries() > 0;
+        remains.then(|| self.sweep_next_buckets()).is_some()
+    }
+
+    /// Downwards, because the index shrinks from the top meanwhile.
+    #[cold]
+    fn sweep_next_buckets(&mut self) -> usize {
+        let Engine { index, tracker, flushed, .. } = self.engine;
+        let end_of = |cursor: usize| if cursor == 0 { index.bucket_count() } else { cursor.min(index.bucket_count()) };
+        let mut buckets = 0..0;
+        let _ = flushed.cursor.fetch_update(Relaxed, Relaxed, |cursor| {
+            buckets = end_of(cursor).saturating_sub(BUCKETS_PER_STEP)..end_of(cursor);
+            Some(buckets.start)
+        });
+        buckets.clone().for_each(|bucket| index.prefetch_entries(bucket));
+        let mut bytes = 0;
+        for mut chain in buckets.filter_map(|bucket| index.lock_bucket(bucket)) {
+            while chain.seek(|entry| tracker.is_flushed(entry)).is_some() {
+                bytes += self.remove(&mut chain, Cause::Flushed).unwrap_or(0);
+            }
+        }
+        self.reclaim_if_due();
+        bytes
+    }
+}
