@@ -157,7 +157,7 @@ impl Timebase {
     }
 
     /// The time, at most a second ago.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rough(&self) -> u64 {
         if time::second() == self.second.load(Acquire) {
             return self.reading.load(Relaxed);
@@ -187,13 +187,15 @@ impl Timebase {
     /// Exact, and cheap unless the deadline is close.
     #[inline(always)]
     pub(crate) fn has_passed(&self, deadline: Deadline) -> bool {
-        self.has_passed_as_of(deadline, || self.rough())
+        self.has_passed_as_of(deadline, None)
     }
 
     /// [`has_passed`](Self::has_passed), for a caller that may have a [`rough`](Self::rough) time at hand.
     #[inline(always)]
-    pub(crate) fn has_passed_as_of(&self, deadline: Deadline, rough: impl FnOnce() -> u64) -> bool {
-        deadline.is_set() && deadline.0 < rough() + SECOND_MARGIN_MS && self.has_just_passed(deadline)
+    pub(crate) fn has_passed_as_of(&self, deadline: Deadline, rough: Option<u64>) -> bool {
+        deadline.is_set()
+            && deadline.0 < rough.unwrap_or_else(|| self.rough()) + SECOND_MARGIN_MS
+            && self.has_just_passed(deadline)
     }
 
     #[cold]

@@ -42,7 +42,7 @@ impl Cache {
         };
         let found = engine.index.find(engine.index.key(bytes), slot);
         let entry = found.as_ref().map(Guard::entry);
-        let is_hit = engine.if_alive(entry, reader.local(), Access::Counts, || engine.time.rough()).is_some();
+        let is_hit = engine.if_alive(entry, reader.local(), Access::Counts, None).is_some();
         Ok(found.filter(|_| is_hit).map(|guard| ValueRef(Borrow::Guarded(guard))))
     }
 
@@ -106,7 +106,7 @@ impl Cache {
                 &mut slots,
                 #[inline(always)]
                 |position, entry| {
-                    let entry = engine.if_alive(entry, reader.local(), Access::Counts, || now);
+                    let entry = engine.if_alive(entry, reader.local(), Access::Counts, Some(now));
                     visit(first + position, entry.map(Entry::value));
                 },
             );
@@ -149,7 +149,7 @@ impl Cache {
         super::check_key(key)?;
         let reader = engine.readers.current()?;
         let found = engine.index.find(engine.index.key(key), reader.call_slot());
-        Ok(engine.if_alive(found.as_ref().map(Guard::entry), reader.local(), access, || engine.time.rough()).map(view))
+        Ok(engine.if_alive(found.as_ref().map(Guard::entry), reader.local(), access, None).map(view))
     }
 }
 
@@ -161,10 +161,10 @@ impl Engine {
         found: Option<Entry<'a>>,
         reader: &ReaderState,
         access: Access,
-        rough: impl FnOnce() -> u64,
+        now: Option<u64>,
     ) -> Option<Entry<'a>> {
         if let Some(entry) = found {
-            let is_alive = !self.time.has_passed_as_of(entry.deadline(), rough)
+            let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
                 && match access {
                     Access::Counts => self.tracker.note_read(entry, &reader.pulse, &self.time),
                     Access::Ignored => !self.tracker.is_flushed(entry),

@@ -1,13 +1,16 @@
 //! Random commands against a plain map, on indexes that only a test can set up.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config as Cases, RngSeed, TestRunner};
 
+use crate::clock::Timebase;
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
+use crate::error::Result;
 use crate::{Cache, Clock, Condition, ExpireIf, Expiry, ManualClock, Outcome, Ttl};
 
 #[derive(Clone, Debug)]
@@ -206,4 +209,44 @@ fn colliding_keys_stay_within_the_limit() {
     }
     let stats = cache.stats().unwrap();
     assert!(stats.evicted_keys > 2000 && stats.keys > 500 && stats.used_memory_rss <= 1 << 20, "{stats:?}");
+}
+
+#[test]
+fn a_journal_may_skip_only_the_removals_that_a_recorded_deadline_implies() {
+    struct Causes(Sender<Cause>);
+
+    impl Journal for Causes {
+        fn admit(&self, _: usize) -> Result<()> {
+            Ok(())
+        }
+
+        fn record(&self, change: Change<'_>, _: &Timebase) {
+            if let Change::Removed { cause, .. } = change {
+                self.0.send(cause).unwrap();
+            }
+        }
+
+        fn settle(&self) -> Result<()> {
+            Ok(())
+        }
+
+        fn settles_on_disk(&self) -> bool {
+            false
+        }
+
+        fn adopt(&self, _: &Config) {}
+
+        fn stats(&self) -> JournalStats {
+            JournalStats::default()
+        }
+    }
+
+    let (Pair { cache, clock, .. }, (sender, causes)) = (Pair::new(|_| {}), channel());
+    assert!(cache.engine.journal.set(Box::new(Causes(sender))).is_ok());
+    cache.set("commanded", "", Duration::from_secs(60)).unwrap();
+    cache.expire("commanded", Duration::ZERO, ExpireIf::ALWAYS).unwrap();
+    cache.set("due", "", Duration::from_secs(1)).unwrap();
+    clock.advance(Duration::from_secs(2));
+    cache.engine.expire_all().unwrap();
+    assert_eq!(causes.try_iter().collect::<Vec<_>>(), [Cause::Deleted, Cause::Expired]);
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::expiry::{Target, When};
 use super::{Cache, Expiry, Value};
-use crate::engine::{Cause, Count, Halt, Writer};
+use crate::engine::{Cause, Count, Halt, Lifetime, Writer};
 use crate::entry::{Draft, Entry};
 use crate::error::{Error, Result};
 use crate::index::{BATCH, Chain, Key};
@@ -49,7 +49,26 @@ impl Cache {
     /// Never inlined: it is long, and a copy in each of the host's callers would only slow its build.
     #[inline(never)]
     pub(crate) fn set_plainly(&self, key: &[u8], value: &[u8], when: When) -> Result<()> {
-        self.set_fully(key, value, when, Condition::Always, IGNORE_OLD).map(drop)
+        self.set_inline(key, value, when)
+    }
+
+    /// Most writes succeed at their first attempt, and are spared the frame of those that may not.
+    #[inline(always)]
+    pub(crate) fn set_inline(&self, bytes: &[u8], value: &[u8], when: When) -> Result<()> {
+        let (engine, key) = (&*self.engine, self.key_to_write(bytes, value.len())?);
+        // Under `maxkeys`, each new key of a full cache takes a second attempt.
+        if let Target::Live(lifetime) = when.resolve_for_write(&engine.time)?
+            && !engine.budget.limits_keys()
+            && engine.try_command(
+                key,
+                bytes.len() + value.len(),
+                #[inline(always)]
+                |writer| try_to_set(writer, key, value, lifetime),
+            )?
+        {
+            return Ok(());
+        }
+        self.set_fully(bytes, value, when, Condition::Always, IGNORE_OLD).map(drop)
     }
 
     /// SET with NX, XX or IFEQ. Returns whether the condition held.
@@ -76,7 +95,7 @@ impl Cache {
     }
 
     /// `take_old` sees the old entry before anything changes, and may call the write off.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn set_fully<T>(
         &self,
         key: &[u8],
@@ -88,40 +107,29 @@ impl Cache {
         let key = self.key_to_write(key, value.len())?;
         let target = when.resolve_for_write(&self.engine.time)?;
         let mut draft = None;
-        self.engine.command(
-            &[key],
-            key.bytes.len() + value.len(),
-            #[inline(always)]
-            move |writer| {
-                // The copy is made before the bucket is locked, while its line is on its way.
-                if draft.is_none() && !matches!(target, Target::Past) {
-                    let len = draft.insert(writer.draft(key.bytes, &[value], value.len())?).len();
-                    writer.evict_ahead(key, len);
+        self.engine.command(&[key], key.bytes.len() + value.len(), |writer| {
+            if draft.is_none() && !matches!(target, Target::Past) {
+                draft = Some(writer.draft_ahead(key, value)?);
+            }
+            let mut chain = writer.open(key);
+            let old = take_old.as_mut().and_then(|take| chain.entry().map(take)).transpose()?;
+            if take_old.is_some() {
+                writer.touch(&chain);
+            }
+            let holds = condition.holds(chain.entry());
+            if holds {
+                put(writer, &mut chain, key, &mut draft, target)?;
+            } else {
+                writer.touch(&chain);
+                if let Some(unused) = draft.take() {
+                    writer.discard(unused);
                 }
-                let mut chain = writer.open_as_of(key, || match (condition, &take_old, target) {
-                    // If the write has had to wait since, this caller cannot tell that the old entry died meanwhile.
-                    (Condition::Always, None, Target::Live(lifetime)) if lifetime.deadline.is_set() => lifetime.now,
-                    _ => self.engine.time.rough(),
-                });
-                let old = take_old.as_mut().and_then(|take| chain.entry().map(take)).transpose()?;
-                if take_old.is_some() {
-                    writer.touch(&chain);
-                }
-                let holds = condition.holds(chain.entry());
-                if holds {
-                    put(writer, &mut chain, key, &mut draft, target)?;
-                } else {
-                    writer.touch(&chain);
-                    if let Some(unused) = draft.take() {
-                        writer.discard(unused);
-                    }
-                }
-                if take_old.is_some() {
-                    writer.count(if old.is_some() { Count::Hits } else { Count::Misses });
-                }
-                Ok((holds, old))
-            },
-        )
+            }
+            if take_old.is_some() {
+                writer.count(if old.is_some() { Count::Hits } else { Count::Misses });
+            }
+            Ok((holds, old))
+        })
     }
 
     /// SET, with a value of `len` bytes that `fill` writes where it will be stored.
@@ -243,6 +251,13 @@ impl Cache {
         let max = self.engine.budget.max_value();
         if len > max { Err(Error::ValueTooLarge { len, max }) } else { Ok(()) }
     }
+}
+
+#[inline(always)]
+fn try_to_set(writer: &mut Writer<'_>, key: Key<'_>, value: &[u8], lifetime: Lifetime) -> bool {
+    let Ok(draft) = writer.draft_ahead(key, value) else { return false };
+    let mut chain = writer.open_as_of(key, lifetime.deadline.is_set().then_some(lifetime.now));
+    writer.store(&mut chain, key, &mut Some(draft), lifetime).is_ok()
 }
 
 /// Stores the draft under the cursor, or removes the key if its time is already over.

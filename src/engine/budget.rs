@@ -102,7 +102,7 @@ impl Budget {
     }
 
     #[inline]
-    pub(super) fn limits_keys(&self) -> bool {
+    pub(crate) fn limits_keys(&self) -> bool {
         self.max_keys() != UNLIMITED
     }
 

@@ -67,16 +67,15 @@ impl<'e> Writer<'e> {
     /// Locks `key`'s bucket, with the cursor on its entry if it has a live one.
     #[inline(always)]
     pub(crate) fn open(&mut self, key: Key<'_>) -> Chain<'e> {
-        let time = &self.engine.time;
-        self.open_as_of(key, || time.rough())
+        self.open_as_of(key, None)
     }
 
-    /// [`open`](Self::open), for a caller that may know the time already.
+    /// [`open`](Self::open), for a caller that may have just read the time.
     #[inline(always)]
-    pub(crate) fn open_as_of(&mut self, key: Key<'_>, rough: impl FnOnce() -> u64) -> Chain<'e> {
+    pub(crate) fn open_as_of(&mut self, key: Key<'_>, now: Option<u64>) -> Chain<'e> {
         let mut chain = self.engine.index.lock(key.hash);
         self.engine.loads.supersede(key);
-        self.seek_and_reap_as_of(&mut chain, key, rough);
+        self.seek_and_reap_as_of(&mut chain, key, now);
         chain
     }
 
@@ -90,14 +89,13 @@ impl<'e> Writer<'e> {
     /// Puts the cursor on `key`'s entry if it is alive, and removes it if it is dead.
     #[inline(always)]
     pub(crate) fn seek_and_reap(&mut self, chain: &mut Chain<'e>, key: Key<'_>) {
-        let time = &self.engine.time;
-        self.seek_and_reap_as_of(chain, key, || time.rough());
+        self.seek_and_reap_as_of(chain, key, None);
     }
 
     #[inline(always)]
-    fn seek_and_reap_as_of(&mut self, chain: &mut Chain<'e>, key: Key<'_>, rough: impl FnOnce() -> u64) {
+    fn seek_and_reap_as_of(&mut self, chain: &mut Chain<'e>, key: Key<'_>, now: Option<u64>) {
         if let Some(entry) = chain.seek_key(key)
-            && let Some(cause) = self.engine.fate_as_of(entry, rough)
+            && let Some(cause) = self.engine.fate_as_of(entry, now)
         {
             std::hint::cold_path();
             self.remove(chain, cause);
@@ -245,7 +243,12 @@ impl<'e> Writer<'e> {
                 Cause::Evicted => Count::Evicted,
                 _ => Count::Deletes,
             });
-            self.record(|| Change::Removed { key: entry.key(), cause });
+            let time = &self.engine.time;
+            self.record(|| {
+                // A command that sets a past deadline has to be recorded like any other deletion.
+                let is_commanded = cause == Cause::Expired && !time.has_passed(entry.deadline());
+                Change::Removed { key: entry.key(), cause: if is_commanded { Cause::Deleted } else { cause } }
+            });
         }
         self.dispose(unlinked, len, cause);
         len

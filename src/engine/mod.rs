@@ -215,16 +215,16 @@ impl Engine {
     /// Why the entry no longer counts, if it is only waiting to be removed.
     #[inline(always)]
     pub(crate) fn fate(&self, entry: Entry<'_>) -> Option<Cause> {
-        self.fate_as_of(entry, || self.time.rough())
+        self.fate_as_of(entry, None)
     }
 
     #[inline(always)]
-    fn fate_as_of(&self, entry: Entry<'_>, rough: impl FnOnce() -> u64) -> Option<Cause> {
+    fn fate_as_of(&self, entry: Entry<'_>, now: Option<u64>) -> Option<Cause> {
         if self.tracker.is_flushed(entry) {
             std::hint::cold_path();
             return Some(Cause::Flushed);
         }
-        self.time.has_passed_as_of(entry.deadline(), rough).then_some(Cause::Expired)
+        self.time.has_passed_as_of(entry.deadline(), now).then_some(Cause::Expired)
     }
 
     /// Starts loading what a write to `key` will touch.

@@ -156,8 +156,10 @@ impl Writer<'_> {
         heap.purge();
         let slab = budget.largest_slab();
         let needed = len.max(slab);
-        let shortfall = (heap.ledger().total() + needed).saturating_sub(heap.ledger().cap());
-        let reclaimable = engine.usage(Freshness::Exact).reclaimable();
+        // Not by the ledger's total, which has the pages that other writers have freed since the purge.
+        let usage = engine.usage(Freshness::Exact);
+        let shortfall = (heap.ledger().side_total() + usage.active + needed).saturating_sub(heap.ledger().cap());
+        let reclaimable = usage.reclaimable();
         let is_foiled = reclaimable > budget.headroom() / 2 && pins.held().entries * slab > budget.limit() / 4;
         effort.pinned_passes = if is_foiled { effort.pinned_passes + 1 } else { 0 };
         match effort.refusals {

@@ -27,7 +27,7 @@ impl Writer<'_> {
     /// Keeps a full cache's lane stocked with one eviction a write. Called while the key's bucket is
     /// on its way from memory, the eviction is nearly free, which a batch of them would not be.
     #[inline(always)]
-    pub(crate) fn evict_ahead(&mut self, key: Key<'_>, len: usize) {
+    pub(super) fn evict_ahead(&mut self, key: Key<'_>, len: usize) {
         if let Some(full_above) = self.state.full_above
             && let wanted = (self.state.allocator.hoard / 2).min(len * STOCKED_WRITES)
             && self.stock() < wanted
@@ -96,9 +96,15 @@ impl Writer<'_> {
 
     #[inline(never)]
     fn evict_another(&mut self, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
+        let (terrain, mut is_choosy) = (self.engine.terrain(), true);
         loop {
-            let (terrain, LaneState { hand, learner, pulse, .. }) = (self.engine.terrain(), &mut *self.state);
-            let candidate = hand.runner_up().or_else(|| hand.choose(terrain, learner, pulse))?;
+            let LaneState { hand, learner, pulse, .. } = &mut *self.state;
+            let choice = is_choosy.then(|| hand.runner_up().or_else(|| hand.choose(terrain, learner, pulse))).flatten();
+            // Among a few entries every draw can have the same winner, which has to be spared.
+            if choice.is_none() && std::mem::take(&mut is_choosy) {
+                hand.begin();
+            }
+            let candidate = choice.or_else(|| hand.next_in_turn(terrain, learner, pulse))?;
             if let len @ Some(_) = self.evict_candidate(&candidate, keys, lack) {
                 return len;
             }

@@ -106,9 +106,29 @@ impl Engine {
         let value = self.run(
             keys,
             #[inline(always)]
-            move |writer| if writer.engine.role.is_replica() { Err(Error::ReadOnly.into()) } else { attempt(writer) },
+            |writer| if self.role.is_replica() { Err(Error::ReadOnly.into()) } else { attempt(writer) },
         )?;
         self.settle().map(|()| value)
+    }
+
+    /// One attempt at a [`command`](Self::command). False, with nothing changed, if that is not enough.
+    /// Without the loop the compiler does not prepare for a second round, which is a fifth of a write.
+    #[inline(always)]
+    pub(crate) fn try_command<'e>(
+        &'e self,
+        key: Key<'_>,
+        bytes: usize,
+        attempt: impl FnOnce(&mut Writer<'e>) -> bool,
+    ) -> Result<bool> {
+        self.admit_in_any_role(bytes)?;
+        let mut writer = self.writer()?;
+        if self.role.is_replica() || !attempt(&mut writer) {
+            std::hint::cold_path();
+            writer.release();
+            return Ok(false);
+        }
+        writer.finish(&[key]);
+        self.settle().map(|()| true)
     }
 
     /// A command without its admission and settling, for callers that do those once for many.
@@ -119,13 +139,15 @@ impl Engine {
         mut attempt: impl FnMut(&mut Writer<'e>) -> Result<T, Halt>,
     ) -> Result<T> {
         let mut writer = self.writer()?;
-        match attempt(&mut writer) {
-            Ok(value) => {
-                writer.finish(keys);
-                Ok(value)
+        let mut effort = None;
+        loop {
+            match attempt(&mut writer) {
+                Ok(value) => {
+                    writer.finish(keys);
+                    return Ok(value);
+                }
+                Err(halt) => writer = writer.overcome(halt, keys, effort.get_or_insert_default())?,
             }
-            // Not a loop here: the compiler would prepare for its second round in every write.
-            Err(halt) => writer.persevere(halt, keys, attempt),
         }
     }
 
@@ -142,12 +164,12 @@ impl Engine {
         self.admit_to_journal(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit_to_journal(&self, bytes: usize) -> Result<()> {
         self.journal.get().map_or(Ok(()), |journal| self.check_process().and_then(|()| journal.admit(bytes)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle(&self) -> Result<()> {
         self.journal.get().map_or(Ok(()), |journal| journal.settle())
     }
@@ -200,7 +222,16 @@ impl<'e> Writer<'e> {
         }
     }
 
+    /// A draft that is made before the key's bucket is locked, while its line is on its way.
+    #[inline(always)]
+    pub(crate) fn draft_ahead(&mut self, key: Key<'_>, value: &[u8]) -> Result<Draft<'e>, Halt> {
+        let draft = self.draft(key.bytes, &[value], value.len())?;
+        self.evict_ahead(key, draft.len());
+        Ok(draft)
+    }
+
     /// Keeps the block of a draft that was not stored.
+    #[inline(never)]
     pub(crate) fn discard(&mut self, draft: Draft<'e>) {
         self.state.allocator.recycle(&self.engine.heap, draft.into_block());
     }
@@ -280,28 +311,6 @@ impl<'e> Writer<'e> {
     pub(super) fn return_exact_key_credit(&mut self) {
         if self.engine.budget.limits_keys() {
             self.state.key_credit.trim(&self.engine.budget.keys, 0);
-        }
-    }
-
-    /// Goes on with a command whose first attempt has halted.
-    #[cold]
-    #[inline(never)]
-    fn persevere<T>(
-        mut self,
-        mut halt: Halt,
-        keys: &[Key<'_>],
-        mut attempt: impl FnMut(&mut Self) -> Result<T, Halt>,
-    ) -> Result<T> {
-        let mut effort = Effort::default();
-        loop {
-            self = self.overcome(halt, keys, &mut effort)?;
-            match attempt(&mut self) {
-                Ok(value) => {
-                    self.finish(keys);
-                    return Ok(value);
-                }
-                Err(next) => halt = next,
-            }
         }
     }
 

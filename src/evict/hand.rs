@@ -174,6 +174,16 @@ impl Hand {
         self.pool.take_best()
     }
 
+    /// Every entry that the policy may evict, whatever its score, until two sweeps are over.
+    pub(crate) fn next_in_turn(
+        &mut self,
+        terrain: Terrain<'_>,
+        learner: &mut Learner,
+        pulse: &Pulse,
+    ) -> Option<Candidate> {
+        self.fill(1, terrain, learner, pulse).then(|| self.queue.best_of::<1>())
+    }
+
     /// The next best, when a candidate has turned out to be gone or in use.
     pub(crate) fn runner_up(&mut self) -> Option<Candidate> {
         self.pool.take_best()

@@ -162,7 +162,7 @@ impl Tracker {
     }
 
     /// The access word for what replaces or modifies the live `entry`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn word_after_write(&self, entry: Entry<'_>, pulse: &Pulse, time: &Timebase) -> u32 {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         if current.scheme() == Scheme::ADAPTIVE && adaptive::ignores_hit(word, current) {

@@ -69,8 +69,7 @@ pub unsafe extern "C" fn kvcache_set(
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), value) =
             unsafe { (cache_and_key(cache, key, key_len)?, borrow_bytes(value, value_len, "value")?) };
-        // Not `set_plainly`, which other callers share: this call gets its own inlined copy, as Rust's do.
-        cache.set_fully(key, value, when_in(ttl_ms), Condition::Always, IGNORE_OLD).map(|_| KVCACHE_OK)
+        cache.set_inline(key, value, when_in(ttl_ms)).map(|()| KVCACHE_OK)
     })
 }
 

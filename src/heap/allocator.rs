@@ -48,7 +48,10 @@ impl Allocator {
     #[inline(never)]
     fn allocate_fresh(&mut self, heap: &Heap, len: usize, cap: impl FnOnce() -> usize) -> Result<Block, Shortage> {
         let size = Block::size_for(len);
-        if self.credit.balance() < size && !self.credit.top_up(&heap.quota, size, self.hoard / 2, cap()) {
+        let is_paid = self.credit.balance() >= size
+            || self.credit.top_up(&heap.quota, size, self.hoard / 2, cap())
+            || (self.stock() >= size && self.scrape_together(heap, len));
+        if !is_paid {
             return Err(Shortage::Quota(len));
         }
         let block = self.arena(heap).allocate(len)?;

@@ -35,7 +35,7 @@ impl Retired {
     /// `len` is the entry's. If readers hold a whole batch and the host's allocator fails too, it leaks, still charged.
     #[inline(always)]
     pub(crate) fn push(&mut self, unlinked: Unlinked, len: usize) {
-        if self.entries.try_reserve(1).is_ok() {
+        if self.entries.len() < self.entries.capacity() || self.entries.try_reserve(1).is_ok() {
             self.new_bytes += len;
             self.entries.push(unlinked);
         }

@@ -194,3 +194,22 @@ fn the_adaptive_policy_prefers_small_entries_that_are_as_popular() {
     }
     assert!(count_present(&cache, 0..5000) > 4 * count_present(&cache, 5000..10_000));
 }
+
+#[test]
+fn a_victim_is_found_when_every_draw_is_won_by_an_entry_that_has_to_stay() {
+    let (volatile, zeros) = ("maxmemory-policy volatile-ttl", vec![0; 2_700_000]);
+    let policies =
+        [String::new(), format!("{volatile}; maxmemory-eviction-pool 0"), format!("{volatile}; maxmemory-samples 64")];
+    for (policy, seed) in policies.iter().flat_map(|policy| (1..13).map(move |seed| (policy, seed))) {
+        for is_held in [false, true] {
+            let (cache, _) = manual(&format!("maxmemory 8mb; hash-seed {seed}; {policy}"));
+            cache.set("first", &zeros, HOUR).unwrap();
+            cache.set("second", &zeros[100_000..], 2 * HOUR).unwrap();
+            cache.set("tiny", "0123456789", 3 * HOUR).unwrap();
+            let _held = is_held.then(|| cache.get_owned("first").unwrap());
+            let result = cache.set(if is_held { "third" } else { "first" }, &zeros, HOUR);
+            assert_eq!(result, Ok(()), "seed {seed}, held {is_held}, {policy}");
+            assert!(!cache.exists("second").unwrap());
+        }
+    }
+}
