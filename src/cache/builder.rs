@@ -101,6 +101,7 @@ impl Cache {
         // The owner comes first, so that a failure below frees the entries that were loaded until then.
         let mut owner = Owner {
             engine: engine.clone(),
+            anchors: super::value::anchors(&engine)?,
             maintainer: None,
             files: None,
             #[cfg(feature = "dashboard")]

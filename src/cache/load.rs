@@ -139,7 +139,7 @@ impl Cache {
         engine.check_process()?;
         let mut chain = engine.index.lock(key.hash);
         if let Some(entry) = chain.seek_key(key).filter(|&entry| engine.fate(entry).is_none()) {
-            return Value::new(engine, entry).map(Joined::Hit);
+            return Value::new(self, entry).map(Joined::Hit);
         }
         Ok(match engine.loads.join(key, &chain)? {
             Duty::Lead(flight) => Joined::Lead(Lead { cache: self, key, flight, landing: Landing::Abandoned }),
@@ -204,7 +204,7 @@ impl Lead<'_> {
             writer.seek_and_reap(&mut chain, key);
             put(writer, &mut chain, key, &mut draft, target)?;
             engine.loads.withdraw(key, &self.flight);
-            Ok(chain.entry().and_then(|entry| Value::new(engine, entry).ok()))
+            Ok(chain.entry().and_then(|entry| Value::new(self.cache, entry).ok()))
         })
     }
 }

@@ -38,6 +38,7 @@ use crate::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak, message, try_box, try_to_string};
 use crate::index::Key;
+use crate::os::thread::Striped;
 use crate::persist::Files;
 
 /// A cache of byte strings whose resident memory stays within `maxmemory`.
@@ -64,6 +65,7 @@ pub struct Cache {
 /// Closes the cache when the last handle goes. The engine lives on while [`Value`]s do.
 struct Owner {
     engine: Arc<Engine>,
+    anchors: Striped<Arc<value::Anchor>>,
     maintainer: Option<Maintainer>,
     files: Option<Files>,
     #[cfg(feature = "dashboard")]

@@ -53,7 +53,7 @@ impl Cache {
 
     #[inline(never)]
     fn own(&self, key: &[u8]) -> Result<Option<Value>> {
-        self.read(key, Access::Counts, |entry| Value::new(&self.engine, entry))?.transpose()
+        self.read(key, Access::Counts, |entry| Value::new(self, entry))?.transpose()
     }
 
     /// GET, copied to the start of `buffer`. Returns the value's length.

@@ -3,11 +3,14 @@
 use std::fmt;
 use std::ops::Deref;
 
+use super::Cache;
 use crate::engine::{Engine, Shared};
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::fallible::Arc;
 use crate::index::{Guard, Pin};
+use crate::os::cpu::Padded;
+use crate::os::thread::Striped;
 
 /// A value borrowed from the cache, on the thread that read it.
 ///
@@ -29,14 +32,21 @@ pub struct Value(Holding);
 
 enum Holding {
     /// The pin is `None` only while dropping.
-    Entry(Option<Pin>, Arc<Engine>),
+    Entry(Option<Pin>, Arc<Anchor>),
     /// One load's answer to all who asked: an entry or, if it was not stored, the loader's own bytes.
     Loaded(Shared),
 }
 
+/// Keeps the engine alive for values, with a count on a line that few threads share.
+pub(super) type Anchor = Padded<Arc<Engine>>;
+
+pub(super) fn anchors(engine: &Arc<Engine>) -> Result<Striped<Arc<Anchor>>> {
+    Ok(Striped::try_new(|| Arc::try_new(Padded(engine.clone())))?)
+}
+
 impl Value {
-    pub(crate) fn new(engine: &Arc<Engine>, entry: Entry<'_>) -> Result<Self> {
-        Ok(Self(Holding::Entry(Some(engine.pin(entry)?), engine.clone())))
+    pub(crate) fn new(cache: &Cache, entry: Entry<'_>) -> Result<Self> {
+        Ok(Self(Holding::Entry(Some(cache.engine.pin(entry)?), cache.owner.anchors.own().clone())))
     }
 
     pub(crate) fn shared(bytes: Shared) -> Self {

@@ -90,7 +90,7 @@ impl Cache {
         expiry: impl Into<Expiry>,
         condition: Condition<'_>,
     ) -> Result<(bool, Option<Value>)> {
-        let hold = |entry: Entry<'_>| Value::new(&self.engine, entry);
+        let hold = |entry: Entry<'_>| Value::new(self, entry);
         self.set_fully(key.as_ref(), value.as_ref(), When::of(expiry), condition, Some(hold))
     }
 
@@ -213,7 +213,7 @@ impl Cache {
 
     /// GETDEL.
     pub fn get_del(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
-        self.take_and_delete(key.as_ref(), |entry| Value::new(&self.engine, entry))
+        self.take_and_delete(key.as_ref(), |entry| Value::new(self, entry))
     }
 
     pub(crate) fn take_and_delete<T>(&self, key: &[u8], take: impl FnMut(Entry<'_>) -> Result<T>) -> Result<Option<T>> {

@@ -7,11 +7,13 @@ use std::cell::Cell;
 use std::sync::RwLock;
 use std::{iter, ptr};
 
+use crate::os::cpu::Padded;
 use crate::os::lock::unpoisoned;
+use crate::os::thread::Striped;
 
 #[derive(Default)]
 pub(super) struct Gate {
-    is_shut: RwLock<bool>,
+    is_shut: Striped<Padded<RwLock<bool>>>,
 }
 
 /// A callback that is running. They nest, since one may call this cache or another.
@@ -35,7 +37,7 @@ impl Gate {
     /// Runs `call`, unless the gate is shut.
     pub(super) fn pass<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
         // Never waits: callbacks nest, and whoever wants the lock is about to shut the gate.
-        let _open = self.is_shut.try_read().ok().filter(|is_shut| !**is_shut)?;
+        let _open = self.is_shut.own().try_read().ok().filter(|is_shut| !**is_shut)?;
         let passage = Passage { gate: self, outer: INNERMOST.get() };
         INNERMOST.set(&passage);
         Some(call())
@@ -51,6 +53,6 @@ impl Gate {
 
     /// Waits for the callbacks that are running.
     pub(super) fn shut(&self) {
-        *unpoisoned(self.is_shut.write()) = true;
+        self.is_shut.all().iter().for_each(|is_shut| *unpoisoned(is_shut.write()) = true);
     }
 }

@@ -44,6 +44,35 @@ pub(crate) fn number_so_far() -> usize {
     NUMBER.get()
 }
 
+/// Copies of something that every call would otherwise write, so that threads seldom share one.
+#[derive(Default)]
+pub(crate) struct Striped<T>([T; 16]);
+
+impl<T> Striped<T> {
+    pub(crate) fn try_new<E>(make: impl Fn() -> Result<T, E>) -> Result<Self, E>
+    where
+        T: Clone,
+    {
+        let first = make()?;
+        let mut stripes = Self(std::array::from_fn(|_| first.clone()));
+        for stripe in &mut stripes.0[1..] {
+            *stripe = make()?;
+        }
+        Ok(stripes)
+    }
+
+    /// The calling thread's.
+    #[inline]
+    pub(crate) fn own(&self) -> &T {
+        &self.0[number().unwrap_or(0) % self.0.len()]
+    }
+
+    #[cfg(feature = "capi")]
+    pub(crate) fn all(&self) -> &[T] {
+        &self.0
+    }
+}
+
 #[cold]
 fn take_number() -> Option<usize> {
     let key = exit_key()?;
