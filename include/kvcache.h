@@ -1023,7 +1023,7 @@ const char *kvcache_last_error(void);
  * PEXPIRE: the key dies in `ttl_ms` milliseconds; at once if that is zero or less.
  *
  * `flags` is 0 or KVCACHE_EXPIRE_ bits: NX alone, or XX with at most one of GT and LT.
- * Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_UNCHANGED. It never needs memory.
+ * Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_UNCHANGED. It never needs room.
  */
 kvcache_status_t kvcache_pexpire(struct kvcache_t *cache,
                                  const void *key,
@@ -1225,7 +1225,7 @@ kvcache_status_t kvcache_set_get(struct kvcache_t *cache,
 kvcache_status_t kvcache_set_many(struct kvcache_t *cache, struct kvcache_write_t *writes, size_t count);
 
 /**
- * DEL: KVCACHE_OK or KVCACHE_NOT_FOUND. It never needs memory.
+ * DEL: KVCACHE_OK or KVCACHE_NOT_FOUND. It never needs room.
  */
 kvcache_status_t kvcache_del(struct kvcache_t *cache, const void *key, size_t key_len);
 

@@ -32,6 +32,7 @@ impl Writer<'_> {
         self.state.key_credit.trim(&self.engine.budget.keys, 2 * KEY_BATCH);
         (0..steps).all(|_| self.resize_index());
         self.sweep_flushed();
+        self.expire_for_blocks();
         self.age_stamps();
         self.trim_to_limits(keys);
         self.pay_for_turnover();

@@ -1,19 +1,24 @@
 //! Removing dead keys that nobody reads: by the timers, or by Redis's cycle.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
-use super::lane::Count;
+use super::lane::{Count, LaneState};
 use super::{Cause, Engine, Writer};
 use crate::clock::Deadline;
 use crate::config::{ActiveExpire, Config};
 use crate::error::Result;
 use crate::expire::{Cycle, CycleSettings};
+use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 
 /// Groups of buckets in one step of timed expiry.
 const GROUPS_PER_STEP: usize = 4;
+/// And in one look at the chores, by a writer.
+const GROUPS_PER_CHORE: usize = 8;
+/// While writers expire keys, maintenance leaves them those that have been due for less than this.
+const WRITERS_FIRST_MS: u64 = 10;
 
 #[derive(Default)]
 pub(crate) struct Expirer {
@@ -21,6 +26,19 @@ pub(crate) struct Expirer {
     /// How long after its deadline the latest key was that maintenance removed in its last round.
     pub(crate) lag_ms: AtomicU64,
     pub(crate) cpu_micros: AtomicU64,
+    /// Whether keys are to go when they are due.
+    is_timed: AtomicBool,
+    /// Whether a thread sees to that. It starts after the log's replay, in which nothing may expire.
+    pub(super) has_thread: AtomicBool,
+    /// When a writer last expired keys for their blocks.
+    helped_at: Padded<AtomicU64>,
+}
+
+impl Expirer {
+    /// No writer may run meanwhile.
+    pub(super) fn adopt(&self, config: &Config) {
+        self.is_timed.store(ExpirySettings::of(config).mode == ActiveExpire::Timer, Relaxed);
+    }
 }
 
 /// How maintenance is to expire keys.
@@ -81,12 +99,40 @@ impl Writer<'_> {
         Some(harvest.bytes).filter(|&bytes| bytes > 0)
     }
 
+    /// Stocks the lane with the blocks of keys that are due. Left to the maintenance thread, each block
+    /// would go through jemalloc, where that thread and the writers would fight for one lock.
+    pub(super) fn expire_for_blocks(&mut self) {
+        let Engine { expirer, timers, time, .. } = self.engine;
+        let is_due = timers.earliest().is_some_and(|earliest| time.has_passed(Deadline(earliest)));
+        if !(is_due && expirer.is_timed.load(Relaxed) && expirer.has_thread.load(Relaxed)) {
+            return;
+        }
+        let (now, mut harvest) = (time.now(), Harvest::default());
+        for _ in 0..GROUPS_PER_CHORE {
+            let LaneState { allocator, retired, .. } = &*self.state;
+            if allocator.spare_bytes() + retired.new_bytes() >= allocator.hoard / 2
+                || !self.expire_group(now, &mut harvest)
+            {
+                break;
+            }
+        }
+        self.lane.add(Count::ExpiredActively, harvest.expired as isize);
+        if harvest.expired > 0 && expirer.helped_at.load(Relaxed) < now {
+            expirer.helped_at.store(now, Relaxed);
+        }
+    }
+
     /// One step of maintenance. True if there may be more to do.
     pub(super) fn expire_actively(&mut self, settings: ExpirySettings, lag_ms: &mut Option<u64>) -> bool {
         let (engine, started) = (self.engine, Instant::now());
         let (now, mut harvest) = (engine.time.now(), Harvest::default());
         let has_more = match settings.mode {
-            ActiveExpire::Timer => (0..GROUPS_PER_STEP).all(|_| self.expire_group(now, &mut harvest)),
+            ActiveExpire::Timer => {
+                let helped_at = engine.expirer.helped_at.load(Relaxed);
+                let is_helped = helped_at > 0 && now < helped_at + WRITERS_FIRST_MS;
+                let cutoff = if is_helped { now.saturating_sub(WRITERS_FIRST_MS) } else { now };
+                (0..GROUPS_PER_STEP).all(|_| self.expire_group(cutoff, &mut harvest))
+            }
             ActiveExpire::Cycle => engine.expirer.cycle.try_lock().is_some_and(|mut cycle| {
                 cycle.step(settings.cycle, now, |cursor| {
                     self.expire_batch(cursor, settings.cycle.batch(), now, &mut harvest);

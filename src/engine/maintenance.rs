@@ -147,6 +147,7 @@ impl Engine {
     }
 
     fn run_maintenance(&self) {
+        self.expirer.has_thread.store(true, Relaxed);
         while !self.is_closed.load(SeqCst) {
             let wait = catch_unwind(AssertUnwindSafe(|| self.tick(THREAD_SLICE))).unwrap_or_else(|_| {
                 self.log("maintenance panicked");

@@ -196,6 +196,7 @@ impl Engine {
             self.budget.set_limits(tuning.max_bytes, tuning.max_keys);
             self.lanes.fit(&self.budget);
             self.tracker.tune(&tuning, &self.time);
+            self.expirer.adopt(config);
             self.role.set(config.replica.is_yes());
             self.journal.get().inspect(|journal| journal.adopt(config));
         });

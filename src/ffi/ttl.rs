@@ -65,7 +65,7 @@ fn reply<T>(ttl: Ttl<T>, convert: impl FnOnce(T) -> i64) -> i64 {
 /// PEXPIRE: the key dies in `ttl_ms` milliseconds; at once if that is zero or less.
 ///
 /// `flags` is 0 or KVCACHE_EXPIRE_ bits: NX alone, or XX with at most one of GT and LT.
-/// Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_UNCHANGED. It never needs memory.
+/// Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_UNCHANGED. It never needs room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_pexpire(
     cache: *mut kvcache_t,

@@ -173,7 +173,7 @@ pub unsafe extern "C" fn kvcache_set_many(
     })
 }
 
-/// DEL: KVCACHE_OK or KVCACHE_NOT_FOUND. It never needs memory.
+/// DEL: KVCACHE_OK or KVCACHE_NOT_FOUND. It never needs room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_del(cache: *mut kvcache_t, key: *const c_void, key_len: usize) -> kvcache_status_t {
     boundary(|| {

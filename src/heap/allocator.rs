@@ -137,6 +137,10 @@ impl Allocator {
         self.spare.bytes() + self.credit.balance()
     }
 
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.spare.bytes()
+    }
+
     pub(crate) fn credit(&self) -> usize {
         self.credit.balance()
     }
