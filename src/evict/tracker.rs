@@ -97,7 +97,12 @@ impl Tracker {
 
     /// Sizes the side state for this many keys. One thread at a time may. False if it needs more steps.
     pub(crate) fn fit(&self, keys: usize) -> bool {
-        self.lru.fit(keys);
+        // The other policies keep stamps for idle times alone. With a tick a second, few reads change one.
+        let orders_by_stamp = matches!(
+            self.policy(),
+            Policy::AllKeysLru | Policy::VolatileLru | Policy::AllKeysLrm | Policy::VolatileLrm
+        );
+        self.lru.fit(if orders_by_stamp { keys } else { usize::MAX });
         self.adaptive.fit(if self.policy() == Policy::AllKeysAdaptive { keys } else { 0 })
     }
 
