@@ -48,8 +48,18 @@ impl Plan {
 
 /// The main thread is the test harness's, and is left alone.
 fn is_harness() -> bool {
-    // SAFETY: neither call has preconditions.
-    unsafe { libc::gettid() == libc::getpid() }
+    thread_local! {
+        // SAFETY: neither call has preconditions.
+        static IS_HARNESS: bool = unsafe { libc::gettid() == libc::getpid() };
+    }
+    IS_HARNESS.with(|&is_harness| is_harness)
+}
+
+/// The harness may get round to its own bookkeeping in the middle of a test.
+fn count(bytes: isize) {
+    if !is_harness() {
+        LIVE_BYTES.fetch_add(bytes, SeqCst);
+    }
 }
 
 pub(crate) fn arena_refuses() -> bool {
@@ -80,13 +90,13 @@ unsafe impl GlobalAlloc for Refusing {
         if refuses(Source::System) {
             return ptr::null_mut();
         }
-        LIVE_BYTES.fetch_add(layout.size() as isize, SeqCst);
+        count(layout.size() as isize);
         // SAFETY: passed on to the caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size() as isize, SeqCst);
+        count(-(layout.size() as isize));
         // SAFETY: passed on to the caller.
         unsafe { System.dealloc(block, layout) }
     }
