@@ -75,6 +75,8 @@ impl Writer<'_> {
             Need::Key => self.free_one(keys, Lack::Keys).is_some(),
             Need::Block(Shortage::Quota(len)) => self.free_blocks(len, keys),
             Need::Block(Shortage::System(_)) if effort.refusals >= MAX_SYSTEM_REFUSALS => false,
+            // It was sized before the limit was lowered, and is not worth most of the entries.
+            Need::Block(Shortage::Pages(len)) if len > self.engine.budget.limit() / 2 => false,
             Need::Block(Shortage::Pages(len) | Shortage::System(len)) => self.free_pages(len, keys, effort),
         };
         if has_progressed {
@@ -204,7 +206,9 @@ impl Writer<'_> {
             let buffers = engine.heap.ledger().balance(Account::Buffers);
             let crowded_by = if buffers > engine.budget.limit() / 4 { buffers } else { 0 };
             let is_the_callers = effort.pinned_passes >= MAX_PINNED_PASSES
-                || (held + crowded_by > 0 && held + len > engine.budget.block_cap() && !engine.budget.is_descending())
+                || (held + crowded_by > len / 16
+                    && held + len > engine.budget.block_cap()
+                    && !engine.budget.is_descending())
                 || (held > engine.budget.limit() / 8 && in_transit < len / 2);
             match need {
                 Need::Block(Shortage::System(_)) => return Err(Error::AllocationFailed("an entry")),
@@ -212,7 +216,7 @@ impl Writer<'_> {
                 Need::Block(_) if is_the_callers => return Err(Error::MemoryHeld { bytes: held + crowded_by }),
                 // Other threads may yet publish a victim, or let memory go.
                 _ if since.elapsed() < PATIENCE && (!policy.is_volatile() || in_transit >= len.max(1)) => {}
-                _ if held > 0 && !policy.is_volatile() => return Err(Error::MemoryHeld { bytes: held }),
+                _ if held > len / 16 && !policy.is_volatile() => return Err(Error::MemoryHeld { bytes: held }),
                 _ => return Err(Error::Full { limit, policy }),
             }
         }

@@ -76,9 +76,10 @@ fn while_following<T>(life: &Life<'_>, replica: &Cache, meanwhile: impl FnOnce(&
         let follow = scope.spawn(|| replica.follow(&far).unwrap_err());
         let result = meanwhile(&|| !feed.is_finished());
         near.shutdown(Shutdown::Both).unwrap();
-        // A full cache may have no room for a backlog.
         let (fed, followed) = (feed.join().unwrap(), follow.join().unwrap());
-        assert!(matches!(fed, Error::Io { .. } | Error::FeedEnded(_) | Error::Full { .. }), "{fed:?}");
+        // A full cache may have no room for a backlog, above all beside what the callers hold.
+        let has_no_room = matches!(fed, Error::Full { .. } | Error::MemoryHeld { .. });
+        assert!(has_no_room || matches!(fed, Error::Io { .. } | Error::FeedEnded(_)), "{fed:?}");
         assert!(matches!(followed, Error::FeedEnded(_)), "{followed:?}");
         result
     })
