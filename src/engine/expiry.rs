@@ -72,6 +72,11 @@ struct Harvest {
 }
 
 impl Engine {
+    #[inline(always)]
+    fn may_have_expired_keys(&self) -> bool {
+        self.timers.earliest().is_some_and(|earliest| self.time.has_passed(Deadline(earliest)))
+    }
+
     /// Removes every key that is past its deadline.
     pub(crate) fn expire_all(&self) -> Result<()> {
         while self.step(|writer| writer.free_expired(usize::MAX).is_some())? {}
@@ -84,8 +89,7 @@ impl Writer<'_> {
     /// Returns the bytes that they had.
     #[inline(always)]
     pub(super) fn free_expired(&mut self, groups: usize) -> Option<usize> {
-        let earliest = self.engine.timers.earliest()?;
-        self.engine.time.has_passed(Deadline(earliest)).then(|| self.search_for_expired(groups)).flatten()
+        self.engine.may_have_expired_keys().then(|| self.search_for_expired(groups)).flatten()
     }
 
     #[inline(never)]
@@ -102,9 +106,8 @@ impl Writer<'_> {
     /// Stocks the lane with the blocks of keys that are due. Left to the maintenance thread, each block
     /// would go through jemalloc, where that thread and the writers would fight for one lock.
     pub(super) fn expire_for_blocks(&mut self) {
-        let Engine { expirer, timers, time, .. } = self.engine;
-        let is_due = timers.earliest().is_some_and(|earliest| time.has_passed(Deadline(earliest)));
-        if !(is_due && expirer.is_timed.load(Relaxed) && expirer.has_thread.load(Relaxed)) {
+        let engine @ Engine { expirer, time, .. } = self.engine;
+        if !(expirer.is_timed.load(Relaxed) && expirer.has_thread.load(Relaxed) && engine.may_have_expired_keys()) {
             return;
         }
         let (now, mut harvest) = (time.now(), Harvest::default());

@@ -68,9 +68,9 @@ impl Lane {
 #[derive(Default)]
 pub(super) struct LaneState {
     pub(super) is_prepared: bool,
-    /// Commands until the next look at the chores.
     /// Whether the changes being made are parts of one that is recorded whole.
     pub(super) is_renaming: bool,
+    /// Commands until the next look at the chores.
     pub(super) until_chores: i8,
     /// If this lane's writes have lately had to evict for their bytes: above how many the cache is still full.
     pub(super) full_above: Option<NonZero<usize>>,
