@@ -1,31 +1,38 @@
-//! One cached item in one allocation.
+//! One cached item in one block.
 //!
 //! Most items are small, so separate key and value allocations would spend
 //! much of the budget on pointers and add a cache miss to every hit. The
 //! price: changing a value means replacing its entry.
 //!
 //! ```text
-//! 0             6           8          11      12          16
-//! +-------------+-----------+----------+-------+-----------+-----+-------+
-//! | deadline 48 | key len 16| access 24| kind 8| value len | key | value |
-//! +-------------+-----------+----------+-------+-----------+-----+-------+
+//! 0       4                8             14           16
+//! +-------+----------------+-------------+------------+-----+---------+-------+
+//! | form  | access         | deadline 48 | key len 16 | key | padding | value |
+//! +-------+----------------+-------------+------------+-----+---------+-------+
 //! ```
+//!
+//! The [`Form`] gives the entry's length, and the access word has the 24-bit LRU/LFU field. The value
+//! ends where the block ends, at a multiple of 8, so a value whose length is a multiple of 2, 4 or 8 is
+//! aligned to that, as a struct needs.
+//!
+//! An entry that needs more has an *annex*: one aligned word after the key, which says where the
+//! value starts and how long it is. Its value can be aligned further, and can have room to grow.
 //!
 //! An entry is a [`Draft`] until the index takes it, is seen as an [`Entry`]
 //! while it is there, and is [`Unlinked`] from then until no reader has it.
-//! Once published, only the deadline and the access word change.
 
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::clock::Deadline;
-use crate::heap::{Block, Heap};
+use crate::heap::{self, Block, Form, GRAIN, Heap, Occupied};
 use crate::os::copy::copy;
 
 /// The longest key, in bytes.
@@ -35,12 +42,16 @@ pub const MAX_VALUE_LEN: usize = 512 << 20;
 
 pub(crate) const HEADER_LEN: usize = 16;
 
+/// The access word of a draft. No policy writes it.
+pub(crate) const UNSTAMPED: u32 = u32::MAX;
+
 #[repr(C)]
 struct Header {
-    deadline_and_key_len: AtomicU64,
+    /// The heap's.
+    _form: AtomicU32,
     /// The 24-bit LRU/LFU field, under eight bits that say how to read it.
     access: AtomicU32,
-    value_len: u32,
+    deadline_and_key_len: AtomicU64,
 }
 
 const _: () = assert!(size_of::<Header>() == HEADER_LEN);
@@ -50,49 +61,72 @@ fn pack(deadline: Deadline, key_len: usize) -> u64 {
     deadline.0 << 16 | key_len as u64
 }
 
-/// The bytes that an entry needs.
+/// The annex is `value's offset 32 | value's length 32`.
 #[inline]
-pub(crate) fn len_for(key_len: usize, value_len: usize) -> usize {
-    HEADER_LEN + key_len + value_len
+fn annex_offset(key_len: usize) -> usize {
+    heap::size_for(HEADER_LEN + key_len)
+}
+
+/// Where the parts of an entry go.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    form: Form,
+    value_offset: usize,
+    value_len: usize,
+}
+
+impl Layout {
+    /// `alignment` is 0, or the power of two that every value starts at. `spare` is room for the value to grow into.
+    #[inline(always)]
+    pub(crate) fn new(key_len: usize, value_len: usize, alignment: usize, spare: usize) -> Self {
+        if alignment | spare == 0 {
+            let form = Form::entry(HEADER_LEN + key_len + value_len, false);
+            return Self { form, value_offset: form.size() - value_len, value_len };
+        }
+        std::hint::cold_path();
+        let alignment = alignment.max(GRAIN);
+        let value_offset = (annex_offset(key_len) + size_of::<u64>()).next_multiple_of(alignment);
+        // Every block is a multiple of the alignment long, so every block starts at one.
+        Self { form: Form::entry(value_offset + (value_len + spare).next_multiple_of(alignment), true), value_offset, value_len }
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(self) -> usize {
+        self.form.size()
+    }
 }
 
 /// Starts loading the line in which a key of ordinary length ends, for the entry at `address`.
 #[inline]
 pub(crate) fn prefetch_key(address: usize) {
-    prefetch_key_if(true, address);
+    crate::os::cpu::prefetch(address + HEADER_LEN + 31);
 }
 
-/// [`prefetch_key`] without a branch, for an entry whose header has been read.
-#[inline(always)]
-pub(crate) fn prefetch_key_if(is_wanted: bool, address: usize) {
-    crate::os::cpu::prefetch(address + usize::from(is_wanted) * (HEADER_LEN + 31));
-}
-
-/// A view of an entry that something keeps alive for `'a`.
+/// The header and key of an entry: what a cursor may look at, though the entry may be a draft or removed.
 ///
 /// # Invariants
 ///
-/// For `'a`, `header` is followed by the key and value that it describes, and neither changes.
+/// For `'a`, `header` is followed by the key that it describes, which does not change.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct Head<'a> {
     header: NonNull<Header>,
     keeper: PhantomData<&'a Header>,
 }
 
 // SAFETY: a view is a shared reference to atomics and to bytes that do not change.
-unsafe impl Send for Entry<'_> {}
+unsafe impl Send for Head<'_> {}
 // SAFETY: as above.
-unsafe impl Sync for Entry<'_> {}
+unsafe impl Sync for Head<'_> {}
 
-impl<'a> Entry<'a> {
-    /// # Safety
-    ///
-    /// `start` is a published entry that is not freed during `'a`.
-    #[inline]
-    pub(crate) unsafe fn from_raw(start: NonNull<u8>) -> Self {
-        Self { header: start.cast(), keeper: PhantomData }
+impl<'a> From<Occupied<'a>> for Head<'a> {
+    #[inline(always)]
+    fn from(block: Occupied<'a>) -> Self {
+        // INVARIANT: as `Occupied`'s.
+        Self { header: block.start().cast(), keeper: PhantomData }
     }
+}
 
+impl<'a> Head<'a> {
     #[inline]
     pub(crate) fn start(self) -> NonNull<u8> {
         self.header.cast()
@@ -121,26 +155,8 @@ impl<'a> Entry<'a> {
     }
 
     #[inline]
-    pub(crate) fn value(self) -> &'a [u8] {
-        let (offset, len) = (HEADER_LEN + self.key_len(), self.header().value_len as usize);
-        // SAFETY: by the invariant, the value follows the key.
-        unsafe { slice::from_raw_parts(self.start().add(offset).as_ptr(), len) }
-    }
-
-    /// Header, key and value together.
-    #[inline]
-    pub(crate) fn len(self) -> usize {
-        len_for(self.key_len(), self.header().value_len as usize)
-    }
-
-    #[inline]
     pub(crate) fn deadline(self) -> Deadline {
         Deadline(self.header().deadline_and_key_len.load(Relaxed) >> 16)
-    }
-
-    #[inline]
-    pub(crate) fn set_deadline(self, deadline: Deadline) {
-        self.header().deadline_and_key_len.store(pack(deadline, self.key_len()), Relaxed);
     }
 
     #[inline]
@@ -149,33 +165,102 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// A complete entry that no other thread can see yet. Dropping it frees it.
+/// A view of an entry that something keeps alive for `'a`.
 ///
 /// # Invariants
 ///
-/// `block` is `heap`'s, and starts with a header, key and value as [`Entry`] requires.
+/// For `'a`, the block keeps an entry's form and is laid out as that says, and the value's bytes do not change.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a>(Head<'a>);
+
+impl<'a> Deref for Entry<'a> {
+    type Target = Head<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Head<'a> {
+        &self.0
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// # Safety
+    ///
+    /// `start` is a published entry that is not freed during `'a`.
+    #[inline]
+    pub(crate) unsafe fn from_raw(start: NonNull<u8>) -> Self {
+        Self(Head { header: start.cast(), keeper: PhantomData })
+    }
+
+    #[inline(always)]
+    fn layout(self) -> Layout {
+        // SAFETY: by the invariant.
+        let (form, key_len) = (unsafe { Form::at(self.start()) }, self.key_len());
+        if form.has_annex() {
+            std::hint::cold_path();
+            // SAFETY: by the invariant, an aligned word follows the key.
+            let annex = unsafe { self.start().add(annex_offset(key_len)).cast::<AtomicU64>().as_ref() }.load(Acquire);
+            return Layout { form, value_offset: (annex >> 32) as usize, value_len: annex as u32 as usize };
+        }
+        let value_len = form.len() - HEADER_LEN - key_len;
+        Layout { form, value_offset: form.size() - value_len, value_len }
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(self) -> &'a [u8] {
+        let Layout { value_offset, value_len, .. } = self.layout();
+        // SAFETY: by the invariant.
+        unsafe { slice::from_raw_parts(self.start().add(value_offset).as_ptr(), value_len) }
+    }
+
+    /// The bytes of its block.
+    #[inline(always)]
+    pub(crate) fn size(self) -> usize {
+        // SAFETY: by the invariant.
+        unsafe { Form::at(self.start()) }.size()
+    }
+
+    /// The bytes of its key and value.
+    #[inline(always)]
+    pub(crate) fn payload(self) -> usize {
+        self.key_len() + self.layout().value_len
+    }
+
+    #[inline]
+    pub(crate) fn set_deadline(self, deadline: Deadline) {
+        self.header().deadline_and_key_len.store(pack(deadline, self.key_len()), Relaxed);
+    }
+}
+
+/// A complete entry that is not in the index yet. Dropping it frees it.
+///
+/// # Invariants
+///
+/// `block` is `heap`'s, and holds an entry as [`Entry`] requires. Only cursors can see it, as a [`Head`].
 pub(crate) struct Draft<'h> {
     block: ManuallyDrop<Block>,
     heap: &'h Heap,
 }
 
 impl<'h> Draft<'h> {
-    /// An entry without a deadline, whose value is `value_len` bytes: `parts`, then zeros.
+    /// An entry without a deadline, whose value is `parts`, and then zeros up to the layout's length.
     #[inline(always)]
-    pub(crate) fn new(heap: &'h Heap, block: Block, key: &[u8], parts: &[&[u8]], value_len: usize) -> Self {
+    pub(crate) fn new(heap: &'h Heap, block: Block, layout: Layout, key: &[u8], parts: &[&[u8]]) -> Self {
+        let Layout { form, value_offset, value_len } = layout;
         let given: usize = parts.iter().map(|part| part.len()).sum();
-        assert!(key.len() <= MAX_KEY_LEN && value_len <= MAX_VALUE_LEN && given <= value_len);
-        assert!(block.len() == len_for(key.len(), value_len));
-        let header = Header {
-            deadline_and_key_len: AtomicU64::new(pack(Deadline::NEVER, key.len())),
-            access: AtomicU32::new(0),
-            value_len: value_len as u32,
-        };
-        // SAFETY: we own the block, it is aligned, and the assertions make these writes fill it exactly.
+        let head_len = if form.has_annex() { annex_offset(key.len()) + size_of::<u64>() } else { HEADER_LEN + key.len() };
+        assert!(key.len() <= MAX_KEY_LEN && given <= value_len && head_len <= value_offset);
+        assert!(block.size() == form.size() && (form.has_annex() || head_len + value_len == form.len()));
+        // SAFETY: we own the block, it is aligned, and the assertions keep these writes within it and apart.
+        // A cursor reads nothing but the form until `publish`.
         unsafe {
-            block.start().cast().write(header);
+            let header = block.start().cast::<Header>().as_ptr();
+            (&raw mut (*header).access).write(AtomicU32::new(UNSTAMPED));
+            (&raw mut (*header).deadline_and_key_len).write(AtomicU64::new(pack(Deadline::NEVER, key.len())));
             copy(key, block.start().add(HEADER_LEN).as_ptr());
-            let mut next = block.start().add(HEADER_LEN + key.len()).as_ptr();
+            if form.has_annex() {
+                block.start().add(annex_offset(key.len())).cast().write((value_offset as u64) << 32 | value_len as u64);
+            }
+            let mut next = block.start().add(value_offset).as_ptr();
             for part in parts {
                 copy(part, next);
                 next = next.add(part.len());
@@ -183,8 +268,17 @@ impl<'h> Draft<'h> {
             if given < value_len {
                 next.write_bytes(0, value_len - given);
             }
+            block.publish(form);
         }
         Self { block: ManuallyDrop::new(block), heap }
+    }
+
+    /// A copy of `entry`, which has the block's size, with its deadline and its access word.
+    #[inline]
+    pub(crate) fn copy_of(heap: &'h Heap, block: Block, entry: Entry<'_>) -> Self {
+        let mut draft = Self::new(heap, block, entry.layout(), entry.key(), &[entry.value()]);
+        draft.stamp(entry.deadline(), entry.access().load(Relaxed));
+        draft
     }
 
     /// Private, because a pin on this view would not stop the draft being dropped.
@@ -200,8 +294,8 @@ impl<'h> Draft<'h> {
     }
 
     #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.block.len()
+    pub(crate) fn size(&self) -> usize {
+        self.block.size()
     }
 
     #[inline]
@@ -211,16 +305,9 @@ impl<'h> Draft<'h> {
     }
 
     pub(crate) fn value_mut(&mut self) -> &mut [u8] {
-        let len = self.entry().value().len();
-        // SAFETY: the value is the block's last `len` bytes, and `&mut self` excludes every view.
-        unsafe { slice::from_raw_parts_mut(self.block.start().add(self.block.len() - len).as_ptr(), len) }
-    }
-
-    /// Gives up ownership, to the index or to an allocator.
-    #[inline]
-    pub(crate) fn into_block(self) -> Block {
-        // SAFETY: `self` is never used or dropped after this.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).block) }
+        let Layout { value_offset, value_len, .. } = self.entry().layout();
+        // SAFETY: cursors do not read the value, and `&mut self` excludes every other view.
+        unsafe { slice::from_raw_parts_mut(self.block.start().add(value_offset).as_ptr(), value_len) }
     }
 }
 
@@ -260,7 +347,7 @@ impl Unlinked {
     /// No reader has the entry any longer.
     #[inline]
     pub(crate) unsafe fn into_block(self) -> Block {
-        // SAFETY: we own the entry, whose length is what its block was allocated for.
-        unsafe { Block::from_raw(self.0.start(), self.0.len()) }
+        // SAFETY: we own the entry, whose form gives its block's size.
+        unsafe { Block::from_raw(self.0.start(), self.0.size()) }
     }
 }

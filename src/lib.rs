@@ -36,7 +36,6 @@ mod heap;
 mod entry;
 mod index;
 
-mod compact;
 mod evict;
 mod expire;
 

@@ -1,9 +1,8 @@
 //! Commands that make a new value from the old one, under the key's lock.
 
-use super::expiry::{Target, When};
-use super::write::put;
+use super::expiry::When;
 use super::{Cache, Expiry};
-use crate::engine::Lifetime;
+use crate::engine::{Origin, Request, Target};
 use crate::error::{Error, Result};
 
 /// Digits and a sign.
@@ -21,14 +20,7 @@ impl Cache {
     pub fn append(&self, key: impl AsRef<[u8]>, tail: impl AsRef<[u8]>) -> Result<usize> {
         let tail = tail.as_ref();
         let key = self.key_to_write(key.as_ref(), tail.len())?;
-        self.engine.command(&[key], key.bytes.len() + tail.len(), |writer| {
-            let mut chain = writer.open(key);
-            let head = chain.entry().map_or(&[][..], |entry| entry.value());
-            let len = head.len() + tail.len();
-            self.check_value_len(len)?;
-            let draft = writer.draft(key.bytes, &[head, tail], len)?;
-            put(writer, &mut chain, key, &mut Some(draft), Target::Keep).map(|()| len)
-        })
+        self.engine.apply(Request::new(Origin::Command, key).offering(tail), |edit| edit.append())
     }
 
     /// INCRBY. A missing key counts as 0; an existing one keeps its TTL. Returns the new value.
@@ -51,18 +43,14 @@ impl Cache {
     pub(crate) fn increment(&self, key: &[u8], delta: i64, when_new: When) -> Result<i64> {
         let key = self.key_to_write(key, MAX_INTEGER_LEN)?;
         let if_new = when_new.resolve_for_write(&self.engine.time)?;
-        self.engine.command(&[key], key.bytes.len() + MAX_INTEGER_LEN, |writer| {
-            let mut chain = writer.open(key);
-            let (old, target) = match chain.entry() {
+        self.engine.apply(Request::new(Origin::Command, key), |edit| {
+            let (old, target) = match edit.entry() {
                 Some(entry) => (parse_integer(entry.value()), Target::Keep),
                 None => (Some(0), if_new),
             };
             let Some(old) = old else { return Err(Error::NotAnInteger.into()) };
             let Some(sum) = old.checked_add(delta) else { return Err(Error::IntegerOverflow.into()) };
-            let mut digits = itoa::Buffer::new();
-            let digits = digits.format(sum).as_bytes();
-            let draft = writer.draft(key.bytes, &[digits], digits.len())?;
-            put(writer, &mut chain, key, &mut Some(draft), target).map(|()| sum)
+            edit.store_other(itoa::Buffer::new().format(sum).as_bytes(), target).map(|()| sum)
         })
     }
 
@@ -71,19 +59,7 @@ impl Cache {
     /// The key is part of the entry, so this copies the value, and may need room as a write does.
     pub fn rename(&self, from: impl AsRef<[u8]>, to: impl AsRef<[u8]>) -> Result<bool> {
         let (from, to) = (self.key(from.as_ref())?, self.key(to.as_ref())?);
-        let engine = &*self.engine;
         // The target may be evicted: three copies of a large value would not fit.
-        engine.command(&[from], from.bytes.len() + to.bytes.len(), |writer| {
-            let (mut source, mut other) = engine.index.lock_both(from.hash, to.hash);
-            writer.seek_live(&mut source, from);
-            let Some(entry) = source.entry().filter(|_| !from.is(to.bytes)) else {
-                return Ok(source.entry().is_some());
-            };
-            let lifetime = Lifetime { deadline: entry.deadline(), now: engine.time.rough() };
-            let draft = writer.draft(to.bytes, &[entry.value()], entry.value().len())?;
-
-            writer.seek_live(other.as_mut().unwrap_or(&mut source), to);
-            writer.rename((&mut source, from), (other.as_mut(), to), draft, lifetime).map(|()| true)
-        })
+        self.engine.apply(Request::new(Origin::Command, from), |edit| edit.rename(to, None))
     }
 }

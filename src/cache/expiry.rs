@@ -3,8 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::clock::{self, Deadline, Timebase};
-use crate::engine::Lifetime;
-use crate::entry::Entry;
+use crate::engine::{Lifetime, Target};
 use crate::error::{Error, Result};
 
 /// When a key expires. A `Duration`, an `Option` of one, and a `SystemTime` convert to it.
@@ -94,28 +93,6 @@ impl When {
             _ if at >= Deadline::NEVER.0 as i64 => Err(Error::TimeOutOfRange),
             _ if at <= now as i64 => Ok(Target::Past),
             _ => Ok(Target::Live(Lifetime { deadline: Deadline(at as u64), now })),
-        }
-    }
-}
-
-/// What a command does to a key's deadline.
-#[derive(Clone, Copy)]
-pub(crate) enum Target {
-    Live(Lifetime),
-    Keep,
-    /// The deadline is not in the future, so the key goes at once.
-    Past,
-}
-
-impl Target {
-    /// The lifetime of what takes the place of `old`, or `None` if it is over.
-    #[inline(always)]
-    pub(super) fn after(self, old: Option<Entry<'_>>) -> Option<Lifetime> {
-        match self {
-            Self::Live(lifetime) => Some(lifetime),
-            // The bucket's timer covers this deadline already, so the time is not needed.
-            Self::Keep => Some(old.map_or(Lifetime::FOREVER, |old| Lifetime { deadline: old.deadline(), now: 0 })),
-            Self::Past => None,
         }
     }
 }

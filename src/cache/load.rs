@@ -4,10 +4,9 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use super::expiry::{Target, When};
-use super::write::put;
+use super::expiry::When;
 use super::{Cache, Expiry, Value, ValueRef};
-use crate::engine::{Duty, Flight, Landing, Shared, share};
+use crate::engine::{Duty, Flight, Landing, Origin, Request, Shared, Target, share};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::index::Key;
@@ -191,20 +190,14 @@ impl Lead<'_> {
 
     /// Stores the value unless it is stale, and returns the cache's copy.
     pub(crate) fn store(&self, value: &[u8], target: Target) -> Result<Option<Value>> {
-        let (engine, key, mut draft) = (&self.cache.engine, self.key, None);
-        self.cache.check_value_len(value.len())?;
-        engine.command(&[key], key.bytes.len() + value.len(), |writer| {
-            if draft.is_none() && self.flight.is_listed() {
-                draft = Some(writer.draft(key.bytes, &[value], value.len())?);
-            }
-            let mut chain = engine.index.lock(key.hash);
+        let (engine, request) = (&self.cache.engine, Request::new(Origin::Load(&self.flight), self.key));
+        engine.check_value_len(value.len())?;
+        engine.apply(if self.flight.is_listed() { request.storing(value, target) } else { request }, |edit| {
             if !self.flight.is_listed() {
                 return Ok(None);
             }
-            writer.seek_and_reap(&mut chain, key);
-            put(writer, &mut chain, key, &mut draft, target)?;
-            engine.loads.withdraw(key, &self.flight);
-            Ok(chain.entry().and_then(|entry| Value::new(self.cache, entry).ok()))
+            edit.store(target)?;
+            Ok(edit.entry().and_then(|entry| Value::new(self.cache, entry).ok()))
         })
     }
 }

@@ -33,7 +33,7 @@ pub use write::Condition;
 pub(crate) use write::IGNORE_OLD;
 
 use crate::config::Setting;
-use crate::engine::{Engine, Maintainer, Removal};
+use crate::engine::{Engine, Maintainer, Origin, Removal};
 use crate::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak, message, try_box, try_to_string};
@@ -146,8 +146,8 @@ impl Cache {
     /// several at once; never within a read. A slow listener slows those calls, and the entry's
     /// memory counts until it returns. Closing the cache reports nothing.
     pub fn on_removal(&self, listener: impl Fn(&Removal<'_>) + Send + Sync + 'static) -> Result<()> {
-        let installed = self.engine.listener.set(try_box(listener)?);
-        installed.map_err(|_| Error::InvalidArgument("the cache has a removal listener already"))
+        let is_installed = self.engine.listen(try_box(listener)?);
+        is_installed.then_some(()).ok_or(Error::InvalidArgument("the cache has a removal listener already"))
     }
 
     /// DBSIZE: the number of keys, counting expired ones that have not been removed yet.
@@ -162,7 +162,14 @@ impl Cache {
 
     /// FLUSHALL. Every key is gone at once; the memory comes back in small steps.
     pub fn flush(&self) -> Result<()> {
-        self.engine.flush()
+        self.engine.flush(Origin::Command)
+    }
+
+    /// Checks that the index, the heap, the timers and the counters agree, and otherwise says what is wrong.
+    ///
+    /// It is for tests: writers wait while it looks at every entry. An error is a bug in this library.
+    pub fn validate(&self) -> Result<(), &'static str> {
+        self.engine.validate()
     }
 
     #[inline(always)]

@@ -166,8 +166,8 @@ impl Engine {
         if let Some(entry) = found {
             let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
                 && match access {
-                    Access::Counts => self.tracker.note_read(entry, &reader.pulse, &self.time),
-                    Access::Ignored => !self.tracker.is_flushed(entry),
+                    Access::Counts => self.tracker.note_read(*entry, &reader.pulse, &self.time),
+                    Access::Ignored => !self.tracker.is_flushed(*entry),
                 };
             if is_alive {
                 count(&reader.hits);

@@ -5,14 +5,11 @@ use std::fmt;
 use bumpalo::collections::Vec as KeyList;
 
 use super::{Cache, glob};
-use crate::entry::Entry;
 use crate::error::{Error, Result};
 use crate::fallible::Slices;
 
 /// A page ends once its keys take this much, whatever count was asked for.
 const MAX_PAGE_BYTES: usize = 4 << 20;
-/// Buckets that are loaded ahead of a walk, which visits them in no useful order.
-const LOOKAHEAD: u64 = 4;
 
 /// One page of [`Cache::scan`]. Its keys are copies, in one `bumpalo` arena.
 pub struct ScanPage {
@@ -69,7 +66,7 @@ impl Cache {
             let (mut keys, mut examined) = (KeyList::new_in(arena), 0);
             // Empty buckets count for a little, so that a sparse index cannot make a page slow.
             for _ in 0..count.saturating_mul(10) {
-                cursor = self.walk(cursor, |entry| {
+                cursor = self.engine.walk(cursor, |entry| {
                     examined += 1;
                     let copy = arena.try_alloc_slice_copy(entry.key()).ok().filter(|_| keys.try_reserve(1).is_ok());
                     copy.map(|copy| keys.push(&*copy)).ok_or(Error::AllocationFailed("a page of keys"))
@@ -83,37 +80,5 @@ impl Cache {
             Ok::<_, Error>(keys)
         })?;
         Ok(ScanPage { cursor, keys })
-    }
-
-    /// Shows `visit` the live entries of one bucket, under its lock, and removes the dead ones.
-    /// Returns the position of the next bucket, or 0 after the last. No key is met twice in a walk from 0.
-    pub(crate) fn walk(&self, position: u64, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<u64> {
-        let engine = &*self.engine;
-        let mut writer = engine.writer()?;
-        let (mut chain, span) = engine.index.lock_at(position);
-        let ahead = |buckets: u64| {
-            let position = span.next.wrapping_add(span.next.wrapping_sub(position).wrapping_mul(buckets));
-            engine.index.bucket_of(position.reverse_bits())
-        };
-        engine.index.prefetch_bucket(ahead(LOOKAHEAD));
-        engine.index.prefetch_entries(ahead(1));
-        let mut fate = None;
-        // A replica only hides the dead ones.
-        let is_replica = engine.role.is_replica();
-        while !is_replica && chain.seek(|entry| engine.fate(entry).map(|cause| fate = Some(cause)).is_some()).is_some()
-        {
-            fate.and_then(|cause| writer.remove(&mut chain, cause));
-        }
-        let mut result = Ok(span.next);
-        chain.for_each(|entry| {
-            let is_hidden = is_replica && engine.fate(entry).is_some();
-            if result.is_ok() && !is_hidden && span.contains(|| engine.index.key(entry.key()).hash) {
-                result = visit(entry).map(|()| span.next);
-            }
-        });
-        drop(chain);
-        writer.reclaim_if_due();
-        writer.release();
-        result
     }
 }

@@ -132,6 +132,7 @@ impl Pair {
                 self.model.retain(|_, (_, deadline)| deadline.is_none_or(|at| at >= now + u64::from(ms)));
             }
             Command::Tick => {
+                cache.validate().unwrap();
                 cache.tick(Duration::MAX).unwrap();
                 let stats = cache.stats().unwrap();
                 let payload: usize = self.model.iter().map(|(key, (value, _))| key.len() + value.len()).sum();
@@ -192,9 +193,9 @@ fn and_when_every_key_has_the_same_hash() {
 #[test]
 fn and_when_buckets_overflow_with_wide_and_narrow_references_mixed() {
     agrees_with_the_model(1500, |engine| {
-        let mut writer = engine.writer().unwrap();
-        let first_block = writer.draft(b"", &[], 0).ok().unwrap().start().addr().get();
-        drop(writer);
+        let segment = engine.heap.add_segment(1 << 20).unwrap();
+        let first_block = segment.address();
+        engine.heap.set_aside(segment);
         let reach = first_block - engine.heap.space().base().addr().get() + 100_000;
         engine.index.rig(0xff << 56 | 0x1f, reach);
     });

@@ -3,14 +3,13 @@
 use std::ops::BitOr;
 use std::time::{Duration, SystemTime};
 
-use super::expiry::{Target, When};
+use super::expiry::When;
 use super::read::Access;
 use super::{Cache, Expiry, Value};
 use crate::clock::{self, Deadline};
-use crate::engine::{Cause, Lifetime, Writer};
+use crate::engine::{Lifetime, Origin, Request, Target};
 use crate::entry::Entry;
 use crate::error::{Error, Result};
-use crate::index::Chain;
 
 /// What has to be true for [`Cache::expire`] to change a deadline. `XX` combines with `GT` or `LT` by `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,18 +81,6 @@ pub enum Ttl<T> {
     Expires(T),
 }
 
-fn retime<'e>(writer: &mut Writer<'e>, chain: &mut Chain<'e>, target: Target) {
-    match target {
-        Target::Live(lifetime)
-            if chain.entry().is_some_and(|entry| entry.deadline().is_set() || lifetime.deadline.is_set()) =>
-        {
-            writer.set_deadline(chain, lifetime);
-        }
-        Target::Live(_) | Target::Keep => writer.touch(chain),
-        Target::Past => _ = writer.remove(chain, Cause::Expired),
-    }
-}
-
 impl Cache {
     /// EXPIRE, PEXPIRE, EXPIREAT and PEXPIREAT. A deadline that is not in the future deletes the key.
     pub fn expire(&self, key: impl AsRef<[u8]>, expiry: impl Into<Expiry>, condition: ExpireIf) -> Result<Outcome> {
@@ -109,12 +96,11 @@ impl Cache {
         let key = self.key(key)?;
         condition.check()?;
         let target = when.resolve(&self.engine.time)?;
-        self.engine.command(&[key], key.bytes.len(), |writer| {
-            let mut chain = writer.open(key);
-            let Some(entry) = chain.entry() else { return Ok(Outcome::Missing) };
+        self.engine.apply(Request::new(Origin::Command, key), |edit| {
+            let Some(entry) = edit.entry() else { return Ok(Outcome::Missing) };
             let new = target.after(Some(entry)).map_or(Deadline(0), |Lifetime { deadline, .. }| deadline);
             let holds = condition.holds(entry.deadline(), new) && !matches!(target, Target::Keep);
-            retime(writer, &mut chain, if holds { target } else { Target::Keep });
+            edit.expire(if holds { target } else { Target::Keep });
             Ok(if holds { Outcome::Changed } else { Outcome::Unchanged })
         })
     }
@@ -131,7 +117,7 @@ impl Cache {
         take: impl FnMut(Entry<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
         let target = when.resolve_for_write(&self.engine.time)?;
-        self.take_and(key, take, |writer, chain| retime(writer, chain, target))
+        self.take_and(key, take, |edit| edit.expire(target))
     }
 
     /// PTTL: the time that the key has left, in whole milliseconds. It does not count as using the key.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::expiry::When;
 use super::write::IGNORE_OLD;
 use super::{Cache, Condition, Expiry, Outcome};
-use crate::engine::Cause;
+use crate::engine::{Origin, Request};
 use crate::error::{Error, Result};
 use crate::index::Key;
 
@@ -98,12 +98,11 @@ impl Cache {
                 let (holds, _) = self.set_fully(key.bytes, value.as_ref(), when, condition, IGNORE_OLD)?;
                 Ok(holds.then_some(Outcome::Changed))
             }
-            Update::Delete => self.engine.command(&[], key.bytes.len(), |writer| {
-                let mut chain = writer.open(key);
-                if chain.entry().map(|entry| entry.value()) != old {
+            Update::Delete => self.engine.apply(Request::new(Origin::Command, key), |edit| {
+                if edit.entry().map(|entry| entry.value()) != old {
                     return Ok(None);
                 }
-                writer.remove(&mut chain, Cause::Deleted);
+                edit.delete();
                 Ok(Some(unless_missing(Outcome::Changed)))
             }),
         }

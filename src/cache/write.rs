@@ -1,13 +1,11 @@
 //! Commands that give a key a whole new value, or take it away.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::expiry::{Target, When};
+use super::expiry::When;
 use super::{Cache, Expiry, Value};
-use crate::engine::{Cause, Count, Halt, Lifetime, Writer};
-use crate::entry::{Draft, Entry};
+use crate::engine::{Edit, Origin, Request};
+use crate::entry::Entry;
 use crate::error::{Error, Result};
-use crate::index::{BATCH, Chain, Key};
+use crate::index::{BATCH, Key};
 
 /// What has to be true of a key for a write to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,23 +50,15 @@ impl Cache {
         self.set_inline(key, value, when)
     }
 
-    /// Most writes succeed at their first attempt, and are spared the frame of those that may not.
     #[inline(always)]
-    pub(crate) fn set_inline(&self, bytes: &[u8], value: &[u8], when: When) -> Result<()> {
-        let (engine, key) = (&*self.engine, self.key_to_write(bytes, value.len())?);
-        // Under `maxkeys`, each new key of a full cache takes a second attempt.
-        if let Target::Live(lifetime) = when.resolve_for_write(&engine.time)?
-            && !engine.budget.limits_keys()
-            && engine.try_command(
-                key,
-                bytes.len() + value.len(),
-                #[inline(always)]
-                |writer| try_to_set(writer, key, value, lifetime),
-            )?
-        {
-            return Ok(());
-        }
-        self.set_fully(bytes, value, when, Condition::Always, IGNORE_OLD).map(drop)
+    pub(crate) fn set_inline(&self, key: &[u8], value: &[u8], when: When) -> Result<()> {
+        self.set_from(Origin::Command, key, value, when)
+    }
+
+    #[inline(always)]
+    pub(super) fn set_from(&self, origin: Origin<'_>, key: &[u8], value: &[u8], when: When) -> Result<()> {
+        let key = self.key_to_write(key, value.len())?;
+        self.engine.set(origin, key, value, when.resolve_for_write(&self.engine.time)?)
     }
 
     /// SET with NX, XX or IFEQ. Returns whether the condition held.
@@ -106,27 +96,20 @@ impl Cache {
     ) -> Result<(bool, Option<T>)> {
         let key = self.key_to_write(key, value.len())?;
         let target = when.resolve_for_write(&self.engine.time)?;
-        let mut draft = None;
-        self.engine.command(&[key], key.bytes.len() + value.len(), |writer| {
-            if draft.is_none() && !matches!(target, Target::Past) {
-                draft = Some(writer.draft_ahead(key, value)?);
+        let request = Request::new(Origin::Command, key);
+        // A write that may not happen makes no room until it has seen the key.
+        let request = if condition == Condition::Always { request.storing(value, target) } else { request.offering(value) };
+        self.engine.apply(request, |edit| {
+            let old = take_old.as_mut().and_then(|take| edit.entry().map(take)).transpose()?;
+            let holds = condition.holds(edit.entry());
+            if take_old.is_some() || !holds {
+                edit.touch();
             }
-            let mut chain = writer.open(key);
-            let old = take_old.as_mut().and_then(|take| chain.entry().map(take)).transpose()?;
-            if take_old.is_some() {
-                writer.touch(&chain);
-            }
-            let holds = condition.holds(chain.entry());
             if holds {
-                put(writer, &mut chain, key, &mut draft, target)?;
-            } else {
-                writer.touch(&chain);
-                if let Some(unused) = draft.take() {
-                    writer.discard(unused);
-                }
+                edit.store(target)?;
             }
             if take_old.is_some() {
-                writer.count(if old.is_some() { Count::Hits } else { Count::Misses });
+                edit.count_lookup(old.is_some());
             }
             Ok((holds, old))
         })
@@ -161,19 +144,10 @@ impl Cache {
         when: When,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let engine = &*self.engine;
-        let key = self.key_to_write(key, len)?;
-        when.resolve_for_write(&engine.time)?;
-        let mut draft = engine.command(&[key], 0, |writer| writer.draft(key.bytes, &[], len))?;
-        let filling = Filling::new(self, len);
-        fill(draft.value_mut())?;
-        drop(filling);
+        let (key, time) = (self.key_to_write(key, len)?, &self.engine.time);
+        when.resolve_for_write(time)?;
         // A TTL counts from when the value is there.
-        let (target, mut draft) = (when.resolve_for_write(&engine.time)?, Some(draft));
-        Ok(engine.command(&[key], key.bytes.len() + len, |writer| {
-            let mut chain = writer.open(key);
-            put(writer, &mut chain, key, &mut draft, target)
-        })?)
+        self.engine.fill_and_set(key, len, |value| fill(value).and_then(|()| Ok(when.resolve_for_write(time)?)))
     }
 
     /// SET for many keys, whose cache misses overlap. Calls `report` with the position and result
@@ -204,11 +178,7 @@ impl Cache {
 
     /// DEL. Returns whether the key existed. It never needs room.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool> {
-        let key = self.key(key.as_ref())?;
-        self.engine.command(&[], key.bytes.len(), |writer| {
-            let mut chain = writer.open(key);
-            Ok(writer.remove(&mut chain, Cause::Deleted).is_some())
-        })
+        self.engine.apply(Request::new(Origin::Command, self.key(key.as_ref())?), |edit| Ok(edit.delete()))
     }
 
     /// GETDEL.
@@ -217,22 +187,23 @@ impl Cache {
     }
 
     pub(crate) fn take_and_delete<T>(&self, key: &[u8], take: impl FnMut(Entry<'_>) -> Result<T>) -> Result<Option<T>> {
-        self.take_and(key, take, |writer, chain| _ = writer.remove(chain, Cause::Deleted))
+        self.take_and(key, take, |edit| {
+            edit.touch();
+            edit.delete();
+        })
     }
 
     /// Shows `take` the key's entry and then, unless that fails, applies `change` to it.
-    pub(super) fn take_and<'e, T>(
-        &'e self,
+    pub(super) fn take_and<T>(
+        &self,
         key: &[u8],
         mut take: impl FnMut(Entry<'_>) -> Result<T>,
-        change: impl Fn(&mut Writer<'e>, &mut Chain<'e>),
+        change: impl Fn(&mut Edit<'_, '_>),
     ) -> Result<Option<T>> {
-        let key = self.key(key)?;
-        self.engine.command(&[key], key.bytes.len(), |writer| {
-            let mut chain = writer.open(key);
-            let taken = chain.entry().map(&mut take).transpose()?;
-            writer.count(if taken.is_some() { Count::Hits } else { Count::Misses });
-            change(writer, &mut chain);
+        self.engine.apply(Request::new(Origin::Command, self.key(key)?), |edit| {
+            let taken = edit.entry().map(&mut take).transpose()?;
+            edit.count_lookup(taken.is_some());
+            change(edit);
             Ok(taken)
         })
     }
@@ -241,60 +212,8 @@ impl Cache {
     #[inline(always)]
     pub(super) fn key_to_write<'k>(&self, bytes: &'k [u8], value_len: usize) -> Result<Key<'k>> {
         let key = self.key(bytes)?;
-        self.check_value_len(value_len)?;
+        self.engine.check_value_len(value_len)?;
         self.engine.prefetch_for_write(key);
         Ok(key)
-    }
-
-    #[inline(always)]
-    pub(super) fn check_value_len(&self, len: usize) -> Result<()> {
-        let max = self.engine.budget.max_value();
-        if len > max { Err(Error::ValueTooLarge { len, max }) } else { Ok(()) }
-    }
-}
-
-#[inline(always)]
-fn try_to_set(writer: &mut Writer<'_>, key: Key<'_>, value: &[u8], lifetime: Lifetime) -> bool {
-    let Ok(draft) = writer.draft_ahead(key, value) else { return false };
-    let mut chain = writer.open_as_of(key, lifetime.deadline.is_set().then_some(lifetime.now));
-    writer.store(&mut chain, key, &mut Some(draft), lifetime).is_ok()
-}
-
-/// Stores the draft under the cursor, or removes the key if its time is already over.
-#[inline(always)]
-pub(super) fn put<'e>(
-    writer: &mut Writer<'e>,
-    chain: &mut Chain<'e>,
-    key: Key<'_>,
-    draft: &mut Option<Draft<'e>>,
-    target: Target,
-) -> Result<(), Halt> {
-    match target.after(chain.entry()) {
-        Some(lifetime) => writer.store(chain, key, draft, lifetime),
-        None => {
-            writer.remove(chain, Cause::Expired);
-            Ok(())
-        }
-    }
-}
-
-/// Counts an entry as held by the caller, so that other writes do not wait for its room.
-struct Filling<'c>(&'c Cache, usize);
-
-impl<'c> Filling<'c> {
-    /// Small entries are not worth a write to a shared line.
-    const SMALLEST: usize = 16 << 10;
-
-    fn new(cache: &'c Cache, bytes: usize) -> Option<Self> {
-        (bytes >= Self::SMALLEST).then(|| {
-            cache.engine.budget.being_filled.fetch_add(bytes, Relaxed);
-            Self(cache, bytes)
-        })
-    }
-}
-
-impl Drop for Filling<'_> {
-    fn drop(&mut self) {
-        self.0.engine.budget.being_filled.fetch_sub(self.1, Relaxed);
     }
 }

@@ -73,6 +73,7 @@ impl std::fmt::Display for Switch {
 #[derive(Clone, Default)]
 pub(crate) struct Config {
     pub(crate) name: SharedText,
+    pub(crate) value_alignment: usize,
     /// 0 is no limit, here and in `maxkeys`.
     pub(crate) maxmemory: usize,
     pub(crate) maxkeys: usize,

@@ -97,6 +97,8 @@ settings! {
         "The percentage of dead keys in a batch above which the cycle goes on.";
     "hz" = "10", LIVE, hz by frequency,
         "Rounds of maintenance a second while the cache is being written, clamped to 1 to 500.";
+    "value-alignment" = "0", AT_OPEN, value_alignment by alignment,
+        "`16`, `32` or `64` starts every value at a multiple of that. With `0`, a value whose length is a multiple of 2, 4 or 8 is aligned to that.";
     "maintenance" = "thread", AT_OPEN, maintenance by choice,
         "`thread`, or `manual` for none: the host then calls the tick function.";
     "name" = "default", AT_OPEN, name by label,
@@ -152,6 +154,10 @@ fn frequency(text: &str) -> Result<u32, Refusal> {
     number(0..=i32::MAX as u32)(text).map(|hz| hz.clamp(1, 500))
 }
 
+fn alignment(text: &str) -> Result<usize, Refusal> {
+    text.parse().ok().filter(|bytes| matches!(bytes, 0 | 16 | 32 | 64)).ok_or_else(|| "0, 16, 32 or 64".into())
+}
+
 fn label(text: &str) -> Result<SharedText, Refusal> {
     let is_allowed = (1..=64).contains(&text.len()) && !text.contains(char::is_control);
     if is_allowed { Ok(SharedText::try_new(text)?) } else { Err("1 to 64 bytes of printable text".into()) }
@@ -171,8 +177,8 @@ fn path(text: &str) -> Result<SharedText, Refusal> {
 }
 
 fn memory_limit(text: &str) -> Result<usize, Refusal> {
-    // The arena's metadata and a few slabs have to fit beside the largest value.
-    let smallest = 256 * heap::page_size();
+    // Each table takes a page at the least, and those and a few segments have to fit beside the largest value.
+    let smallest = (64 * heap::page_size()).max(1 << 20);
     match size(text)? {
         bytes if bytes == 0 || bytes >= smallest => Ok(bytes),
         _ => Err(Refusal::Allowed(message!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),

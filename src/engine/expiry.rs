@@ -4,8 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
-use super::lane::{Count, LaneState};
-use super::{Cause, Engine, Writer};
+use super::{Cause, Count, Engine, Writer};
 use crate::clock::Deadline;
 use crate::config::{ActiveExpire, Config};
 use crate::error::Result;
@@ -103,8 +102,8 @@ impl Writer<'_> {
         Some(harvest.bytes).filter(|&bytes| bytes > 0)
     }
 
-    /// Stocks the lane with the blocks of keys that are due. Left to the maintenance thread, each block
-    /// would go through jemalloc, where that thread and the writers would fight for one lock.
+    /// Stocks the lane with the blocks of keys that are due. Left to the maintenance thread, those would
+    /// lie loose until a sweep found them.
     pub(super) fn expire_for_blocks(&mut self) {
         let engine @ Engine { expirer, time, .. } = self.engine;
         if !(expirer.is_timed.load(Relaxed) && expirer.has_thread.load(Relaxed) && engine.may_have_expired_keys()) {
@@ -112,10 +111,7 @@ impl Writer<'_> {
         }
         let (now, mut harvest) = (time.now(), Harvest::default());
         for _ in 0..GROUPS_PER_CHORE {
-            let LaneState { allocator, retired, .. } = &*self.state;
-            if allocator.spare_bytes() + retired.new_bytes() >= allocator.hoard / 2
-                || !self.expire_group(now, &mut harvest)
-            {
+            if harvest.bytes >= self.state.allocator.allowance.credit / 2 || !self.expire_group(now, &mut harvest) {
                 break;
             }
         }
@@ -192,7 +188,7 @@ impl Writer<'_> {
         });
         for _ in 0..dead {
             let Some(entry) = chain.seek(|entry| entry.deadline().0 < now) else { break };
-            let cause = if engine.tracker.is_flushed(entry) { Cause::Flushed } else { Cause::Expired };
+            let cause = if engine.tracker.is_flushed(*entry) { Cause::Flushed } else { Cause::Expired };
             harvest.lag_ms = harvest.lag_ms.max(now - entry.deadline().0);
             harvest.expired += usize::from(cause == Cause::Expired);
             harvest.bytes += self.remove(&mut chain, cause).unwrap_or(0);

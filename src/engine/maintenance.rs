@@ -7,9 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::expiry::ExpirySettings;
-use super::lane::Count;
-use super::survey::Occasion;
-use super::{Engine, Writer};
+use super::room::Occasion;
+use super::{Count, Engine, Writer};
 use crate::config::ActiveExpire;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
@@ -33,6 +32,8 @@ pub(super) struct Sleep {
     is_asleep: AtomicBool,
     /// Counts wake-ups, so that the thread can tell an idle period from one without writes.
     stirs: AtomicU64,
+    /// Whether nothing was written between the last two rounds.
+    is_idle: AtomicBool,
     round: Lock<Round>,
 }
 
@@ -67,7 +68,7 @@ impl Engine {
     /// Starts on the work that a flush or a new limit has made, and leaves the rest to maintenance.
     pub(crate) fn get_started(&self) {
         let started = Instant::now();
-        while started.elapsed() < FIRST_SLICE && self.step(Writer::tidy) == Ok(true) {}
+        while started.elapsed() < FIRST_SLICE && self.tidy(Occasion::Busy) == Ok(true) {}
         self.wake();
     }
 
@@ -79,6 +80,11 @@ impl Engine {
         Ok(has_more)
     }
 
+    /// One step of each chore that has work. False if none has.
+    fn tidy(&self, occasion: Occasion) -> Result<bool> {
+        Ok(self.step(Writer::tidy)? | self.tend_heap(occasion, false)?)
+    }
+
     /// Works for about `budget`. Returns how soon to call again: zero if work is left.
     pub(crate) fn tick(&self, budget: Duration) -> Result<Duration> {
         self.check_process()?;
@@ -88,8 +94,8 @@ impl Engine {
         let mut lag_ms = None;
         loop {
             // Expiry first, or a shrinking index would carry dead keys to where its cursor has been.
-            let has_more =
-                self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))? || self.step(Writer::tidy)?;
+            let occasion = if self.sleep.is_idle.load(Relaxed) { Occasion::Idle } else { Occasion::Busy };
+            let has_more = self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))? || self.tidy(occasion)?;
             if !self.do_round(period, has_more)? && !has_more {
                 return Ok(self.until_expiry(expiry).map_or(period, |due| due.min(period)));
             }
@@ -104,34 +110,34 @@ impl Engine {
         let Some(mut round) = self.sleep.round.try_lock() else { return Ok(false) };
         let (now, cache_now) = (Instant::now(), self.time.rough());
         let is_time = round.next.is_none_or(|(next, cache_next)| now >= next || cache_now >= cache_next);
-        round.is_unfinished |= is_working && (self.budget.is_descending() || self.has_unsettled_heap());
+        round.is_unfinished |= is_working && self.budget.is_descending();
         if !is_time && (is_working || !round.is_unfinished) {
             return Ok(false);
         }
-        let counts = [Count::Writes, Count::Deletes, Count::Expired, Count::Evicted, Count::Moved, Count::BlockBytes];
+        let counts = [Count::Writes, Count::Deletes, Count::Expired, Count::Evicted];
         let stirs = self.sleep.stirs.load(Relaxed);
         let activity = counts.into_iter().fold(stirs, |sum, count| sum.rotate_left(9) ^ self.lanes.sum(count));
-        let mut is_quiet = std::mem::replace(&mut round.activity, activity) == activity && !is_working;
+        let is_idle = std::mem::replace(&mut round.activity, activity) == activity;
+        let mut is_quiet = is_idle && !is_working;
+        self.sleep.is_idle.store(is_idle, Relaxed);
         round.next = Some((now + period, cache_now + period.as_millis() as u64));
         (round.is_unfinished, round.stirs) = (false, stirs);
         if is_quiet {
             self.expirer.lag_ms.store(0, Relaxed);
         }
-        let was_settled = is_quiet && round.quiet > 0;
         drop(round);
 
         let mut idle = 0;
         for mut writer in self.idle_writers() {
-            writer.drain();
+            writer.give_up_credit();
+            writer.drain_if_idle();
             idle += usize::from(writer.state.retired.is_empty() && writer.state.notices.is_empty());
             writer.release();
         }
-        let occasion = if is_quiet { Occasion::Idle } else { Occasion::Round };
-        is_quiet &= idle == self.lanes.all().len();
-        let needs_survey = !(was_settled && is_quiet) || self.has_unsettled_heap();
-        let has_started = needs_survey && self.step(|writer| writer.survey(occasion))?;
+        is_quiet &= idle == self.lanes.in_use();
+        let has_started = self.tend_heap(if is_idle { Occasion::Idle } else { Occasion::Busy }, true)?;
         let mut round = self.sleep.round.lock();
-        round.quiet = if is_quiet && !has_started && !self.has_unsettled_heap() { round.quiet + 1 } else { 0 };
+        round.quiet = if is_quiet && !has_started { round.quiet + 1 } else { 0 };
         Ok(has_started)
     }
 
@@ -191,7 +197,6 @@ impl Engine {
 }
 
 impl Writer<'_> {
-    /// One step of each chore that has work. False if none has.
     fn tidy(&mut self) -> bool {
         self.state.key_credit.trim(&self.engine.budget.keys, 0);
         // Short of a lowered limit, evicting is left to writers: they spare the key they have just written.
@@ -199,8 +204,8 @@ impl Writer<'_> {
         let is_over = budget.is_descending() || budget.keys.taken() > budget.max_keys();
         let has_worked =
             self.resize_index() | self.sweep_flushed() | self.age_stamps() | (is_over && self.trim_to_limits(&[]));
-        self.pay_for_turnover();
-        self.compact_step() || has_worked
+        self.give_up_credit_beyond_allowance();
+        has_worked
     }
 }
 

@@ -1,28 +1,14 @@
 //! The parts put together: who may change what, and the work that keeps the limit.
-//!
-//! A change needs a [`Writer`], which owns one of a few lanes of private state,
-//! and the lock of the key's bucket. Locks are taken in that order, and no
-//! caller's code runs under either.
 
-mod budget;
-mod buffer;
-mod change;
-mod chores;
-mod compaction;
 mod expiry;
 mod flight;
-mod flush;
-mod journal;
-mod lane;
 mod loads;
 mod maintenance;
-mod role;
 mod room;
-mod sizing;
-mod survey;
 mod turns;
-mod victim;
-mod writer;
+mod validate;
+mod walk;
+mod write;
 
 use std::any::Any;
 use std::fmt::Display;
@@ -32,29 +18,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use budget::Budget;
-pub(crate) use buffer::Buffer;
-pub(crate) use change::Lifetime;
-pub use change::{Cause, Removal};
-use chores::Ageing;
 use expiry::Expirer;
 pub(crate) use flight::{Flight, Landing, Shared, share};
-use flush::Flushed;
-pub use journal::JournalStats;
-pub(crate) use journal::{Change, Journal};
-pub(crate) use lane::Count;
-use lane::Lanes;
 pub(crate) use loads::Duty;
 use loads::Loads;
 pub(crate) use maintenance::Maintainer;
 use maintenance::Sleep;
-use role::Role;
-pub(crate) use role::Tenure;
-use room::Need;
-use sizing::{MAX_LOAD, Sizing};
-use survey::Surveyor;
+pub(crate) use room::{Budget, Buffer};
+use room::{Compaction, MAX_LOAD, Occasion, Records, Sizing};
 use turns::Turns;
-pub(crate) use writer::{Halt, Writer};
+use write::{Ageing, Flushed, Lanes, Listener, Role, Writer};
+pub use write::{Cause, JournalStats, Removal};
+pub(crate) use write::{Change, Count, Edit, Halt, Journal, Lifetime, Origin, Request, SizeTally, Target, Tenure};
 
 use crate::clock::{Clock, Timebase};
 use crate::config::Config;
@@ -63,15 +38,15 @@ use crate::error::{Error, Result};
 use crate::evict::{Pulse, Terrain, Tracker, Tuning};
 use crate::expire::Timers;
 use crate::fallible::Line;
-use crate::heap::{Freshness, Heap, Ledger};
+use crate::heap::{Heap, Ledger};
 use crate::index::{Hasher, Index, Key, Pin, Pins, Readers};
 use crate::os::cpu::Padded;
 use crate::os::fork::Process;
 use crate::os::lock::Lock;
+use crate::os::queue::Queue;
 use crate::os::region::zeroable;
 use crate::os::system;
 
-pub(crate) type Listener = Box<dyn Fn(&Removal<'_>) + Send + Sync>;
 pub(crate) type Log = Box<dyn Fn(&str) + Send + Sync>;
 
 /// Lines for the log are made on the stack, because the news may be that memory is short.
@@ -105,7 +80,12 @@ pub(crate) struct Engine {
     pub(crate) annex: OnceLock<std::sync::Arc<dyn Any + Send + Sync>>,
     pub(crate) role: Role,
     pub(crate) expirer: Expirer,
-    pub(crate) surveyor: Surveyor,
+    pub(crate) records: Records,
+    /// Whoever has this has the turn.
+    compaction: Queue<Compaction>,
+    /// The hand's lap at which lanes were last checked for being idle.
+    lanes_checked_at: AtomicU64,
+    value_alignment: usize,
     pub(crate) flushed: Flushed,
     sizing: Sizing,
     ageing: Ageing,
@@ -128,7 +108,7 @@ impl Engine {
             let index = Index::new(&heap, buckets, Hasher::new(seed))?;
             Ok::<_, Error>((index, Timers::new(buckets, &ledger)?, Tracker::new(buckets * MAX_LOAD, &ledger)?, heap))
         };
-        let (needed, ample) = budget::addresses_for(config.maxmemory);
+        let (needed, ample) = room::addresses_for(config.maxmemory);
         let (index, timers, tracker, heap) = reserve(ample).or_else(|_| reserve(needed))?;
         let engine = Self {
             index,
@@ -148,7 +128,10 @@ impl Engine {
             annex: OnceLock::new(),
             role: Role::default(),
             expirer: Expirer::default(),
-            surveyor: Surveyor::default(),
+            records: Records::default(),
+            compaction: Queue::default(),
+            lanes_checked_at: AtomicU64::new(0),
+            value_alignment: config.value_alignment,
             flushed: Flushed::default(),
             sizing: Sizing::default(),
             ageing: Ageing::default(),
@@ -157,7 +140,6 @@ impl Engine {
             process: Process::current(),
             is_closed: AtomicBool::new(false),
         };
-        engine.heap.usage(Freshness::Shared);
         engine.adopt(&config);
         Ok(engine)
     }
@@ -173,7 +155,7 @@ impl Engine {
         let mut current = self.config.lock();
         let mut config = current.clone();
         change(&mut config)?;
-        budget::check_addresses(config.maxmemory, self.heap.space().bytes())?;
+        room::check_addresses(config.maxmemory, self.heap.space().bytes())?;
         self.adopt(&config);
         *current = config;
         drop(current);
@@ -200,12 +182,19 @@ impl Engine {
             self.role.set(config.replica.is_yes());
             self.journal.get().inspect(|journal| journal.adopt(config));
         });
+        self.charge_metadata();
         self.sizing.ask_for_refit();
     }
 
     #[inline]
     pub(crate) fn check_process(&self) -> Result<()> {
         if self.process.has_forked() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_value_len(&self, len: usize) -> Result<()> {
+        let max = self.budget.max_value();
+        if len > max { Err(Error::ValueTooLarge { len, max }) } else { Ok(()) }
     }
 
     /// The number of live keys.
@@ -221,7 +210,7 @@ impl Engine {
 
     #[inline(always)]
     fn fate_as_of(&self, entry: Entry<'_>, now: Option<u64>) -> Option<Cause> {
-        if self.tracker.is_flushed(entry) {
+        if self.tracker.is_flushed(*entry) {
             std::hint::cold_path();
             return Some(Cause::Flushed);
         }
@@ -258,33 +247,22 @@ impl Engine {
             catch_unwind(AssertUnwindSafe(|| self.log.as_ref().map(|log| log(&Line::<LOG_LINE_BYTES>::of(message)))));
     }
 
-    /// Frees every entry that no caller holds, and tells nobody.
+    /// Frees every entry that no caller holds, and tells nobody. The rest goes with the last held value.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
-        // If memory is short, a lane that has its buffers will do. Without one, nothing was ever written.
-        if let Some(writer) = self.writer().ok().or_else(|| self.idle_writers().find(|idle| idle.state.is_prepared)) {
-            writer.empty_for_good();
-        }
-    }
-
-    /// Frees what the lanes keep, undelivered notices included.
-    fn empty_lanes(&self) {
+        // If memory is short, any lane will do. Without one, nothing was ever written.
+        self.writer().ok().or_else(|| self.idle_writers().next()).map(|mut writer| writer.remove_everything());
         for mut writer in self.idle_writers() {
-            std::mem::take(&mut writer.state.notices).into_iter().for_each(|notice| writer.retire(notice.unlinked));
-            writer.drain();
+            let notices = std::mem::take(&mut writer.state.notices);
+            writer.retire_all(notices);
+            writer.give_up_credit();
+            writer.give_up_holes();
         }
-        self.heap.purge();
+        while self.tend_heap(Occasion::Idle, false) == Ok(true) {}
     }
 
     #[inline(always)]
     fn terrain(&self) -> Terrain<'_> {
         Terrain { index: &self.index, timers: &self.timers, tracker: &self.tracker, time: &self.time }
-    }
-}
-
-impl Drop for Engine {
-    /// A listener that closes the cache is still holding entries, which reach a lane afterwards.
-    fn drop(&mut self) {
-        self.empty_lanes();
     }
 }

@@ -1,20 +1,18 @@
-//! The sweep over the index that finds victims.
+//! The walk over the index that finds victims for Redis's policies.
 //!
 //! Entries lie in hash order, so consecutive ones are as good as a random
 //! sample, and better in one way: none is overlooked for long. The hand scores
 //! a bucket at a time into a queue. Each eviction draws its samples from the
 //! queue into a [`Pool`], and takes the best that the pool has.
 
-use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::adaptive::Learner;
 use super::pool::{Candidate, Pool, SCORE_LIMIT};
 use super::route::Route;
 use super::{Pulse, Tracker};
 use crate::Policy;
 use crate::clock::{Deadline, Timebase};
-use crate::entry::{self, Entry};
+use crate::entry::Entry;
 use crate::expire::Timers;
 use crate::index::{Chain, Index};
 
@@ -24,13 +22,8 @@ pub(super) const SPARED: u64 = SCORE_LIMIT;
 /// A bucket with more entries, which only colliding keys make, overwrites its first ones.
 const QUEUE: usize = 64;
 
-/// The adaptive policy draws entries in threes, and only the best of each goes on. With smaller groups
-/// the hand would empty the buckets behind it, and leave those ahead overflowing.
-const GROUP: usize = 3;
-const MAX_GROUPS: usize = 8;
-const ADAPTIVE_POOL: usize = 8;
-/// It scores this many entries ahead, so that a victim's key has arrived when it is to be hashed.
-const LOOKAHEAD: usize = 6;
+/// The adaptive policy samples only when its sweep of the heap finds nothing, and then this many entries.
+const ADAPTIVE_SAMPLES: u8 = 16;
 
 /// What a hand moves over.
 #[derive(Clone, Copy)]
@@ -76,14 +69,10 @@ impl Queue {
         (self.head, self.tail) = (self.head.max(tail.saturating_sub(QUEUE)), tail);
     }
 
-    /// Takes out `N` candidates, and returns the best.
     #[inline(always)]
-    fn best_of<const N: usize>(&mut self) -> Candidate {
-        let group = (0..N).map(|place| &self.ring[(self.head + place) % QUEUE]);
-        let best = group.reduce(|best, next| select_unpredictable(next.score < best.score, next, best));
-        let best = best.copied().unwrap_or_default();
-        self.head += N;
-        best
+    fn pop(&mut self) -> Candidate {
+        self.head += 1;
+        self.ring[(self.head - 1) % QUEUE]
     }
 }
 
@@ -93,6 +82,7 @@ pub(crate) struct Hand {
     samples: u8,
     /// The size of the pool. With 0 it lasts for one eviction.
     pool_setting: u8,
+    weighs_size: bool,
     route: Route,
     queue: Queue,
     pool: Pool,
@@ -101,11 +91,15 @@ pub(crate) struct Hand {
 impl Hand {
     /// Takes up the tracker's settings. If they have changed, it forgets its candidates.
     pub(crate) fn tune(&mut self, tracker: &Tracker) {
-        let settings = (tracker.policy(), tracker.samples(), tracker.pool_size());
+        let settings = match tracker.policy() {
+            // Its ranks change as it learns, so old candidates are not kept.
+            policy @ Policy::AllKeysAdaptive => (policy, ADAPTIVE_SAMPLES, 0),
+            policy => (policy, tracker.samples(), tracker.pool_size()),
+        };
         if settings != (self.policy, self.samples, self.pool_setting) {
             (self.policy, self.samples, self.pool_setting) = settings;
             self.queue.head = self.queue.tail;
-            self.pool.reset(if self.is_adaptive() { ADAPTIVE_POOL } else { self.pool_setting.into() });
+            self.pool.reset(self.pool_setting.into());
         }
     }
 
@@ -114,74 +108,31 @@ impl Hand {
         self.policy
     }
 
+    /// Starts the search for one victim. `weighs_size` says whether it is bytes that are short, and not keys.
     #[inline(always)]
-    fn is_adaptive(&self) -> bool {
-        self.policy == Policy::AllKeysAdaptive
-    }
-
-    /// Starts the search for one victim.
-    #[inline(always)]
-    pub(crate) fn begin(&mut self) {
+    pub(crate) fn begin(&mut self, weighs_size: bool) {
+        self.weighs_size = weighs_size;
         self.route.set_out();
-        if !self.is_adaptive() && self.pool_setting == 0 {
+        if self.pool_setting == 0 {
             self.pool.reset(0);
         }
     }
 
     /// Draws one eviction's samples, and returns the best candidate. `None` once two sweeps have found no victim.
     #[inline(always)]
-    pub(crate) fn choose(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> Option<Candidate> {
-        if !self.is_adaptive() {
-            return self.choose_plainly(terrain, learner, pulse);
-        }
-        let bar = learner.bar.begin_search();
-        let mut groups = 0;
-        let best = loop {
-            if !self.fill(GROUP + LOOKAHEAD, terrain, learner, pulse) {
-                break self.best_of_the_rest()?;
-            }
-            let best = self.queue.best_of::<GROUP>();
-            if best.score <= bar {
-                break best;
-            }
-            self.pool.offer(&best);
-            groups += 1;
-            if let Some(best) = (groups >= MAX_GROUPS).then(|| self.pool.take_best()).flatten() {
-                break best;
-            }
-        };
-        learner.bar.end_search(best.score);
-        Some(best)
-    }
-
-    /// Redis's way: every sample is offered to the pool.
-    #[inline(never)]
-    fn choose_plainly(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> Option<Candidate> {
+    pub(crate) fn choose(&mut self, terrain: Terrain<'_>, pulse: &Pulse) -> Option<Candidate> {
         for _ in 0..self.samples {
-            if !self.fill(1, terrain, learner, pulse) {
+            if !self.fill(terrain, pulse) {
                 break;
             }
-            self.pool.offer(&self.queue.best_of::<1>());
-        }
-        self.pool.take_best()
-    }
-
-    #[cold]
-    fn best_of_the_rest(&mut self) -> Option<Candidate> {
-        while self.queue.len() > 0 {
-            self.pool.offer(&self.queue.best_of::<1>());
+            self.pool.offer(&self.queue.pop());
         }
         self.pool.take_best()
     }
 
     /// Every entry that the policy may evict, whatever its score, until two sweeps are over.
-    pub(crate) fn next_in_turn(
-        &mut self,
-        terrain: Terrain<'_>,
-        learner: &mut Learner,
-        pulse: &Pulse,
-    ) -> Option<Candidate> {
-        self.fill(1, terrain, learner, pulse).then(|| self.queue.best_of::<1>())
+    pub(crate) fn next_in_turn(&mut self, terrain: Terrain<'_>, pulse: &Pulse) -> Option<Candidate> {
+        self.fill(terrain, pulse).then(|| self.queue.pop())
     }
 
     /// The next best, when a candidate has turned out to be gone or in use.
@@ -193,7 +144,6 @@ impl Hand {
     #[inline(always)]
     pub(crate) fn still_stands(&self, candidate: &Candidate, entry: Entry<'_>) -> bool {
         let is_eligible = match self.policy {
-            Policy::AllKeysAdaptive => true,
             Policy::VolatileTtl => entry.deadline().0 == candidate.score,
             policy => !policy.is_volatile() || entry.deadline().is_set(),
         };
@@ -201,11 +151,11 @@ impl Hand {
         is_eligible && (entry.access().load(Relaxed) == candidate.word || self.route.has_made_sweeps(1))
     }
 
-    /// Scores buckets until the queue has `len` entries. False if the search is over before that.
+    /// Scores buckets until the queue has an entry. False if the search is over before that.
     #[inline(always)]
-    fn fill(&mut self, len: usize, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
-        while self.queue.len() < len {
-            if self.route.has_made_sweeps(2) || !self.advance(terrain, learner, pulse) {
+    fn fill(&mut self, terrain: Terrain<'_>, pulse: &Pulse) -> bool {
+        while self.queue.len() == 0 {
+            if self.route.has_made_sweeps(2) || !self.advance(terrain, pulse) {
                 return false;
             }
         }
@@ -214,30 +164,17 @@ impl Hand {
 
     /// Scores the next bucket. False if there is none that the policy may evict from.
     #[inline(never)]
-    fn advance(&mut self, terrain: Terrain<'_>, learner: &mut Learner, pulse: &Pulse) -> bool {
+    fn advance(&mut self, terrain: Terrain<'_>, pulse: &Pulse) -> bool {
         let (Terrain { index, timers, tracker, time }, policy) = (terrain, self.policy);
         let Some(bucket) = self.route.step(terrain, policy.is_volatile()) else { return false };
         let Some(chain) = index.lock_bucket(bucket) else { return true };
         // After a whole sweep that spared every entry, none is spared.
         let cap = SPARED - u64::from(self.route.has_made_sweeps(1));
-        if self.is_adaptive() {
-            let (bar, mut inspector) = (learner.bar.usual(), tracker.inspector(learner));
-            self.queue.extend(
-                &chain,
-                #[inline(always)]
-                |entry| {
-                    let score = inspector.inspect(entry).unwrap_or(cap);
-                    entry::prefetch_key_if(score <= bar, entry.address());
-                    Some(score)
-                },
-            );
-            return true;
-        }
         let (now, mut earliest) = (time.rough(), Deadline::NEVER);
         self.queue.extend(&chain, |entry| {
             earliest = earliest.min(entry.deadline());
             (!policy.is_volatile() || entry.deadline().is_set())
-                .then(|| tracker.score(policy, entry, pulse, now).min(cap))
+                .then(|| tracker.score(policy, entry, self.weighs_size, pulse, now).min(cap))
         });
         if policy.is_volatile() && !earliest.is_set() {
             timers.reset(bucket, earliest, now);

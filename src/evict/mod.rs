@@ -1,9 +1,9 @@
 //! Choosing what goes.
 //!
-//! Every policy works the same way. The [`Tracker`] keeps a few bits in each
-//! entry's header up to date. A [`Hand`] sweeps the index in order, which lets
-//! it prefetch far ahead, scores what it passes, and keeps the best candidates
-//! in a small pool. There are no lists, so a hit never writes a shared pointer.
+//! The [`Tracker`] keeps a few bits in each entry's header up to date. There are no
+//! lists, so a hit never writes a shared pointer. The adaptive policy judges the entries
+//! that a sweep of the heap passes. For Redis's policies a [`Hand`] walks the index in
+//! order, scores what it passes, and keeps the best candidates in a small pool.
 
 mod adaptive;
 mod hand;

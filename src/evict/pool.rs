@@ -15,7 +15,7 @@ pub(super) const SCORE_LIMIT: u64 = u64::MAX / POOL_SIZE as u64;
 pub(crate) struct Candidate {
     /// The lowest goes first.
     pub(super) score: u64,
-    /// The address, which is a multiple of 16, plus the slot that referred to it.
+    /// `address | slot 4`, with the slot that referred to it.
     place: usize,
     pub(crate) bucket: u32,
     pub(super) word: u32,
@@ -24,12 +24,12 @@ pub(crate) struct Candidate {
 impl Candidate {
     #[inline(always)]
     pub(super) fn new(score: u64, bucket: usize, slot: usize, entry: Entry<'_>) -> Self {
-        Self { score, place: entry.address() + slot, bucket: bucket as u32, word: entry.access().load(Relaxed) }
+        Self { score, place: entry.address() << 4 | slot, bucket: bucket as u32, word: entry.access().load(Relaxed) }
     }
 
     #[inline(always)]
     pub(crate) fn address(&self) -> usize {
-        self.place & !15
+        self.place >> 4
     }
 
     #[inline(always)]
@@ -84,12 +84,11 @@ impl Pool {
         (best < SCORE_LIMIT).then(|| self.slots[slot].1)
     }
 
-    /// The lowest or highest rank. The two usual capacities are named so that their loops are unrolled.
+    /// The lowest or highest rank. The usual capacity is named so that its loop is unrolled.
     #[inline(always)]
     fn extreme(&self, pick: impl Fn(u64, u64) -> u64) -> u64 {
         let of = |slots: &[(u64, Candidate)]| slots.iter().fold(self.slots[0].0, |so_far, slot| pick(so_far, slot.0));
         match self.capacity {
-            8 => of(&self.slots[1..8]),
             POOL_SIZE => of(&self.slots[1..]),
             capacity => of(&self.slots[..capacity]),
         }

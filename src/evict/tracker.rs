@@ -10,7 +10,7 @@ use super::lfu::{self, Lfu};
 use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
 use crate::clock::Timebase;
-use crate::entry::Entry;
+use crate::entry::{Entry, Head};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::heap::Ledger;
@@ -139,20 +139,20 @@ impl Tracker {
     }
 
     #[inline]
-    pub(crate) fn is_flushed(&self, entry: Entry<'_>) -> bool {
+    pub(crate) fn is_flushed(&self, entry: Head<'_>) -> bool {
         !Word(entry.access().load(Relaxed)).same_epoch(self.current())
     }
 
     /// Records a read of `entry`. False, and nothing recorded, if it was flushed.
     #[inline(always)]
-    pub(crate) fn note_read(&self, entry: Entry<'_>, pulse: &Pulse, time: &Timebase) -> bool {
+    pub(crate) fn note_read(&self, entry: Head<'_>, pulse: &Pulse, time: &Timebase) -> bool {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         (current.scheme() == Scheme::ADAPTIVE && adaptive::ignores_hit(word, current))
             || self.note_read_slowly(entry, pulse, time)
     }
 
     #[inline(never)]
-    fn note_read_slowly(&self, entry: Entry<'_>, pulse: &Pulse, time: &Timebase) -> bool {
+    fn note_read_slowly(&self, entry: Head<'_>, pulse: &Pulse, time: &Timebase) -> bool {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         if !word.same_epoch(current) {
             return false;
@@ -168,7 +168,7 @@ impl Tracker {
 
     /// The access word for what replaces or modifies the live `entry`.
     #[inline(always)]
-    pub(crate) fn word_after_write(&self, entry: Entry<'_>, pulse: &Pulse, time: &Timebase) -> u32 {
+    pub(crate) fn word_after_write(&self, entry: Head<'_>, pulse: &Pulse, time: &Timebase) -> u32 {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         if current.scheme() == Scheme::ADAPTIVE && adaptive::ignores_hit(word, current) {
             return word.0;
@@ -224,24 +224,39 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(crate) fn note_eviction(&self, hash: u64, entry: Entry<'_>, learner: &mut Learner) {
+    pub(crate) fn note_eviction(&self, hash: u64, entry: Head<'_>) {
         let current = self.current();
         if current.scheme() == Scheme::ADAPTIVE {
-            let field = Word(entry.access().load(Relaxed)).field_like(current);
-            self.adaptive.note_eviction(hash, field, entry.len(), learner);
+            self.adaptive.note_eviction(hash, Word(entry.access().load(Relaxed)).field_like(current));
         }
     }
 
+    /// For a sweep under the adaptive policy. `weighs_size` says whether it is bytes that are short, and not keys.
     #[inline(always)]
-    pub(super) fn inspector<'a>(&'a self, learner: &'a mut Learner) -> Inspector<'a> {
-        self.adaptive.inspector(self.current(), learner)
+    pub(crate) fn inspector<'a>(&'a self, learner: &'a mut Learner, weighs_size: bool) -> Inspector<'a> {
+        self.adaptive.inspector(self.current(), learner, weighs_size)
     }
 
-    /// How much `entry` deserves to stay, under any policy but the adaptive one.
+    /// Shares what the learner has seen, if that is enough by now.
+    #[inline(always)]
+    pub(crate) fn learn_if_due(&self, learner: &mut Learner) {
+        self.adaptive.learn_if_due(learner);
+    }
+
+    /// Whether an entry that the inspector picked out has had no hit since.
+    #[inline(always)]
+    pub(crate) fn is_unused(&self, entry: Head<'_>) -> bool {
+        adaptive::is_unmarked(Word(entry.access().load(Relaxed)).field())
+    }
+
+    /// How much `entry` deserves to stay.
     #[inline]
-    pub(super) fn score(&self, policy: Policy, entry: Entry<'_>, pulse: &Pulse, now: u64) -> u64 {
+    pub(super) fn score(&self, policy: Policy, entry: Entry<'_>, weighs_size: bool, pulse: &Pulse, now: u64) -> u64 {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         match policy {
+            Policy::AllKeysAdaptive => {
+                self.adaptive.score(word.field_like(current), current.field(), if weighs_size { entry.size() } else { 1 })
+            }
             Policy::VolatileTtl => entry.deadline().0,
             Policy::AllKeysRandom | Policy::VolatileRandom => pulse.random() >> 32,
             Policy::AllKeysLfu | Policy::VolatileLfu => {
@@ -282,7 +297,7 @@ impl Tracker {
         self.lru.wanted_floor()
     }
 
-    pub(crate) fn raise_stamp(&self, entry: Entry<'_>, floor: u64) {
+    pub(crate) fn raise_stamp(&self, entry: Head<'_>, floor: u64) {
         let word = Word(entry.access().load(Relaxed));
         if is_stamped(word) && self.lru.tick_of(Some(word.field())) < floor {
             // If a reader stamps it first, so much the better.

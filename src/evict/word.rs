@@ -62,6 +62,12 @@ impl Word {
         (self.scheme() == current.scheme()).then(|| self.field())
     }
 
+    /// Whether both are of one epoch and one scheme.
+    #[inline]
+    pub(super) fn is_like(self, other: Self) -> bool {
+        (self.0 ^ other.0) <= FIELD
+    }
+
     #[inline]
     pub(super) fn same_epoch(self, other: Self) -> bool {
         (self.0 ^ other.0) >> EPOCH_SHIFT == 0

@@ -81,17 +81,8 @@ impl<T: ?Sized> Arc<T> {
         unsafe { self.0.as_ref() }
     }
 
-    pub(crate) fn as_ptr(this: &Self) -> *const T {
-        &raw const **this
-    }
-
     pub(crate) fn ptr_eq(this: &Self, other: &Self) -> bool {
         ptr::addr_eq(this.0.as_ptr(), other.0.as_ptr())
-    }
-
-    /// What the owners that have gone did happens before this returns.
-    pub(crate) fn strong_count(this: &Self) -> usize {
-        this.counted().strong.load(Acquire)
     }
 
     pub(crate) fn downgrade(this: &Self) -> Weak<T> {

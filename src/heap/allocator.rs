@@ -1,184 +1,233 @@
-//! One writer's way into the heap.
+//! One writer's way into the heap: credit to spend, holes to spend it on, and a sweep to find more.
 //!
-//! It stands in for jemalloc's thread cache, with the difference that what it
-//! keeps is bounded in bytes, charged to the limit, and can be taken away. The
-//! blocks of the entries that a writer replaces or evicts feed its next writes,
-//! so a cache in a steady state seldom calls jemalloc at all.
+//! It stands in for jemalloc's thread cache, with the difference that what it keeps is bounded,
+//! charged to the limit, and can be taken away.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
 
-use super::arena::Arena;
-use super::block::Stack;
+use super::cursor::{Cursor, Occupied};
+use super::holes::Holes;
+use super::segments::Site;
+use super::sweep::{Sweep, Victim};
 use super::{Block, Credit, Heap};
-use crate::fallible::Arc;
+use crate::fallible::try_box;
+use crate::os::atomic::Ordering::SeqCst;
+use crate::os::atomic::fence;
 
-/// Why a block of so many bytes cannot be had.
+/// The most holes to keep in stock, however small.
+const MAX_HOLES: usize = 1024;
+/// Freed blocks that share one fence.
+const FREED_BATCH: usize = 64;
+
+/// Why a block cannot be had. Each has the bytes that are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shortage {
     /// The blocks' quota is used up: something has to go.
     Quota(usize),
-    /// There is quota, but the ledger refused the pages: they are dirty, or in half-empty slabs.
+    /// There is quota, but no hole in stock is long enough.
+    Hole(usize),
+    /// A large block or a table needs pages, and segments or dirty pages are taking them up.
     Pages(usize),
     /// The system refused, or no run of addresses is long enough.
     System(usize),
 }
 
-#[derive(Default)]
+/// What the budget allows at the moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Caps {
+    /// For the quota.
+    pub(crate) blocks: usize,
+    /// For segments and large blocks together.
+    pub(crate) pages: usize,
+}
+
+/// How much one writer may keep for later.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Allowance {
+    /// Longer blocks are large: they get an allocation of their own.
+    pub(crate) longest_packed: usize,
+    pub(crate) credit: usize,
+    pub(crate) hole_bytes: usize,
+}
+
+struct Stock {
+    holes: Holes,
+    sweep: Sweep,
+    /// Marked as holes, and waiting for the fence after which the map is read.
+    freed: [Option<Block>; FREED_BATCH],
+    freed_count: usize,
+}
+
 pub(crate) struct Allocator {
-    spare: Stack,
     credit: Credit,
-    arena: Option<Arc<Arena>>,
-    /// Bytes taken from jemalloc and given to it, which pace compaction and statistics.
-    fresh_bytes: usize,
-    freed_bytes: usize,
-    /// The most to keep in spare blocks, and in credit.
-    pub(crate) hoard: usize,
+    pub(crate) allowance: Allowance,
+    stock: Box<Stock>,
 }
 
 impl Allocator {
-    /// `cap` bounds the quota; it is asked for only when there is no spare block or credit.
+    /// What one takes from the host's allocator.
+    pub(crate) const BYTES: usize = size_of::<Stock>();
+
+    pub(crate) fn new() -> Option<Self> {
+        let stock = Stock { holes: Holes::default(), sweep: Sweep::default(), freed: [const { None }; _], freed_count: 0 };
+        Some(Self { credit: Credit::default(), allowance: Allowance::default(), stock: try_box(stock).ok()? })
+    }
+
+    /// A block, if the credit and the holes in stock suffice for it.
     #[inline(always)]
-    pub(crate) fn allocate(&mut self, heap: &Heap, len: usize, cap: impl FnOnce() -> usize) -> Result<Block, Shortage> {
-        match self.spare.pop(len) {
-            Some(block) => Ok(block),
-            None => self.allocate_fresh(heap, len, cap),
+    pub(crate) fn allocate_from_stock(&mut self, size: usize) -> Option<Block> {
+        if size > self.allowance.longest_packed.min(self.credit.balance()) {
+            return None;
         }
+        self.stock.holes.take(size).inspect(|_| self.credit.spend(size))
     }
 
     #[inline(never)]
-    fn allocate_fresh(&mut self, heap: &Heap, len: usize, cap: impl FnOnce() -> usize) -> Result<Block, Shortage> {
-        let size = Block::size_for(len);
-        let is_paid = self.credit.balance() >= size
-            || self.credit.top_up(&heap.quota, size, self.hoard / 2, cap())
-            || (self.stock() >= size && self.scrape_together(heap, len));
-        if !is_paid {
-            return Err(Shortage::Quota(len));
+    pub(crate) fn allocate(&mut self, heap: &Heap, size: usize, caps: Caps) -> Result<Block, Shortage> {
+        let is_large = size > self.allowance.longest_packed;
+        let cost = if is_large { heap.segments.footprint_of_large(size) } else { size };
+        if is_large && heap.active() + cost > caps.pages {
+            return Err(Shortage::Pages(cost));
         }
-        let block = self.arena(heap).allocate(len)?;
-        self.credit.spend(size);
-        self.fresh_bytes += size;
+        if !self.reserve_credit(heap, cost, caps.blocks) {
+            return Err(Shortage::Quota(cost));
+        }
+        let block = match is_large {
+            true => heap.segments.add_large(size)?,
+            false => self.stock.holes.take(size).ok_or(Shortage::Hole(size))?,
+        };
+        self.credit.spend(cost);
         Ok(block)
     }
 
-    /// A better place for the block at `address`, if there is one. The quota may
-    /// be overdrawn for it, since the old block is about to be freed.
-    pub(crate) fn allocate_to_move(&mut self, heap: &Heap, len: usize, address: usize) -> Option<Block> {
-        let arena = self.arena(heap);
-        let is_migrating = !arena.owns(address);
-        let mut block = arena.allocate(len).ok()?;
-        if !is_migrating && block.address() > address {
-            // jemalloc finishes its current slab before it turns to the lowest, so ask once more.
-            let second = arena.allocate(len);
-            arena.free(block);
-            block = second.ok()?;
-            if block.address() > address {
-                arena.free(block);
-                return None;
-            }
-        }
-        self.credit.top_up(&heap.quota, block.size(), 0, usize::MAX);
-        self.credit.spend(block.size());
+    /// Whether there is credit for `bytes`, after drawing on the quota up to `cap`.
+    pub(crate) fn reserve_credit(&mut self, heap: &Heap, bytes: usize, cap: usize) -> bool {
+        self.credit.top_up(&heap.quota, bytes, self.allowance.credit / 2, cap)
+    }
+
+    /// A block for an entry that is moving, from the stock or else from the start of `reserve`.
+    /// The quota may be overdrawn for it, since the old block is about to be freed.
+    #[inline]
+    pub(crate) fn allocate_to_move(&mut self, heap: &Heap, size: usize, reserve: &mut Option<Block>) -> Option<Block> {
+        let block = self.stock.holes.take(size).or_else(|| {
+            let (block, rest) = reserve.take_if(|reserve| reserve.size() >= size)?.split(size);
+            *reserve = rest;
+            Some(block)
+        })?;
+        self.credit.top_up(&heap.quota, size, 0, usize::MAX);
+        self.credit.spend(size);
         Some(block)
     }
 
-    fn arena(&mut self, heap: &Heap) -> &Arena {
-        self.arena.take_if(|arena| arena.generation() != heap.generation.load(Relaxed));
-        self.arena.get_or_insert_with(|| heap.current())
+    pub(crate) fn has_hole(&self, size: usize) -> bool {
+        self.stock.holes.has(size)
     }
 
-    /// Keeps `block` for a later write, or frees it.
+    /// Takes a hole into stock: a new segment's, or one from [`Heap::take_pooled`].
+    pub(crate) fn add_hole(&mut self, hole: Block) {
+        self.stock.holes.put(hole);
+    }
+
+    /// Takes back the block of an entry that no reader has. [`restock`](Self::restock) has to follow.
     #[inline(always)]
-    pub(crate) fn recycle(&mut self, heap: &Heap, block: Block) {
-        let is_doomed = heap.evacuating.load(Relaxed) && heap.space.is_doomed(block.address());
-        match if is_doomed { Err(block) } else { self.spare.push(block) } {
-            Err(block) => self.free(heap, block),
-            Ok(()) if self.spare.bytes() > self.hoard => self.halve_spare(heap),
-            Ok(()) => {}
+    pub(crate) fn free(&mut self, heap: &Heap, block: Block) {
+        if heap.segments.site_of(block.address()) != Site::OPEN {
+            return self.credit.earn(heap.let_go(block));
+        }
+        self.credit.earn(block.size());
+        block.mark_listed();
+        self.stock.freed[self.stock.freed_count] = Some(block);
+        self.stock.freed_count += 1;
+        if self.stock.freed_count == FREED_BATCH {
+            self.list_freed(heap);
         }
     }
 
     #[inline(never)]
-    fn halve_spare(&mut self, heap: &Heap) {
-        self.free_spare_until(heap, |allocator| allocator.spare.bytes() <= allocator.hoard / 2);
-    }
-
-    #[inline(never)]
-    fn free(&mut self, heap: &Heap, block: Block) {
-        let (size, arena) = (block.size(), self.arena(heap));
-        if arena.owns(block.address()) {
-            arena.free(block)
-        } else {
-            heap.owner_of(&block).free(block)
-        }
-        self.credit.earn(size);
-        self.freed_bytes += size;
-    }
-
-    fn free_spare_until(&mut self, heap: &Heap, is_enough: impl Fn(&Self) -> bool) {
-        while !is_enough(self)
-            && let Some(block) = self.spare.pop_largest()
-        {
-            self.free(heap, block);
+    fn list_freed(&mut self, heap: &Heap) {
+        let Stock { holes, freed, freed_count, .. } = &mut *self.stock;
+        // Pairs with the fence of a claim: a cursor that the map does not show yet will see these as holes.
+        fence(SeqCst);
+        for block in freed[..std::mem::take(freed_count)].iter_mut().filter_map(Option::take) {
+            if heap.segments.site_of(block.address()) == Site::OPEN { holes.put(block) } else { block.loosen() }
         }
     }
 
-    /// Whether a block of `len` can be had without more quota, after trading spare blocks for credit.
-    pub(crate) fn scrape_together(&mut self, heap: &Heap, len: usize) -> bool {
-        let size = Block::size_for(len);
-        self.spare.has(len) || {
-            self.free_spare_until(heap, |allocator| allocator.credit.balance() >= size);
-            self.credit.balance() >= size
+    /// Lists the blocks that have been freed. With `joins`, also what the sweep has found: its victims
+    /// are passed over unless they have been freed by now.
+    pub(crate) fn restock(&mut self, heap: &Heap, joins: bool) {
+        let Stock { holes, freed_count, .. } = &mut *self.stock;
+        if holes.count() > super::knob(3, MAX_HOLES) || holes.bytes() > self.allowance.hole_bytes {
+            // Every other one, so that the sizes which there are most of lose most.
+            let mut keeps = false;
+            let takes_turns = |_: &Block| {
+                keeps = !keeps;
+                keeps
+            };
+            holes.retain_listed(takes_turns, |hole| heap.set_aside(hole));
+        }
+        if *freed_count > 0 {
+            self.list_freed(heap);
+        }
+        if joins {
+            self.join(heap, self.allowance.longest_packed);
         }
     }
 
-    /// Bytes in spare blocks and credit.
-    #[inline]
-    pub(crate) fn stock(&self) -> usize {
-        self.spare.bytes() + self.credit.balance()
+    /// Lists what the sweep has found, and each stretch that it is still joining if that has `enough` bytes.
+    pub(crate) fn join(&mut self, heap: &Heap, enough: usize) {
+        let Stock { holes, sweep, .. } = &mut *self.stock;
+        sweep.join(heap, enough, |hole| holes.put(hole));
     }
 
-    pub(crate) fn spare_bytes(&self) -> usize {
-        self.spare.bytes()
+    /// Lists the loose holes between the cursor's mark and its position, joined.
+    pub(crate) fn join_behind(&mut self, cursor: &mut Cursor) {
+        cursor.join(|hole| self.stock.holes.put(hole));
     }
 
+    /// Moves each of the sweep's cursors by one block. `judge` gives the hash of an entry that is to go.
+    /// False if none could move.
+    #[inline(always)]
+    pub(crate) fn sweep(&mut self, heap: &Heap, judge: impl FnMut(Occupied<'_>) -> Option<u64>) -> bool {
+        self.stock.sweep.round(heap, judge)
+    }
+
+    /// Victims that the sweep has found, and [`next_victim`](Self::next_victim) has yet to give.
+    #[inline(always)]
+    pub(crate) fn victims(&self) -> usize {
+        self.stock.sweep.victims()
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_victim(&mut self) -> Option<Victim> {
+        self.stock.sweep.next_victim()
+    }
+
+    pub(crate) fn spare_victims(&mut self) {
+        self.stock.sweep.spare_victims();
+    }
+
+    #[inline(always)]
     pub(crate) fn credit(&self) -> usize {
         self.credit.balance()
     }
 
-    #[inline]
-    pub(crate) fn turnover(&self) -> usize {
-        self.fresh_bytes + self.freed_bytes
-    }
-
-    /// The bytes taken from jemalloc and given to it since the last call.
-    pub(crate) fn take_turnover(&mut self) -> (usize, usize) {
-        (std::mem::take(&mut self.fresh_bytes), std::mem::take(&mut self.freed_bytes))
-    }
-
-    /// Returns up to `bytes` to the quota, from credit and spare blocks, and says how many.
+    /// Returns up to `bytes` of credit to the quota, and says how many.
     pub(crate) fn give_back(&mut self, heap: &Heap, bytes: usize) -> usize {
-        self.free_spare_until(heap, |allocator| allocator.credit() >= bytes);
         let given = bytes.min(self.credit());
         self.credit.trim(&heap.quota, self.credit() - given);
         given
     }
 
-    pub(crate) fn return_surplus_credit(&mut self, heap: &Heap) {
-        self.credit.trim(&heap.quota, self.hoard);
+    /// Leaves loose the holes in stock that lie within `addresses`.
+    pub(crate) fn vacate(&mut self, addresses: &Range<usize>) {
+        self.stock.holes.retain(|hole| !addresses.contains(&hole.address()), Block::loosen);
     }
 
-    /// Takes the credit out, where nobody who drains this allocator can get at it.
-    pub(crate) fn withdraw(&mut self) -> Credit {
-        std::mem::take(&mut self.credit)
-    }
-
-    pub(crate) fn deposit(&mut self, credit: Credit) {
-        self.credit.earn(credit.balance());
-    }
-
-    /// Gives back every spare block, and its hold on the arena.
-    pub(crate) fn free_spare(&mut self, heap: &Heap) {
-        self.free_spare_until(heap, |_| false);
-        self.arena = None;
+    /// Gives back its holes and its cursors.
+    pub(crate) fn give_up_holes(&mut self, heap: &Heap) {
+        let Stock { holes, sweep, .. } = &mut *self.stock;
+        sweep.stop(heap, |hole| holes.put(hole));
+        holes.retain(|_| false, |hole| heap.set_aside(hole));
     }
 }

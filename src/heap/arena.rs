@@ -1,117 +1,154 @@
-//! One jemalloc arena, from creation to destruction.
+//! jemalloc arenas, which caches borrow and give back.
+//!
+//! None is ever destroyed: jemalloc aborts or crashes if that happens while another part of the
+//! process prints its statistics or purges all arenas. An arena that is waiting for its next cache
+//! keeps its addresses and its metadata, and no other page.
 
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use tikv_jemalloc_sys::{MALLOCX_ARENA, MALLOCX_TCACHE_NONE, mallocx, sdallocx};
+use tikv_jemalloc_sys::{MALLOCX_ALIGN, MALLOCX_ARENA, MALLOCX_TCACHE_NONE, dallocx, mallocx};
 
-use super::block::QUANTUM;
-use super::ctl::SlabClass;
 use super::hooks::{self, Hooks};
-use super::{Block, Ledger, Shortage, Space, class, ctl};
+use super::{Account, Charge, Ledger, Shortage, Space, ctl};
 use crate::error::{Error, Result};
-use crate::fallible::Arc;
+use crate::fallible::{Arc, try_box};
 
-/// jemalloc's thread caches would hand one arena's blocks to another, and pin its slabs.
+/// jemalloc's thread caches would hand one arena's allocations to another.
 const NO_THREAD_CACHE: c_int = MALLOCX_TCACHE_NONE;
+/// From this many pages on, jemalloc takes an allocation for a large one.
+const LARGE_PAGES: usize = 4;
 
 /// # Invariants
 ///
-/// `index` names a live arena that only `self` destroys, and that calls `hooks`.
-pub(super) struct Arena {
+/// Once in [`ARENAS`], it is never freed, and `index` names an arena that calls `hooks`.
+#[repr(C)]
+struct Arena {
+    hooks: Hooks,
     index: u32,
-    hooks: Arc<Hooks>,
-    /// The first refresh of jemalloc's statistics that is sure to describe this arena.
-    born: u64,
-    pub(super) slab_classes: Vec<SlabClass>,
+    is_lent: AtomicBool,
+    next: *const Arena,
 }
 
-impl Arena {
-    pub(super) fn create(generation: u32, space: &Arc<Space>, ledger: &Arc<Ledger>) -> Result<Self> {
-        let mut slab_classes = Vec::new();
-        slab_classes.try_reserve_exact(class::MAX_CLASSES).map_err(|_| Error::AllocationFailed("an arena"))?;
-        slab_classes.extend(ctl::slab_classes());
-        let hooks = Hooks::new(generation, space, ledger)?;
-        // SAFETY: `Hooks` begins with the table, and `drop` keeps it alive as long as the arena.
-        let index = unsafe { ctl::create_arena(Arc::as_ptr(&hooks).cast_mut().cast()) };
-        let index = index.ok_or(Error::AllocationFailed("a jemalloc arena (a process can have about 4,000)"))?;
-        Ok(Self { index, hooks, born: ctl::next_refresh(), slab_classes })
+// SAFETY: `next` is set before the arena is shared, and only read after that.
+unsafe impl Sync for Arena {}
+
+/// A list that only grows. It takes no lock, so a forked child can go on using it.
+static ARENAS: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
+
+fn arenas() -> impl Iterator<Item = &'static Arena> {
+    // SAFETY: each pointer is null or to an arena that is never freed.
+    unsafe { std::iter::successors(ARENAS.load(Acquire).cast_const().as_ref(), |arena| arena.next.as_ref()) }
+}
+
+/// The addresses that the process's caches have reserved.
+pub(crate) fn reserved_addresses() -> usize {
+    arenas().map(|arena| arena.hooks.space.bytes()).sum()
+}
+
+fn create(addresses: usize) -> Result<&'static Arena> {
+    let hooks = Hooks::new(Space::reserve(addresses)?);
+    let arena = Box::into_raw(try_box(Arena { hooks, index: 0, is_lent: AtomicBool::new(true), next: ptr::null() })?);
+    // SAFETY: the box is ours until it is in the list. It begins with the table of hooks, and is never
+    // freed once jemalloc has that; the hooks read neither of the fields that are written here.
+    unsafe {
+        let Some(index) = ctl::create_arena(arena.cast()) else {
+            drop(Box::from_raw(arena));
+            return Err(Error::AllocationFailed("a jemalloc arena (a process can have about 4,000)"));
+        };
+        (*arena).index = index;
+        let _ = ARENAS.fetch_update(Release, Acquire, |first| {
+            (*arena).next = first;
+            Some(arena)
+        });
+        Ok(&*arena)
+    }
+}
+
+/// One cache's use of an arena. All of its allocations are to be freed before this is dropped.
+pub(super) struct Lease {
+    arena: &'static Arena,
+    ledger: Arc<Ledger>,
+    page: usize,
+    /// What jemalloc adds to each large allocation.
+    padding: usize,
+    /// The first refresh of jemalloc's statistics that is sure to describe this lease.
+    pub(super) first_refresh: u64,
+}
+
+impl Lease {
+    /// An arena with at least so many addresses, whose pages are charged to `ledger`.
+    pub(super) fn take(addresses: usize, ledger: &Arc<Ledger>) -> Result<Self> {
+        let mut fitting = arenas().filter(|arena| arena.hooks.space.bytes() >= addresses);
+        let idle = fitting.find(|arena| arena.is_lent.compare_exchange(false, true, Acquire, Relaxed).is_ok());
+        let (arena, page) = (idle.map_or_else(|| create(addresses), Ok)?, super::page_size());
+        *arena.hooks.committed.lock() = Some(Charge::new(ledger, Account::Pages));
+        let padding = if ctl::pads_large_allocations() { page } else { 0 };
+        Ok(Self { arena, ledger: ledger.clone(), page, padding, first_refresh: ctl::next_refresh() })
     }
 
     pub(super) fn index(&self) -> u32 {
-        self.index
+        self.arena.index
     }
 
-    pub(super) fn born(&self) -> u64 {
-        self.born
+    #[inline]
+    pub(super) fn space(&self) -> &'static Space {
+        &self.arena.hooks.space
     }
 
-    pub(super) fn generation(&self) -> u32 {
-        self.hooks.generation
+    /// The least that can be allocated for `bytes`. Being whole pages, it shares none.
+    pub(super) fn rounded(&self, bytes: usize) -> usize {
+        ctl::rounded(bytes.next_multiple_of(self.page))
     }
 
-    pub(super) fn allocate(&self, len: usize) -> Result<Block, Shortage> {
-        let len = len.max(QUANTUM);
+    /// What the ledger counts for an allocation of `bytes`.
+    pub(super) fn footprint(&self, bytes: usize) -> usize {
+        bytes + if bytes >= LARGE_PAGES * self.page { self.padding } else { 0 }
+    }
+
+    /// `bytes` is [`rounded`](Self::rounded).
+    pub(super) fn allocate(&self, bytes: usize) -> Result<NonNull<u8>, Shortage> {
         #[cfg(all(test, not(feature = "loom"), not(miri)))]
         if crate::fallible::tests::arena_refuses() {
-            return Err(Shortage::System(len));
+            return Err(Shortage::System(bytes));
         }
-        // SAFETY: the size is not zero, and by the invariant the arena is live.
-        let start = unsafe { mallocx(len, MALLOCX_ARENA(self.index as usize) | NO_THREAD_CACHE) };
-        let Some(start) = NonNull::new(start) else {
-            return Err(if hooks::take_refusal() { Shortage::Pages(len) } else { Shortage::System(len) });
-        };
-        let class = class::of(len);
-        let class = if class < self.slab_classes.len() { class } else { class::MAX_CLASSES };
-        self.hooks.space.note_allocated(start.addr().get(), class);
-        // SAFETY: fresh from `mallocx`, for `len` bytes.
-        Ok(unsafe { Block::from_raw(start.cast(), len) })
+        let flags = MALLOCX_ARENA(self.arena.index as usize) | MALLOCX_ALIGN(self.page) | NO_THREAD_CACHE;
+        // SAFETY: the size is not zero, and the arena is live.
+        let start = unsafe { mallocx(bytes.max(1), flags) };
+        NonNull::new(start.cast()).ok_or_else(|| match hooks::take_refusal() {
+            true => Shortage::Pages(self.footprint(bytes)),
+            false => Shortage::System(bytes),
+        })
     }
 
-    pub(super) fn owns(&self, address: usize) -> bool {
-        self.hooks.space.is_owned_at(address, self.generation())
-    }
-
-    /// Frees one of this arena's blocks. jemalloc counts the block as gone before it has finished
-    /// with the arena, so it is the borrow that keeps the arena from being destroyed meanwhile.
-    pub(super) fn free(&self, block: Block) {
-        assert!(self.owns(block.address()));
-        self.hooks.space.note_freed(block.address());
-        // SAFETY: we own the block, and its length is of the size that it was allocated with.
-        unsafe { sdallocx(block.start().as_ptr().cast(), block.len(), NO_THREAD_CACHE) };
+    /// # Safety
+    ///
+    /// `start` came from [`allocate`](Self::allocate), and nobody uses it again.
+    pub(super) unsafe fn free(&self, start: NonNull<u8>) {
+        // SAFETY: passed on to the caller.
+        unsafe { dallocx(start.as_ptr().cast(), NO_THREAD_CACHE) };
     }
 
     pub(super) fn purge(&self) {
-        ctl::purge_arena(self.index);
+        ctl::purge_arena(self.arena.index);
     }
 
-    /// Whether no block is left. Dirty pages count as blocks, so purge first.
-    pub(super) fn is_empty(&self) -> bool {
-        // An old kernel cannot decommit pages that the host has locked; then only the statistics can tell.
-        self.hooks.committed.bytes() == 0 || {
-            ctl::refresh();
-            ctl::arena_figure(self.index, "pactive") == Some(0)
-        }
+    /// Changes the charge for the arena's pages, for those that are given back or taken without jemalloc.
+    pub(super) fn with_charge<T>(&self, change: impl FnOnce(&Charge) -> T) -> Option<T> {
+        self.arena.hooks.committed.lock().as_ref().map(change)
     }
 }
 
-impl Drop for Arena {
+impl Drop for Lease {
     fn drop(&mut self) {
         self.purge();
-        let destroyed = self.is_empty() && {
-            self.hooks.destroying.store(true, Relaxed);
-            // SAFETY: the arena is ours and has no block, and `&mut self` excludes allocation.
-            unsafe { ctl::destroy_arena(self.index) }
-        };
-        if destroyed {
-            // SAFETY: just destroyed, and empty.
-            unsafe { self.hooks.space.release(self.generation()) };
-        } else {
-            // A leaked block may still be read, so its arena, hooks and addresses leak with it.
-            std::mem::forget(self.hooks.clone());
-        }
+        // An old kernel cannot take back pages that the host has locked. The next cache would use them uncounted.
+        let is_clean = self.ledger.balance(Account::Pages) == 0;
+        drop(self.arena.hooks.committed.lock().take());
+        self.arena.is_lent.store(!is_clean, Release);
     }
 }

@@ -1,25 +1,110 @@
-//! Ownership of one allocation.
+//! Blocks: the entries and holes that lie end to end in a segment.
+//!
+//! Every block starts with a 32-bit *form* that says what it is and how long, so a segment can be
+//! walked from its start:
+//!
+//! ```text
+//! 0 | annex 1  | length 30     an entry; its block is the length, rounded up to 8
+//! 1 | listed 1 | size 30       a hole
+//! ```
+//!
+//! A *listed* hole has an owner, which may fill it at any moment. A *loose* one has none: it
+//! belongs to the next [`Cursor`](super::Cursor) that passes. Anyone may split a block that they
+//! own, but only a cursor joins blocks. So the start of a block stays one while a cursor is in its segment.
 
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
 
-use super::{class, ctl};
-use crate::os::cpu;
+use crate::os::atomic::AtomicU32;
+use crate::os::atomic::Ordering::{Acquire, Release};
 
-/// The smallest block, and the alignment of every one.
-pub(super) const QUANTUM: usize = 16;
+/// Blocks start, and end, at multiples of this.
+pub(crate) const GRAIN: usize = 8;
 
-/// Uninitialized bytes in a cache's arena. Dropping a block leaks it.
+const HOLE: u32 = 1 << 31;
+const LISTED: u32 = 1 << 30;
+const ANNEX: u32 = 1 << 30;
+const LENGTH: u32 = (1 << 30) - 1;
+
+/// The bytes that an entry of `len` takes in a segment.
+#[inline(always)]
+pub(crate) const fn size_for(len: usize) -> usize {
+    (len + GRAIN - 1) & !(GRAIN - 1)
+}
+
+/// The first word of a block.
+#[derive(Clone, Copy)]
+pub(crate) struct Form(u32);
+
+impl Form {
+    #[inline(always)]
+    pub(crate) fn entry(len: usize, has_annex: bool) -> Self {
+        assert!(len <= LENGTH as usize);
+        Self(len as u32 | if has_annex { ANNEX } else { 0 })
+    }
+
+    /// Whatever was written to the block before it got this form can be read afterwards.
+    ///
+    /// # Safety
+    ///
+    /// A block starts at `start`, and its memory is not given back meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn at(start: NonNull<u8>) -> Self {
+        // SAFETY: passed on to the caller.
+        Self(unsafe { word_at(start) }.load(Acquire))
+    }
+
+    /// Of an entry.
+    #[inline(always)]
+    pub(crate) fn has_annex(self) -> bool {
+        self.0 & ANNEX != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        (self.0 & LENGTH) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(self) -> usize {
+        size_for(self.len())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_entry(self) -> bool {
+        self.0 & HOLE == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_loose(self) -> bool {
+        self.0 & (HOLE | LISTED) == HOLE
+    }
+}
+
+/// # Safety
+///
+/// As for [`Form::at`].
+#[cfg(not(all(test, feature = "loom")))]
+#[inline(always)]
+unsafe fn word_at<'a>(start: NonNull<u8>) -> &'a AtomicU32 {
+    // SAFETY: blocks are aligned, and their first word is only ever accessed atomically.
+    unsafe { start.cast().as_ref() }
+}
+
+#[cfg(all(test, feature = "loom"))]
+use super::modelled::word_at;
+
+/// The ownership of one block. Dropping it leaks the block until the heap goes.
 ///
 /// # Invariants
 ///
-/// - `start` came from `mallocx` for `len` bytes, at least [`QUANTUM`], and only `self` owns it.
-/// - It stays mapped, because an arena that still has a block is never destroyed.
+/// - `start..start + size` is one block of a live heap, and its form gives that size.
+/// - Its form is not that of a loose hole, and only `self` may change it.
 #[must_use]
 pub(crate) struct Block {
     start: NonNull<u8>,
-    len: usize,
+    size: usize,
 }
 
 // SAFETY: a block is plain memory with one owner.
@@ -28,139 +113,79 @@ unsafe impl Send for Block {}
 impl Block {
     /// # Safety
     ///
-    /// The arguments meet the type's invariants, or `len` rounds to the same size as one that does.
-    #[inline]
-    pub(crate) unsafe fn from_raw(start: NonNull<u8>, len: usize) -> Self {
-        Self { start, len }
+    /// The arguments meet the type's invariants.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(start: NonNull<u8>, size: usize) -> Self {
+        Self { start, size }
     }
 
-    #[inline]
+    /// Makes a listed hole of the range.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the range, which is a nonzero multiple of [`GRAIN`] long, and no cursor is within it.
+    #[inline(always)]
+    pub(super) unsafe fn listed(start: NonNull<u8>, size: usize) -> Self {
+        let block = Self { start, size };
+        block.mark_listed();
+        block
+    }
+
+    #[inline(always)]
     pub(crate) fn start(&self) -> NonNull<u8> {
         self.start
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address(&self) -> usize {
         self.start.addr().get()
     }
 
-    /// The bytes that were asked for.
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    /// The bytes that jemalloc sets aside.
+    #[inline(always)]
     pub(crate) fn size(&self) -> usize {
-        Self::size_for(self.len)
-    }
-
-    /// The bytes that jemalloc sets aside for a request of `len`.
-    #[inline]
-    pub(crate) fn size_for(len: usize) -> usize {
-        SmallClass::of(len).map_or_else(|| ctl::rounded(len), SmallClass::size)
-    }
-}
-
-/// A class that shares slabs on every page size. Looking it up takes a fifth of the instructions of working it out.
-#[derive(Clone, Copy)]
-struct SmallClass {
-    number: u8,
-    size: u16,
-}
-
-impl SmallClass {
-    const COUNT: usize = 35;
-    const MAX_LEN: usize = class::size(Self::COUNT - 1);
-
-    #[inline(always)]
-    fn of(len: usize) -> Option<Self> {
-        static BY_QUANTA: [SmallClass; SmallClass::MAX_LEN / QUANTUM + 1] = {
-            let (mut table, mut quanta) = ([SmallClass { number: 0, size: 0 }; _], 0);
-            while quanta < table.len() {
-                let number = class::of(quanta * QUANTUM);
-                table[quanta] = SmallClass { number: number as u8, size: class::size(number) as u16 };
-                quanta += 1;
-            }
-            table
-        };
-        (len <= Self::MAX_LEN).then(|| BY_QUANTA[len.div_ceil(QUANTUM)])
+        self.size
     }
 
     #[inline(always)]
-    fn size(self) -> usize {
-        self.size.into()
+    fn set_form(&self, form: u32) {
+        // SAFETY: by the invariants the block is there, and its form is ours to change.
+        unsafe { word_at(self.start) }.store(form, Release);
     }
 
-    /// Below 64, as the compiler can tell.
+    /// Shows cursors an entry here.
+    ///
+    /// # Safety
+    ///
+    /// The block holds the header and key of an entry of this form, and they no longer change.
     #[inline(always)]
-    fn index(self) -> usize {
-        usize::from(self.number % 64)
-    }
-}
-
-/// Free blocks by class, linked through their first bytes.
-///
-/// # Invariants
-///
-/// Each list owns its blocks, which are all of its class, and each holds the address of the next.
-pub(super) struct Stack {
-    tops: [Link; 64],
-    bytes: usize,
-}
-
-/// Beyond this the processor's own prefetcher has caught on.
-const PREFETCHED_BYTES: usize = 1024;
-
-type Link = Option<NonNull<u8>>;
-
-// SAFETY: the stack owns its blocks, which are `Send`.
-unsafe impl Send for Stack {}
-
-impl Default for Stack {
-    fn default() -> Self {
-        Self { tops: [None; _], bytes: 0 }
-    }
-}
-
-impl Stack {
-    #[inline]
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// Returns a block that is too large for any list.
-    #[inline(always)]
-    pub(super) fn push(&mut self, block: Block) -> Result<(), Block> {
-        let Some(class) = SmallClass::of(block.len) else { return Err(block) };
-        let next = self.tops[class.index()].replace(block.start);
-        // SAFETY: we own the block, which is large and aligned enough for a pointer.
-        unsafe { block.start.cast::<Link>().write(next) };
-        self.bytes += class.size();
-        Ok(())
+    pub(crate) unsafe fn publish(&self, form: Form) {
+        assert!(form.size() == self.size);
+        self.set_form(form.0);
     }
 
     #[inline(always)]
-    pub(super) fn pop(&mut self, len: usize) -> Option<Block> {
-        let class = SmallClass::of(len)?;
-        let start = self.tops[class.index()]?;
-        // SAFETY: by the invariant, the block is ours and starts with a link.
-        let next = unsafe { start.cast::<Link>().read() };
-        self.tops[class.index()] = next;
-        self.bytes -= class.size();
-        // The next write's lock will wait for its copy, so have that block's lines ready.
-        if let Some(next) = next {
-            cpu::prefetch_lines_to_write(next.addr().get(), len.min(PREFETCHED_BYTES));
+    pub(super) fn mark_listed(&self) {
+        self.set_form(HOLE | LISTED | self.size as u32);
+    }
+
+    /// Leaves the block to the next cursor. Its bytes stay as they are, since a cursor may be reading its key.
+    #[inline(always)]
+    pub(super) fn loosen(self) {
+        self.set_form(HOLE | self.size as u32);
+    }
+
+    /// The first `size` bytes of this listed hole, and the rest if there is any.
+    #[inline(always)]
+    pub(super) fn split(self, size: usize) -> (Self, Option<Self>) {
+        assert!(size > 0 && size <= self.size && size.is_multiple_of(GRAIN));
+        if size == self.size {
+            return (self, None);
         }
-        // INVARIANT: `len` is of the block's class.
-        Some(Block { start, len: len.max(QUANTUM) })
-    }
-
-    pub(super) fn has(&self, len: usize) -> bool {
-        SmallClass::of(len).is_some_and(|class| self.tops[class.index()].is_some())
-    }
-
-    pub(super) fn pop_largest(&mut self) -> Option<Block> {
-        self.pop(class::size(self.tops[..SmallClass::COUNT].iter().rposition(Option::is_some)?))
+        // SAFETY: both parts are ours. The second gets its form first, so a cursor that sees
+        // the first one's new size finds a block after it.
+        unsafe {
+            let rest = Self::listed(self.start.add(size), self.size - size);
+            (Self::listed(self.start, size), Some(rest))
+        }
     }
 }

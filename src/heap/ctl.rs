@@ -5,14 +5,11 @@
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::io::Write;
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use tikv_jemalloc_ctl::{epoch, raw};
 use tikv_jemalloc_sys::{extent_hooks_t, mallctl, malloc_stats_print, nallocx};
-
-use super::class;
-use crate::os::lock::retry;
 
 /// A control name, formatted on the stack.
 struct Name([u8; 64]);
@@ -55,25 +52,6 @@ impl Integer for u8 {}
 impl Integer for u32 {}
 impl Integer for usize {}
 
-/// A size class whose blocks share slabs.
-#[derive(Clone, Copy)]
-pub(super) struct SlabClass {
-    bin: usize,
-    pub(super) blocks_per_slab: usize,
-}
-
-/// In the order of classes. Each arena keeps a copy: a child forked while a shared one was
-/// being made would wait for it for ever.
-pub(super) fn slab_classes() -> impl Iterator<Item = SlabClass> {
-    let bins = name!("arenas.nbins").read::<u32>().unwrap_or(0) as usize;
-    let describe = |bin| {
-        let size = name!("arenas.bin.{bin}.size").read::<usize>()?;
-        let blocks_per_slab = name!("arenas.bin.{bin}.nregs").read::<u32>()? as usize;
-        (class::size(class::of(size)) == size).then_some(SlabClass { bin, blocks_per_slab })
-    };
-    (0..bins).filter_map(describe).take(class::MAX_CLASSES)
-}
-
 /// Whether jemalloc asks for addresses in bulk and commits them later, which the hooks rely on.
 pub(super) fn retains_addresses() -> bool {
     name!("opt.retain").read::<u8>() != Some(0)
@@ -92,7 +70,12 @@ pub(crate) fn bytes_for_threads(threads: usize) -> usize {
     threads * if has_caches { 24 << 10 } else { 8 << 10 } + arenas * (100 << 10)
 }
 
-/// The size of the block that jemalloc gives for `len` bytes.
+/// Whether jemalloc adds a page to each large allocation, to start it at a random cache line.
+pub(super) fn pads_large_allocations() -> bool {
+    name!("opt.cache_oblivious").read::<u8>().or_else(|| name!("config.cache_oblivious").read()) == Some(1)
+}
+
+/// The size of the allocation that jemalloc gives for `len` bytes.
 pub(super) fn rounded(len: usize) -> usize {
     // SAFETY: the size is not zero.
     unsafe { nallocx(len.max(1), 0) }
@@ -102,7 +85,7 @@ pub(super) fn rounded(len: usize) -> usize {
 ///
 /// # Safety
 ///
-/// `hooks` stays valid until the arena has been destroyed.
+/// `hooks` stays valid for as long as the process.
 pub(super) unsafe fn create_arena(mut hooks: *mut extent_hooks_t) -> Option<u32> {
     let (mut index, mut index_len): (c_uint, _) = (0, size_of::<c_uint>());
     // SAFETY: `arenas.create` reads a pointer to hooks and writes an unsigned; both are there.
@@ -123,25 +106,6 @@ pub(super) unsafe fn create_arena(mut hooks: *mut extent_hooks_t) -> Option<u32>
 pub(super) fn purge_arena(index: u32) {
     // SAFETY: purging touches only pages that hold no block.
     unsafe { name!("arena.{index}.purge").run() };
-}
-
-/// # Safety
-///
-/// The caller owns the arena, and nobody uses it or its blocks again.
-pub(super) unsafe fn destroy_arena(index: u32) -> bool {
-    // SAFETY: passed on to the caller.
-    with_arenas_to_ourselves(|| unsafe { name!("arena.{index}.destroy").run() })
-}
-
-/// jemalloc aborts the process if an arena is destroyed while its report is being written.
-fn with_arenas_to_ourselves<T>(work: impl FnOnce() -> T) -> T {
-    /// The process that holds it, so that a forked child does not wait for a thread of its parent's.
-    static HOLDER: AtomicU32 = AtomicU32::new(0);
-    let process = std::process::id();
-    retry(|| (HOLDER.swap(process, SeqCst) != process).then_some(()));
-    let result = work();
-    HOLDER.store(0, SeqCst);
-    result
 }
 
 static REFRESHES_BEGUN: AtomicU64 = AtomicU64::new(0);
@@ -170,18 +134,6 @@ pub(super) fn arena_figure(index: u32, figure: &str) -> Option<usize> {
     name!("stats.arenas.{index}.{figure}").read()
 }
 
-/// One of `stats.arenas.<index>.bins.<bin>.*` for each of `classes`, as of the last refresh.
-pub(super) fn class_figures(index: u32, classes: &[SlabClass], figure: &str) -> impl Iterator<Item = usize> {
-    // Looking a name up costs ten times as much as reading it, so do it once and vary the bin.
-    let mut path = [0; 6];
-    let known = raw::name_to_mib(name!("stats.arenas.{index}.bins.0.{figure}").as_bytes(), &mut path).is_ok();
-    classes.iter().take_while(move |_| known).map(move |class| {
-        path[4] = class.bin;
-        // SAFETY: any bits are an integer, and jemalloc refuses one of the wrong size.
-        unsafe { raw::read_mib(&path) }.unwrap_or(0)
-    })
-}
-
 /// jemalloc's own report on all of its arenas in this process, as `malloc_stats_print` writes it.
 /// If memory is short, parts are missing.
 pub fn jemalloc_report() -> String {
@@ -194,6 +146,6 @@ pub fn jemalloc_report() -> String {
     }
     let mut report = String::new();
     // SAFETY: `append` is called only during this call, on this thread.
-    with_arenas_to_ourselves(|| unsafe { malloc_stats_print(Some(append), (&raw mut report).cast(), ptr::null()) });
+    unsafe { malloc_stats_print(Some(append), (&raw mut report).cast(), ptr::null()) };
     report
 }

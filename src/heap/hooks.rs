@@ -1,7 +1,7 @@
 //! The extent hooks: jemalloc asks here before it touches a page.
 //!
 //! Addresses are handed out "uncommitted", so jemalloc calls `commit` for each
-//! slab or large block that it starts to use, and `decommit` when it purges one.
+//! segment or large block that it starts to use, and `decommit` when it purges one.
 //! The pages are accessible all along; the two calls are only the ledger's way in.
 
 #![allow(unsafe_code)]
@@ -9,14 +9,12 @@
 use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tikv_jemalloc_sys::extent_hooks_t;
 
 use super::space::CHUNK_BYTES;
-use super::{Account, Charge, Ledger, Space};
-use crate::fallible::{Arc, NoMemory};
+use super::{Charge, Space};
+use crate::os::lock::Lock;
 
 const SUCCEEDED: bool = false;
 const FAILED: bool = true;
@@ -36,15 +34,13 @@ pub(super) fn take_refusal() -> bool {
 #[repr(C)]
 pub(super) struct Hooks {
     table: extent_hooks_t,
-    pub(super) generation: u32,
-    pub(super) space: Arc<Space>,
-    pub(super) committed: Charge,
-    /// Set for the arena's destruction, which also decommits metadata that was never committed.
-    pub(super) destroying: AtomicBool,
+    pub(super) space: Space,
+    /// The committed pages, in the ledger of the cache that has the arena.
+    pub(super) committed: Lock<Option<Charge>>,
 }
 
 impl Hooks {
-    pub(super) fn new(generation: u32, space: &Arc<Space>, ledger: &Arc<Ledger>) -> Result<Arc<Self>, NoMemory> {
+    pub(super) fn new(space: Space) -> Self {
         let table = extent_hooks_t {
             alloc: Some(alloc),
             commit: Some(commit),
@@ -53,15 +49,14 @@ impl Hooks {
             merge: Some(merge),
             ..extent_hooks_t::default()
         };
-        let committed = Charge::new(ledger, Account::Pages);
-        Arc::try_new(Self { table, generation, space: space.clone(), committed, destroying: AtomicBool::new(false) })
+        Self { table, space, committed: Lock::new(None) }
     }
 
     /// # Safety
     ///
-    /// `table` is what jemalloc passed to a hook. An arena keeps its hooks alive until it is destroyed.
-    unsafe fn of<'a>(table: *mut extent_hooks_t) -> &'a Self {
-        // SAFETY: the arena was created with the address of a whole `Hooks`.
+    /// `table` is what jemalloc passed to a hook.
+    unsafe fn of(table: *mut extent_hooks_t) -> &'static Self {
+        // SAFETY: the arena was created with the address of a whole `Hooks`, which is never freed.
         unsafe { &*table.cast() }
     }
 }
@@ -84,7 +79,7 @@ unsafe extern "C" fn alloc(
         return ptr::null_mut();
     }
     *zeroed = true;
-    hooks.space.take(hooks.generation, bytes).map_or(ptr::null_mut(), NonNull::as_ptr).cast()
+    hooks.space.take(bytes).map_or(ptr::null_mut(), NonNull::as_ptr).cast()
 }
 
 unsafe extern "C" fn commit(
@@ -96,7 +91,7 @@ unsafe extern "C" fn commit(
     _arena: c_uint,
 ) -> bool {
     // SAFETY: jemalloc passes our table.
-    let granted = unsafe { Hooks::of(table) }.committed.try_add(bytes);
+    let granted = unsafe { Hooks::of(table) }.committed.lock().as_ref().is_some_and(|pages| pages.try_add(bytes));
     REFUSED.set(!granted);
     if granted { SUCCEEDED } else { FAILED }
 }
@@ -112,10 +107,10 @@ unsafe extern "C" fn decommit(
     // SAFETY: jemalloc passes our table.
     let hooks = unsafe { Hooks::of(table) };
     // SAFETY: jemalloc decommits whole pages that we gave it, and that hold no block.
-    if hooks.destroying.load(Relaxed) || !unsafe { hooks.space.discard(extent.addr() + offset, bytes) } {
+    if !unsafe { hooks.space.discard(extent.addr() + offset, bytes) } {
         return FAILED;
     }
-    hooks.committed.subtract(bytes);
+    hooks.committed.lock().as_ref().inspect(|pages| pages.subtract(bytes));
     SUCCEEDED
 }
 

@@ -1,37 +1,53 @@
-//! The cache's own jemalloc arena, and the count of every page that the cache makes resident.
+//! Where entries live, and the count of every page that the cache makes resident.
 //!
-//! Memory is counted at three grains:
+//! Entries are packed end to end into *segments* of up to 1 MiB, which come from a jemalloc arena of
+//! the cache's own. An entry that would take more than a sixteenth of a segment is *large*, and gets
+//! an allocation to itself. Memory is counted at three grains:
 //!
-//! - **Blocks**, on every write: a [`Quota`] in jemalloc's sizes, which each
-//!   [`Allocator`] draws on in batches.
-//! - **Slabs and metadata**, now and then: jemalloc's statistics, as a [`Usage`].
-//!   They set the quota's cap, and say when to compact and purge.
-//! - **Pages**, as the last guard: the [`Ledger`], which the arena's extent hooks
-//!   charge before jemalloc may touch a page, and which can refuse.
+//! - **Blocks**, on every write: a [`Quota`], which each [`Allocator`] draws on in batches.
+//! - **The arena**, now and then: jemalloc's statistics, as a [`Usage`]. They say what the arena costs
+//!   beyond its allocations, and so how much is left for those.
+//! - **Pages**, as the last guard: the [`Ledger`], which the arena's extent hooks charge before
+//!   jemalloc may touch a page, and which can refuse.
+//!
+//! This module only keeps blocks and hands them out. What goes or moves, and when, is the engine's to decide.
 
 mod allocator;
 mod arena;
 mod block;
-pub(crate) mod class;
 mod ctl;
+mod cursor;
+mod holes;
+mod hollow;
 mod hooks;
 mod ledger;
+#[cfg(all(test, feature = "loom"))]
+pub(crate) mod modelled;
+mod pool;
 mod quota;
+mod segments;
 mod space;
+mod sweep;
 mod table;
 mod usage;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 
-pub(crate) use allocator::{Allocator, Shortage};
-use arena::Arena;
-pub(crate) use block::Block;
+pub(crate) use allocator::{Allocator, Allowance, Caps, Shortage};
+use arena::Lease;
+pub(crate) use arena::reserved_addresses;
+pub(crate) use block::{Block, Form, GRAIN, size_for};
 pub(crate) use ctl::bytes_for_threads;
 pub use ctl::jemalloc_report;
+pub(crate) use cursor::{Cursor, Occupied, Passed};
+use hollow::Hollow;
 pub(crate) use ledger::{Account, Charge, Ledger};
+use pool::Pool;
 pub(crate) use quota::{Credit, Quota};
-pub(crate) use space::{CELL_BYTES, Space};
+use segments::{Segments, Site};
+pub(crate) use space::Space;
+pub(crate) use sweep::Victim;
 pub(crate) use table::Table;
 pub(crate) use usage::{Freshness, Usage};
 
@@ -41,32 +57,49 @@ use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::system;
 
+/// Bytes of addresses for each byte of the maps that describe them: jemalloc's takes a word for each 4 KiB, and ours a byte.
+const ADDRESSES_PER_MAP_BYTE: usize = 4096 / 9;
+/// An arena's metadata before it has any allocation, at the most. The statistics replace this figure.
+const FRESH_METADATA: usize = 128 << 10;
+
 /// The grain in which memory becomes resident: jemalloc's page, which may be larger than the kernel's.
 pub(crate) fn page_size() -> usize {
-    ctl::page_size().max(crate::os::system::page_size())
+    ctl::page_size().max(system::page_size())
+}
+
+pub(crate) static KNOBS: [AtomicUsize; 16] = [const { AtomicUsize::new(usize::MAX) }; 16];
+#[inline(always)]
+pub(crate) fn knob(number: usize, default: usize) -> usize {
+    match KNOBS[number].load(Relaxed) { usize::MAX => default, value => value }
 }
 
 pub(crate) struct Heap {
-    space: Arc<Space>,
+    segments: Segments,
     ledger: Arc<Ledger>,
     /// Bytes in blocks, and credit handed out for more.
     quota: Padded<Quota>,
-    arenas: Padded<Lock<Arenas>>,
-    /// The current arena's generation, for allocators to notice a new one without the lock.
-    generation: AtomicU32,
-    /// Whether compaction is emptying cells, whose blocks must then not be reused.
-    evacuating: AtomicBool,
+    pool: Padded<Pool>,
+    hollows: Lock<Vec<Hollow>>,
+    hollow_waste: AtomicUsize,
     metadata: Charge,
+    /// The arena's metadata, as jemalloc's statistics last gave it.
+    arena_metadata: AtomicUsize,
 }
 
-/// Only destroying an arena returns its metadata, so a cache that has shrunk moves to a fresh one.
-struct Arenas {
-    current: Arc<Arena>,
-    draining: Option<Arc<Arena>>,
+/// The heap's allocations, and what is in them, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Occupancy {
+    pub(crate) segments: usize,
+    pub(crate) large: usize,
+    /// The part of `segments` that holds no entry, and that no writer has credit for.
+    pub(crate) holes: usize,
+    /// The part of `holes` that is in hollow segments, where nothing can be written.
+    pub(crate) hollow: usize,
 }
 
 impl Heap {
     pub(crate) fn new(addresses: usize, ledger: &Arc<Ledger>) -> Result<Self> {
+        for n in 0..16 { if let Ok(v) = std::env::var(format!("K{n}")) { KNOBS[n].store(v.parse().unwrap(), Relaxed); } }
         // jemalloc does not start on larger pages than it was built for.
         if ctl::page_size() < system::page_size() {
             return Err(Error::AllocationFailed("an arena: for this kernel, build with JEMALLOC_SYS_WITH_LG_PAGE=16"));
@@ -74,21 +107,20 @@ impl Heap {
         if !ctl::retains_addresses() {
             return Err(Error::AllocationFailed("an arena: take `retain:false` out of jemalloc's options"));
         }
-        let space = Arc::try_new(Space::reserve(addresses)?)?;
-        let current = Arc::try_new(Arena::create(0, &space, ledger)?)?;
         Ok(Self {
-            space,
+            segments: Segments::new(Lease::take(addresses, ledger)?, ledger)?,
             ledger: ledger.clone(),
             quota: Padded::default(),
-            arenas: Padded(Lock::new(Arenas { current, draining: None })),
-            generation: AtomicU32::new(0),
-            evacuating: AtomicBool::new(false),
+            pool: Padded::default(),
+            hollows: Lock::default(),
+            hollow_waste: AtomicUsize::new(0),
             metadata: Charge::new(ledger, Account::Metadata),
+            arena_metadata: AtomicUsize::new(FRESH_METADATA),
         })
     }
 
-    pub(crate) fn space(&self) -> &Arc<Space> {
-        &self.space
+    pub(crate) fn space(&self) -> &'static Space {
+        self.segments.arena.space()
     }
 
     #[inline]
@@ -97,74 +129,141 @@ impl Heap {
     }
 
     /// Bytes in blocks, give or take the allocators' credit.
+    #[inline]
     pub(crate) fn allocated(&self) -> usize {
         self.quota.taken()
     }
 
+    /// Resident bytes of segments and large blocks.
+    #[inline]
+    pub(crate) fn active(&self) -> usize {
+        self.segments.totals.segment_bytes.load(Relaxed) + self.segments.totals.large_bytes.load(Relaxed)
+    }
+
+    /// Resident bytes that have been given back to jemalloc, and not yet to the kernel.
+    pub(crate) fn dirty(&self) -> usize {
+        self.ledger.balance(Account::Pages).saturating_sub(self.active())
+    }
+
+    #[inline]
+    pub(crate) fn occupancy(&self) -> Occupancy {
+        let totals = &self.segments.totals;
+        let (segments, large) = (totals.segment_bytes.load(Relaxed), totals.large_bytes.load(Relaxed));
+        let holes = (segments + large).saturating_sub(self.allocated()).min(segments);
+        Occupancy { segments, large, holes, hollow: self.hollow_waste.load(Relaxed) }
+    }
+
+    /// How many segments there are, and how many large blocks.
+    pub(crate) fn allocations(&self) -> (usize, usize) {
+        (self.segments.totals.segments.load(Relaxed), self.segments.totals.large_blocks.load(Relaxed))
+    }
+
+    /// How often the hand has been round the heap.
+    pub(crate) fn laps(&self) -> u64 {
+        self.segments.laps.load(Relaxed)
+    }
+
+    /// The resident bytes of the block of `size` at `address`.
+    #[inline(always)]
+    pub(crate) fn footprint(&self, address: usize, size: usize) -> usize {
+        // Large blocks start at a page.
+        if address.is_multiple_of(4096) && self.segments.site_of(address) == Site::LARGE {
+            std::hint::cold_path();
+            return self.segments.footprint_of_large(size);
+        }
+        size
+    }
+
+    /// The resident bytes of a segment of `bytes`.
+    pub(crate) fn footprint_of_segment(&self, bytes: usize) -> usize {
+        self.segments.arena.footprint(bytes)
+    }
+
     /// Frees a block from outside any allocator.
     pub(crate) fn free(&self, block: Block) {
+        self.quota.give_back(self.let_go(block));
+    }
+
+    /// Frees a block without listing it, and returns the quota that it had.
+    #[inline(always)]
+    fn let_go(&self, block: Block) -> usize {
+        if self.segments.site_of(block.address()) == Site::LARGE {
+            std::hint::cold_path();
+            return self.segments.remove_large(block);
+        }
         let size = block.size();
-        self.owner_of(&block).free(block);
-        self.quota.give_back(size);
+        block.loosen();
+        size
     }
 
-    pub(crate) fn set_evacuating(&self, evacuating: bool) {
-        self.evacuating.store(evacuating, Relaxed);
+    /// Adds a segment of `bytes`, a power of two, and returns its one hole.
+    pub(crate) fn add_segment(&self, bytes: usize) -> Result<Block, Shortage> {
+        self.segments.add_segment(bytes)
     }
 
-    fn owner_of(&self, block: &Block) -> Arc<Arena> {
-        let Arenas { current, draining } = &*self.arenas.lock();
-        draining.as_ref().filter(|arena| arena.owns(block.address())).unwrap_or(current).clone()
+    /// Leaves a hole for any writer to use.
+    pub(crate) fn set_aside(&self, hole: Block) {
+        self.pool.put(hole);
     }
 
-    /// Returns credit that no allocator holds.
-    pub(crate) fn give_back(&self, mut credit: Credit) {
-        credit.trim(&self.quota, 0);
+    /// A hole of at least `size` that some writer has set aside.
+    pub(crate) fn take_pooled(&self, size: usize) -> Option<Block> {
+        self.pool.take(size)
     }
 
-    fn current(&self) -> Arc<Arena> {
-        self.arenas.lock().current.clone()
+    /// Claims some segment, if one is among the next so many `allocations`.
+    pub(crate) fn claim(&self, allocations: usize) -> Option<Cursor> {
+        self.segments.claim_any(allocations)
     }
 
-    fn draining(&self) -> Option<Arc<Arena>> {
-        self.arenas.lock().draining.clone()
+    pub(crate) fn release(&self, cursor: Cursor) {
+        self.segments.release(cursor);
     }
 
-    /// Reads jemalloc's statistics, and charges the metadata that they report.
+    /// Leaves loose the segment's holes that have been set aside.
+    pub(crate) fn vacate(&self, cursor: &Cursor) {
+        self.pool.loosen_if(|hole| cursor.addresses().contains(&hole.address()));
+    }
+
+    /// Gives the cursor's segment back to jemalloc, if nothing but loose holes is left in it.
+    pub(crate) fn remove_if_empty(&self, cursor: Cursor) -> Result<(), Cursor> {
+        self.segments.remove_if_empty(cursor)
+    }
+
+    /// Reads jemalloc's statistics.
     pub(crate) fn usage(&self, freshness: Freshness) -> Usage {
-        let usage = Usage::read(&self.current(), self.draining().as_deref(), freshness);
-        self.metadata.set(usage.metadata + self.space.map_bytes());
+        let usage = Usage::read(&self.segments.arena, freshness);
+        self.arena_metadata.store(usage.metadata, Relaxed);
         usage
+    }
+
+    /// Reads jemalloc's statistics, unless the process has spent its share of time on them.
+    pub(crate) fn survey(&self) -> bool {
+        self.segments.trim();
+        let usage = usage::refresh_in_turn().then(|| Usage::as_refreshed(&self.segments.arena));
+        usage.map(|usage| self.arena_metadata.store(usage.metadata, Relaxed)).is_some()
+    }
+
+    /// Charges for the arena's metadata and the address maps, which never shrink. What exceeds `most` is
+    /// left from a higher limit or an earlier cache, and stays with the process.
+    pub(crate) fn charge_metadata(&self, most: usize) {
+        let maps = self.space().used_bytes() / ADDRESSES_PER_MAP_BYTE;
+        self.metadata.set((self.arena_metadata.load(Relaxed) + maps).min(FRESH_METADATA + most));
     }
 
     /// Gives every dirty page back to the kernel.
     pub(crate) fn purge(&self) {
-        self.current().purge();
-        self.draining().inspect(|arena| arena.purge());
+        self.segments.arena.purge();
     }
 
-    /// Sends new blocks to a fresh arena, unless an old one is still draining.
-    pub(crate) fn renew(&self) -> Result<()> {
-        let mut arenas = self.arenas.lock();
-        if arenas.draining.is_none() {
-            let generation = arenas.current.generation().wrapping_add(1);
-            let fresh = Arc::try_new(Arena::create(generation, &self.space, &self.ledger)?)?;
-            arenas.draining = Some(std::mem::replace(&mut arenas.current, fresh));
-            self.generation.store(generation, Relaxed);
-        }
-        Ok(())
-    }
-
-    /// The generation of the arena that is being emptied, if one is.
-    pub(crate) fn draining_generation(&self) -> Option<u32> {
-        self.draining().map(|arena| arena.generation())
-    }
-
-    /// Destroys the draining arena if nothing is left in it and no allocator can add to it.
-    pub(crate) fn destroy_drained(&self) -> bool {
-        self.draining().inspect(|arena| arena.purge());
-        // Destroyed under the lock, or the next renewal could have its chunks taken for this arena's.
-        let mut arenas = self.arenas.lock();
-        arenas.draining.take_if(|arena| Arc::strong_count(arena) == 1 && arena.is_empty()).map(drop).is_some()
+    /// Checks that blocks tile every segment, and shows each entry with its resident bytes.
+    ///
+    /// # Safety
+    ///
+    /// No allocator or cursor of this heap is used meanwhile.
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn validate(&self, see: impl FnMut(Occupied<'_>, usize)) -> Result<(), &'static str> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.segments.validate(see) }
     }
 }

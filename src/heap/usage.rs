@@ -1,16 +1,17 @@
-//! What jemalloc's statistics say about a cache's arenas.
+//! What jemalloc's statistics say about a cache's arena.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arena::Arena;
-use super::class::{self, MAX_CLASSES};
+use super::arena::Lease;
 use super::ctl;
 use crate::os::time;
 
-/// A refresh locks every arena of the process, so all caches together spend
-/// at most one part in this many of the time on routine ones.
-const REFRESH_SHARE: u64 = 32;
+/// A refresh visits every arena of the process, under a lock that purging needs too. So all caches
+/// together spend at most one part in this many of the time on routine ones.
+const REFRESH_SHARE: u64 = 64;
+/// Keeps a thread that was descheduled during a refresh from stopping everyone's for long.
+const LONGEST_PAUSE_US: u64 = 2_000_000;
 
 /// When, in microseconds since boot, the next routine refresh may begin.
 static NEXT_REFRESH_US: AtomicU64 = AtomicU64::new(0);
@@ -23,26 +24,18 @@ pub(crate) enum Freshness {
     Shared,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct ClassUsage {
-    pub(crate) size: usize,
-    pub(crate) blocks: usize,
-    pub(crate) slabs: usize,
-    pub(crate) blocks_per_slab: usize,
-}
-
-impl ClassUsage {
-    pub(crate) fn holes(&self) -> usize {
-        (self.slabs * self.blocks_per_slab).saturating_sub(self.blocks)
-    }
-
-    /// Bytes of the slabs that would be empty if the blocks were packed.
-    pub(crate) fn reclaimable(&self) -> usize {
-        (self.holes() - self.holes() % self.blocks_per_slab.max(1)) * self.size
+/// Refreshes the statistics, unless some cache has done so too lately.
+pub(super) fn refresh_in_turn() -> bool {
+    let started = time::boot_us();
+    let claim = |next: u64| (started >= next).then_some(started + LONGEST_PAUSE_US);
+    NEXT_REFRESH_US.fetch_update(Relaxed, Relaxed, claim).is_ok() && {
+        ctl::refresh();
+        NEXT_REFRESH_US.store(started + ((time::boot_us() - started) * REFRESH_SHARE).min(LONGEST_PAUSE_US), Relaxed);
+        true
     }
 }
 
-/// Bytes, summed over the current arena and the one that is draining.
+/// In bytes.
 pub(crate) struct Usage {
     pub(crate) allocated: usize,
     pub(crate) active: usize,
@@ -51,53 +44,26 @@ pub(crate) struct Usage {
     pub(crate) resident: usize,
     pub(crate) mapped: usize,
     pub(crate) retained: usize,
-    /// The current arena's alone.
-    pub(crate) classes: [ClassUsage; MAX_CLASSES],
 }
 
 impl Usage {
-    pub(super) fn read(current: &Arena, draining: Option<&Arena>, freshness: Freshness) -> Self {
-        let started = time::boot_us();
-        if freshness == Freshness::Exact
-            || started >= NEXT_REFRESH_US.load(Relaxed)
-            || ctl::latest_refresh() < current.born()
-        {
+    pub(super) fn read(arena: &Lease, freshness: Freshness) -> Self {
+        if freshness == Freshness::Exact || (!refresh_in_turn() && ctl::latest_refresh() < arena.first_refresh) {
             ctl::refresh();
-            // The cap keeps a thread that was descheduled here from stopping everyone's refreshes.
-            NEXT_REFRESH_US.store(started + ((time::boot_us() - started) * REFRESH_SHARE).min(10_000), Relaxed);
         }
-        let sum = |figure| {
-            let arenas = [Some(current), draining].into_iter().flatten();
-            arenas.filter_map(|arena| ctl::arena_figure(arena.index(), figure)).sum::<usize>()
-        };
-        let page = ctl::page_size();
-        let (active, dirty, resident) = (sum("pactive") * page, sum("pdirty") * page, sum("resident"));
-        let mut classes = [ClassUsage::default(); MAX_CLASSES];
-        let by_class = |figure| ctl::class_figures(current.index(), &current.slab_classes, figure);
-        let counts = by_class("curregs").zip(by_class("curslabs"));
-        for (class, ((blocks, slabs), shape)) in counts.zip(&current.slab_classes).enumerate() {
-            classes[class] =
-                ClassUsage { size: class::size(class), blocks, slabs, blocks_per_slab: shape.blocks_per_slab };
-        }
+        Self::as_refreshed(arena)
+    }
+
+    pub(super) fn as_refreshed(arena: &Lease) -> Self {
+        let (page, figure) = (ctl::page_size(), |name| ctl::arena_figure(arena.index(), name).unwrap_or(0));
         Self {
-            allocated: sum("small.allocated") + sum("large.allocated"),
-            active,
-            dirty,
-            metadata: sum("base").next_multiple_of(page.max(1)),
-            resident,
-            mapped: sum("mapped"),
-            retained: sum("retained"),
-            classes,
+            allocated: figure("small.allocated") + figure("large.allocated"),
+            active: figure("pactive") * page,
+            dirty: figure("pdirty") * page,
+            metadata: figure("base").next_multiple_of(page.max(1)),
+            resident: figure("resident"),
+            mapped: figure("mapped"),
+            retained: figure("retained"),
         }
-    }
-
-    /// Bytes that compaction could free.
-    pub(crate) fn reclaimable(&self) -> usize {
-        self.classes.iter().map(ClassUsage::reclaimable).sum()
-    }
-
-    /// Bytes in holes that would remain after it: less than a slab in each class.
-    pub(crate) fn unavoidable_slack(&self) -> usize {
-        self.classes.iter().map(|class| class.holes() * class.size - class.reclaimable()).sum()
     }
 }

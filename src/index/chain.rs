@@ -218,6 +218,16 @@ impl<'i> Chain<'i> {
         self.entry()
     }
 
+    /// Puts the cursor on the entry at `address`, whose key had `hash`, or on none.
+    #[inline(always)]
+    pub(crate) fn seek_address(&mut self, hash: u64, address: usize) -> Option<Entry<'_>> {
+        let (lines, is_it) = (self.lines, |place: &Place<'_>| place.start.addr().get() == address);
+        let mut slots = lines.head.tags().matching_hash(hash);
+        let guess = slots.find_map(|slot| lines.place(lines.head, slot).filter(is_it));
+        self.cursor = guess.or_else(|| lines.find_address(address));
+        self.entry()
+    }
+
     /// The entry under the cursor.
     #[inline(always)]
     pub(crate) fn entry(&self) -> Option<Entry<'_>> {

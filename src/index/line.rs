@@ -7,8 +7,8 @@
 //! +-----------+------------------+------------------------------------+
 //! ```
 //!
-//! A narrow reference is an entry's offset in the heap, in units of 16 bytes,
-//! and reaches 64 GiB. An entry beyond that gets a wide one, which takes both
+//! A narrow reference is an entry's offset in the heap, in units of 8 bytes,
+//! and reaches 32 GiB. An entry beyond that gets a wide one, which takes both
 //! halves of a word. So small caches pay five bytes a slot, and large ones work.
 
 #![allow(unsafe_code)]
@@ -17,14 +17,13 @@ use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use super::tags::{FILLER, FREE, SLOTS, Slots, Tags};
-use crate::fallible::Arc;
-use crate::heap::Space;
+use crate::heap::{self, Space};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicU32, AtomicU64};
 use crate::os::region::Zeroable;
 
 const LOCKED: u32 = 1;
-const UNIT: usize = 16;
+const UNIT: usize = heap::GRAIN;
 /// Words from here up are one wide reference. No narrow one starts with these bits.
 const WIDE: u64 = 0xffff << 48;
 
@@ -38,7 +37,6 @@ pub(super) enum Reference {
 pub(super) struct References {
     base: NonNull<u8>,
     pub(super) reach: usize,
-    _space: Arc<Space>,
 }
 
 // SAFETY: `base` is only used for arithmetic here.
@@ -47,8 +45,8 @@ unsafe impl Send for References {}
 unsafe impl Sync for References {}
 
 impl References {
-    pub(super) fn new(space: Arc<Space>) -> Self {
-        Self { base: space.base(), reach: (WIDE >> 32) as usize * UNIT, _space: space }
+    pub(super) fn new(space: &'static Space) -> Self {
+        Self { base: space.base(), reach: (WIDE >> 32) as usize * UNIT }
     }
 
     #[inline]
@@ -103,16 +101,6 @@ impl References {
             }
         }
         None
-    }
-
-    /// Whether `test` holds for an address in `line`. It is asked about free slots too,
-    /// with an address below every entry: that is quicker than finding out which they are.
-    #[inline]
-    pub(super) fn any_in(&self, line: &Line, test: impl Fn(usize) -> bool) -> bool {
-        let test = |units: u64| test(self.base.addr().get() + units as usize * UNIT);
-        line.words.iter().map(|word| word.load(Relaxed)).fold(false, |any, word| {
-            any | if word >= WIDE { test(word - WIDE) } else { test(word >> 32) | test(word & 0xffff_ffff) }
-        })
     }
 }
 

@@ -40,7 +40,6 @@ use shape::Shape;
 pub(crate) use shape::Span;
 
 use crate::error::{Error, Result};
-use crate::fallible::Arc;
 use crate::heap::{Account, Heap, Table};
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{AcqRel, Acquire};
@@ -69,7 +68,7 @@ impl Index {
         Ok(Self {
             shape: AtomicU64::new(Shape::SMALLEST.bits()),
             moves: AtomicU64::new(0),
-            references: References::new(Arc::clone(heap.space())),
+            references: References::new(heap.space()),
             buckets,
             hasher,
             overflow: Overflow::reserve(max_buckets, heap.ledger())?,
@@ -78,7 +77,7 @@ impl Index {
     }
 
     /// Keeps only the bits of `hash_mask` in each hash, and makes entries more than
-    /// `reach` bytes into the heap need a wide reference, as those beyond 64 GiB do.
+    /// `reach` bytes into the heap need a wide reference, as those beyond 32 GiB do.
     #[cfg(test)]
     pub(crate) fn rig(&mut self, hash_mask: u64, reach: usize) {
         self.hasher.mask = hash_mask;
@@ -155,13 +154,6 @@ impl Index {
         }
     }
 
-    /// Whether `test` holds for the address of any of the bucket's entries, or for that of a free slot.
-    #[inline]
-    pub(crate) fn peek_any(&self, bucket: usize, test: impl Fn(usize) -> bool) -> bool {
-        let lines = std::iter::successors(self.buckets.get(bucket), |line| self.overflow.after(line));
-        lines.fold(false, |any, line| any | self.references.any_in(line, &test))
-    }
-
     /// Locks the bucket that `hash` belongs to.
     #[inline(always)]
     pub(crate) fn lock(&self, hash: u64) -> Chain<'_> {
@@ -193,15 +185,5 @@ impl Index {
         let chain = self.lock(position.reverse_bits());
         let span = Span::around(position, chain.depth());
         (chain, span)
-    }
-
-    /// Locks the buckets of two hashes; the second is `None` if they share one.
-    pub(crate) fn lock_both(&self, first: u64, second: u64) -> (Chain<'_>, Option<Chain<'_>>) {
-        // Never waiting with one of them held rules out deadlock.
-        retry(|| {
-            let chain = self.try_lock(first)?;
-            let other = if self.bucket_of(second) == chain.bucket() { None } else { Some(self.try_lock(second)?) };
-            Some((chain, other))
-        })
     }
 }

@@ -35,6 +35,8 @@ struct Stripe {
     counts: Lock<Counts>,
     /// `counts.map.len()`, for looking without the lock.
     entries: AtomicUsize,
+    /// The same for `counts.held.bytes`.
+    bytes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -49,7 +51,7 @@ struct Count {
     orphan: Option<Unlinked>,
 }
 
-/// What callers hold, in jemalloc's sizes.
+/// What callers hold, by the sizes of the blocks.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Held {
     pub(crate) entries: usize,
@@ -117,7 +119,7 @@ impl Pins {
         } else {
             counts.map.try_reserve(1).map_err(|_| Error::AllocationFailed("the table of held values"))?;
             counts.map.insert(entry.address(), Count { pins: 1, orphan: None });
-            counts.held.bytes += Block::size_for(entry.len());
+            counts.held.bytes += entry.size();
             self.publish(stripe, &mut counts);
         }
         let start: NonNull<u8> = entry.start();
@@ -134,7 +136,7 @@ impl Pins {
         if count.pins > 0 {
             return None;
         }
-        let size = Block::size_for(entry.len());
+        let size = entry.size();
         let orphan = counts.map.remove(&entry.address())?.orphan;
         counts.held.bytes -= size;
         counts.held.orphan_bytes -= orphan.as_ref().map_or(0, |_| size);
@@ -149,6 +151,7 @@ impl Pins {
     fn publish(&self, stripe: &Stripe, counts: &mut Counts) {
         counts.held.entries = counts.map.len();
         stripe.entries.store(counts.map.len(), Release);
+        stripe.bytes.store(counts.held.bytes, Relaxed);
         let bytes = counts.map.capacity() * (size_of::<(usize, Count)>() + 1) * 8 / 7;
         if bytes != counts.charged {
             self.charge.add(bytes);
@@ -175,11 +178,11 @@ impl Pins {
     pub(super) unsafe fn adopt(&self, unlinked: Unlinked) -> Option<Block> {
         let address = unlinked.entry().address();
         if let Some(stripe) = self.stripe_in_use(address) {
-            let len = unlinked.entry().len();
+            let size = unlinked.entry().size();
             let counts = &mut *stripe.counts.lock();
             if let Some(count) = counts.map.get_mut(&address) {
                 count.orphan = Some(unlinked);
-                counts.held.orphan_bytes += Block::size_for(len);
+                counts.held.orphan_bytes += size;
                 return None;
             }
         }
@@ -189,7 +192,7 @@ impl Pins {
 
     #[inline]
     pub(crate) fn held_bytes(&self) -> usize {
-        if self.ever_used.load(Relaxed) { self.held().bytes } else { 0 }
+        if self.ever_used.load(Relaxed) { self.stripes.iter().map(|stripe| stripe.bytes.load(Relaxed)).sum() } else { 0 }
     }
 
     pub(crate) fn held(&self) -> Held {

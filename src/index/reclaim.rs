@@ -17,7 +17,7 @@ pub(crate) struct Retired {
     entries: Vec<Unlinked>,
     /// Bytes of those that have come since the last look.
     new_bytes: usize,
-    /// So many entries, or new bytes, make a look due.
+    /// Check the hazard slots after retiring this many entries or bytes.
     max_entries: usize,
     max_bytes: usize,
 }
@@ -32,11 +32,11 @@ impl Retired {
         (self.max_entries, self.max_bytes) = (self.max_entries.max(BATCH), bytes);
     }
 
-    /// `len` is the entry's. If readers hold a whole batch and the host's allocator fails too, it leaks, still charged.
+    /// `size` is the entry's. If readers hold a whole batch and the host's allocator fails too, it leaks, still charged.
     #[inline(always)]
-    pub(crate) fn push(&mut self, unlinked: Unlinked, len: usize) {
+    pub(crate) fn push(&mut self, unlinked: Unlinked, size: usize) {
         if self.entries.len() < self.entries.capacity() || self.entries.try_reserve(1).is_ok() {
-            self.new_bytes += len;
+            self.new_bytes += size;
             self.entries.push(unlinked);
         }
     }
@@ -72,7 +72,7 @@ impl Retired {
             if let Some(found) = self.entries[kept..].iter().position(|unlinked| unlinked.entry().address() == address)
             {
                 self.entries.swap(kept, kept + found);
-                guarded_bytes += if is_guard { self.entries[kept].entry().len() } else { 0 };
+                guarded_bytes += if is_guard { self.entries[kept].entry().size() } else { 0 };
                 kept += 1;
             }
         });

@@ -1,5 +1,6 @@
 //! What the cache asks of Linux and the processor, behind safe types.
 
+pub(crate) mod addresses;
 pub(crate) mod bell;
 pub(crate) mod bytes;
 pub(crate) mod cgroup;
@@ -10,6 +11,7 @@ pub(crate) mod fork;
 mod library;
 pub(crate) mod lock;
 pub(crate) mod mapping;
+pub(crate) mod queue;
 pub(crate) mod region;
 pub(crate) mod system;
 pub(crate) mod thread;

@@ -39,7 +39,7 @@ pub(crate) fn write_snapshot(
     let (mut walk, mut held) = (Walk::new(engine), Held { engine, entries: Vec::new() });
     while !walk.is_done() {
         walk.visit_next_bucket(|entry| {
-            if engine.tracker.is_flushed(entry) || (engine.time.has_passed(entry.deadline()) && !shows_dead) {
+            if engine.tracker.is_flushed(*entry) || (engine.time.has_passed(entry.deadline()) && !shows_dead) {
                 return Ok(());
             }
             let deadline = entry.deadline().to_unix(offset);

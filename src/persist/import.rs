@@ -2,10 +2,10 @@
 
 use super::format::{Command, Scratch, Span};
 use crate::clock::Deadline;
-use crate::engine::{Cause, Count, Engine, Halt, Lifetime, Tenure, Writer};
+use crate::engine::{Count, Edit, Engine, Lifetime, Origin, Request, Target, Tenure};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::index::{BATCH, Chain, Key};
+use crate::index::{BATCH, Key};
 
 /// What became of the keys in a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,7 +97,6 @@ impl<'e> Importer<'e> {
         let engine = &**self.engine;
         let (batch, scratch) = (&self.batch[..std::mem::take(&mut self.batched)], &self.scratch);
         scratch.check()?;
-        engine.admit_to_journal(0)?;
         let moment = Moment { now: engine.time.now(), unix_offset: engine.time.recent_unix_offset() };
         for &hash in &self.hashes[..batch.len()] {
             engine.index.prefetch_overflow(engine.index.bucket_of(hash));
@@ -110,6 +109,11 @@ impl<'e> Importer<'e> {
         }
         self.scratch.clear();
         Ok(())
+    }
+
+    /// Empties the cache.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.mode.unless_superseded(self.engine.flush(self.mode.origin()))
     }
 
     pub(crate) fn report(&self) -> LoadReport {
@@ -129,11 +133,11 @@ impl<'a> Applier<'a> {
     #[inline]
     fn apply(&mut self, command: &Command, key: Option<Key<'_>>) -> Result<()> {
         match (*command, key) {
-            (Command::Flush, _) => self.engine.flush_if(|| self.is_current()),
+            (Command::Flush, _) => self.mode.unless_superseded(self.engine.flush(self.mode.origin())),
             (Command::Set { value, deadline, .. }, _) => self.set(key, value, deadline),
             (Command::Rename { from, value, deadline, .. }, _) => self.rename(from, key, value, deadline),
             (Command::SetDeadline { deadline, .. }, Some(key)) => match self.moment.lifetime(deadline) {
-                Some(lifetime) => self.change(key, |writer, chain| writer.set_deadline(chain, lifetime)),
+                Some(lifetime) => self.change(key, |edit| edit.expire(Target::Live(lifetime))),
                 None => self.drop_too_large(Some(key)),
             },
             (Command::Delete { .. }, Some(key)) => self.delete(key),
@@ -152,14 +156,7 @@ impl<'a> Applier<'a> {
         let (Some(key), Some(value), Some(lifetime)) = (key, self.storable(value), lifetime) else {
             return self.drop_too_large(key);
         };
-        let mut draft = None;
-        let stored = self.run(key, |writer| {
-            if draft.is_none() {
-                draft = Some(writer.draft(key.bytes, &[value], value.len())?);
-            }
-            let mut chain = self.open(writer, key);
-            writer.store(&mut chain, key, &mut draft, lifetime)
-        });
+        let stored = self.engine.set(self.mode.origin(), key, value, Target::Live(lifetime));
         if let Err(error) = stored {
             return if matches!(self.mode, Mode::Follow(_)) { self.delete(key) } else { Err(error) };
         }
@@ -172,20 +169,13 @@ impl<'a> Applier<'a> {
         let Some(from) = self.scratch.get(from).map(|bytes| self.engine.index.key(bytes)) else {
             return self.set(to, value, deadline);
         };
-        let mut is_done = false;
-        if let (Some(to), Some(value), Some(lifetime)) = (to, self.storable(value), self.moment.lifetime(deadline)) {
-            let _ = self.run(from, |writer| {
-                let (mut source, mut other) = self.engine.index.lock_both(from.hash, to.hash);
-                self.seek(writer, &mut source, from);
-                if source.entry().is_some() {
-                    let draft = writer.draft(to.bytes, &[value], value.len())?;
-                    self.seek(writer, other.as_mut().unwrap_or(&mut source), to);
-                    writer.rename((&mut source, from), (other.as_mut(), to), draft, lifetime)?;
-                    is_done = true;
-                }
-                Ok(())
-            });
-        }
+        let is_done = match (to, self.storable(value), self.moment.lifetime(deadline)) {
+            (Some(to), Some(value), Some(lifetime)) => {
+                let request = Request::new(self.mode.origin(), from).offering(value);
+                self.engine.apply(request, |edit| edit.rename(to, Some((value, lifetime)))) == Ok(true)
+            }
+            _ => false,
+        };
         // If the source has gone already, or there is no room for both, the keys are still never there together.
         if is_done { Ok(()) } else { self.delete(from).and_then(|()| self.set(to, value, deadline)) }
     }
@@ -202,44 +192,29 @@ impl<'a> Applier<'a> {
     }
 
     fn delete(&self, key: Key<'_>) -> Result<()> {
-        self.change(key, |writer, chain| {
-            writer.remove(chain, Cause::Deleted);
-        })
+        self.change(key, |edit| _ = edit.delete())
     }
 
-    fn change(&self, key: Key<'_>, change: impl Fn(&mut Writer<'a>, &mut Chain<'a>)) -> Result<()> {
-        self.run(key, |writer| {
-            let mut chain = self.open(writer, key);
-            change(writer, &mut chain);
+    fn change(&self, key: Key<'_>, change: impl Fn(&mut Edit<'_, '_>)) -> Result<()> {
+        self.mode.unless_superseded(self.engine.apply(Request::new(self.mode.origin(), key), |edit| {
+            change(edit);
             Ok(())
-        })
+        }))
     }
+}
 
-    /// A tenure ends with every writer stopped, so under a lane the answer cannot change.
+impl Mode {
     #[inline(always)]
-    fn run(&self, key: Key<'_>, mut attempt: impl FnMut(&mut Writer<'a>) -> Result<(), Halt>) -> Result<(), Error> {
-        self.engine.run(&[key], |writer| if self.is_current() { attempt(writer) } else { Ok(()) })
-    }
-
-    #[inline]
-    fn is_current(&self) -> bool {
-        !matches!(self.mode, Mode::Follow(tenure) if tenure != self.engine.role.tenure())
-    }
-
-    #[inline(always)]
-    fn open(&self, writer: &mut Writer<'a>, key: Key<'_>) -> Chain<'a> {
-        let mut chain = self.engine.index.lock(key.hash);
-        self.seek(writer, &mut chain, key);
-        chain
-    }
-
-    /// Except in a merge, a key that is past its deadline is still there.
-    #[inline(always)]
-    fn seek(&self, writer: &mut Writer<'a>, chain: &mut Chain<'a>, key: Key<'_>) {
-        if self.mode == Mode::Merge {
-            writer.seek_live(chain, key);
-        } else if chain.seek_key(key).is_some_and(|entry| self.engine.tracker.is_flushed(entry)) {
-            writer.remove(chain, Cause::Flushed);
+    fn origin(self) -> Origin<'static> {
+        match self {
+            Self::Merge => Origin::Batch,
+            Self::Replay => Origin::Replay,
+            Self::Follow(tenure) => Origin::Primary(tenure),
         }
+    }
+
+    /// A follower whose time is over changes nothing more, and finds that out at its next look.
+    fn unless_superseded(self, result: Result<()>) -> Result<()> {
+        if matches!((self, &result), (Self::Follow(_), Err(Error::ReadOnly))) { Ok(()) } else { result }
     }
 }

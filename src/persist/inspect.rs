@@ -6,10 +6,9 @@ use super::disk::Handle;
 use super::file::{Consumer, Input, failed};
 use super::format::rdb::Item;
 use super::format::{Command, Scratch, Span};
-use crate::entry::{self, MAX_KEY_LEN, MAX_VALUE_LEN};
+use crate::entry::{Layout, MAX_KEY_LEN, MAX_VALUE_LEN};
 use crate::error::Result;
 use crate::fallible::try_to_string;
-use crate::heap::Block;
 
 /// Resident bytes for each key in the index and its timers.
 const INDEX_BYTES: u64 = 9;
@@ -64,10 +63,10 @@ pub fn inspect(path: impl AsRef<Path>, visit: impl FnMut(Record<'_>)) -> Result<
 }
 
 /// About how many resident bytes an entry takes in a cache: its block, and its share of the index
-/// and of the allocator's metadata.
+/// and of the holes.
 pub fn estimated_footprint(key_len: usize, value_len: usize) -> u64 {
-    let block = Block::size_for(entry::len_for(key_len.min(MAX_KEY_LEN), value_len.min(MAX_VALUE_LEN))) as u64;
-    block + (block / 64).min(256) + INDEX_BYTES
+    let block = Layout::new(key_len.min(MAX_KEY_LEN), value_len.min(MAX_VALUE_LEN), 0, 0).size() as u64;
+    block + block / 28 + INDEX_BYTES
 }
 
 struct Inspector<F> {

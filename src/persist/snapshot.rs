@@ -12,6 +12,7 @@ use super::import::{Importer, LoadReport, Mode};
 use super::inspect::estimated_footprint;
 use crate::Cache;
 use crate::engine::Engine;
+use crate::engine::Origin;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
 use crate::os::file::reason;
@@ -57,7 +58,7 @@ impl Cache {
     /// Fills in `report` also when the load stops partway.
     pub(crate) fn load_reporting(&self, path: &Path, database: u64, report: &mut LoadReport) -> Result<()> {
         self.engine.check_process()?;
-        self.engine.admit(0)?;
+        self.engine.admit(0).and_then(|()| self.engine.check_role(Origin::Command))?;
         let handle = Handle::open_to_read(path).map_err(failed("open", path))?;
         load(&self.engine, &handle, database, report)?;
         self.engine.settle()
@@ -98,7 +99,7 @@ pub(super) fn load(engine: &Arc<Engine>, handle: &Handle, database: u64, report:
         };
         return Err(input.explain(&fault));
     }
-    let _grace = engine.budget.lend_headroom();
+    let _grace = engine.budget.lend_slack();
     let mut loader = Loader { importer: Importer::new(engine, Mode::Merge)?, database };
     let result =
         engine.expecting_keys(checker.keys, || input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply()));

@@ -113,8 +113,7 @@ impl<R: Read> Follower<'_, R> {
     }
 
     fn empty(&self) -> Result<()> {
-        self.engine.admit_to_journal(0)?;
-        self.engine.flush_if(|| self.is_current())
+        self.importer.flush()
     }
 
     fn read_snapshot(&mut self, mut snapshot: rdb::Reader) -> Result<()> {

@@ -104,18 +104,18 @@ figures! {
     Breakdown {
         "mem_payload" Gauge Bytes = s.breakdown.payload, "Keys and values.";
         "mem_headers" Gauge Bytes = s.breakdown.headers, "The 16-byte header of each entry.";
-        "mem_rounding" Gauge Bytes = s.breakdown.rounding, "Entries rounded up to jemalloc's size classes.";
+        "mem_rounding" Gauge Bytes = s.breakdown.rounding, "Entries rounded up to 8 bytes or the value-alignment, and large ones to whole pages.";
         "mem_index" Gauge Bytes = s.breakdown.index, "The hash index and its expiry timers.";
         "mem_policy" Gauge Bytes = s.breakdown.policy, "The adaptive policy's memory of evicted keys.";
-        "mem_slab_slack" Gauge Bytes = s.breakdown.slab_slack, "Free blocks in slabs that are partly in use.";
+        "mem_slab_slack" Gauge Bytes = s.breakdown.slab_slack, "Holes between the entries in segments.";
         "mem_dirty" Gauge Bytes = s.breakdown.dirty, "Free pages kept for reuse.";
         "mem_metadata" Gauge Bytes = s.breakdown.metadata, "The allocator's metadata and address maps.";
         "mem_held" Gauge Bytes = s.breakdown.held, "Removed entries that callers still hold.";
-        "mem_buffers" Gauge Bytes = s.breakdown.buffers, "Per-thread state, blocks waiting for reuse, and log buffers.";
+        "mem_buffers" Gauge Bytes = s.breakdown.buffers, "Per-thread state and log buffers.";
     }
     Jemalloc {
-        "allocator_allocated" Gauge Bytes = s.jemalloc.allocated, "Bytes in blocks.";
-        "allocator_active" Gauge Bytes = s.jemalloc.active, "Bytes in pages that hold a block.";
+        "allocator_allocated" Gauge Bytes = s.jemalloc.allocated, "Bytes in segments and large entries.";
+        "allocator_active" Gauge Bytes = s.jemalloc.active, "Bytes in the pages of those.";
         "allocator_dirty" Gauge Bytes = s.jemalloc.dirty, "Bytes in free pages that are still resident.";
         "allocator_resident" Gauge Bytes = s.jemalloc.resident, "Active, dirty and metadata pages together.";
         "allocator_metadata" Gauge Bytes = s.jemalloc.metadata, "Bytes of the arena's metadata.";
@@ -136,8 +136,8 @@ figures! {
         "expire_cycle_cpu_milliseconds" Counter Milliseconds = s.expire_cycle_cpu_milliseconds, "Time spent on active expiry.";
         "total_eviction_exceeded_time" Counter Milliseconds = s.total_eviction_exceeded_time, "Time spent above a lowered maxmemory.";
         "current_eviction_exceeded_time" Gauge Milliseconds = s.current_eviction_exceeded_time, "How long memory has now been above a lowered maxmemory.";
-        "compaction_passes" Counter Count = s.compaction_passes, "Passes of compaction begun.";
-        "compacted_keys" Counter Count = s.compacted_keys, "Entries moved to free their slabs.";
+        "compaction_passes" Counter Count = s.compaction_passes, "Segments that compaction has begun to empty.";
+        "compacted_keys" Counter Count = s.compacted_keys, "Entries moved, to join holes or to empty a segment.";
         "compacted_bytes" Counter Bytes = s.compacted_bytes, "The bytes of those entries.";
     }
     Persistence {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::NearStats;
 use crate::Policy;
-use crate::engine::{Count, Engine, JournalStats};
+use crate::engine::{Count, Engine, JournalStats, SizeTally};
 use crate::entry::HEADER_LEN;
 use crate::error::Result;
 use crate::fallible::{NoMemory, try_to_string};
@@ -57,7 +57,7 @@ pub struct Stats {
     pub near: NearStats,
     pub breakdown: Breakdown,
     pub jemalloc: JemallocStats,
-    /// The classes that have a slab, from the smallest.
+    /// The classes that have an entry, from the smallest.
     pub size_classes: Vec<SizeClass>,
 }
 
@@ -92,29 +92,37 @@ pub struct JemallocStats {
     pub retained: u64,
 }
 
-/// The use of one of jemalloc's size classes. Larger entries have whole pages of their own.
+/// The entries of about one size. There are two classes to each doubling.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct SizeClass {
-    /// Bytes in a block.
+    /// The mean of the bytes that an entry takes, with its header and rounding.
     pub size: u64,
-    /// Blocks in use.
+    /// Entries.
     pub used: u64,
-    /// Blocks that the class's slabs have room for.
+    /// Entries of that size that would fit in the class's share of the heap, which has its share of the holes.
     pub capacity: u64,
-    /// Its slabs.
+    /// The allocations from jemalloc that this share amounts to: segments, or one for each large entry.
     pub slabs: u64,
+    /// The class has the entries whose header, key and value take up to this many bytes.
+    pub up_to: u64,
+    /// Bytes of their keys and values.
+    pub payload: u64,
+    /// Bytes by which they are rounded up: to 8, to the `value-alignment`, or for large entries to whole pages.
+    pub rounding: u64,
+    /// Its share of the holes, in bytes.
+    pub holes: u64,
 }
 
 impl SizeClass {
-    /// Bytes in its blocks.
+    /// Bytes of its entries' headers, keys and values, and their rounding.
     pub fn used_bytes(&self) -> u64 {
-        self.used * self.size
+        self.used * HEADER_LEN as u64 + self.payload + self.rounding
     }
 
-    /// Bytes of free blocks in its slabs.
+    /// Bytes of its share of the holes.
     pub fn wasted_bytes(&self) -> u64 {
-        self.capacity.saturating_sub(self.used) * self.size
+        self.holes
     }
 }
 
@@ -162,7 +170,7 @@ impl Stats {
             expire_cycle_cpu_milliseconds: engine.expirer.cpu_micros.load(Relaxed) / 1000,
             total_eviction_exceeded_time: exceeded_in_all.as_millis() as u64,
             current_eviction_exceeded_time: exceeded_now.as_millis() as u64,
-            compaction_passes: engine.surveyor.passes.load(Relaxed),
+            compaction_passes: engine.records.compactions.load(Relaxed),
             compacted_keys: sum(Count::Moved),
             compacted_bytes: sum(Count::MovedBytes),
             is_replica: engine.role.is_replica(),
@@ -175,9 +183,9 @@ impl Stats {
     pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) -> Result<(), NoMemory> {
         let (usage, ledger, held) = (engine.usage(freshness), engine.heap.ledger(), engine.pins.held());
         let balance = |account| ledger.balance(account) as u64;
-        let (entry_bytes, block_bytes) = (engine.lanes.sum(Count::EntryBytes), engine.lanes.sum(Count::BlockBytes));
-        let headers = (self.keys + engine.flushed.entries() as u64) * HEADER_LEN as u64;
-        let outside_index = (usage.allocated as u64).saturating_sub(block_bytes);
+        let (by_size, allocated) = (engine.lanes.by_size(), engine.heap.allocated() as u64);
+        let SizeTally { entries, payload, bytes: block_bytes } = by_size.total();
+        let (headers, outside_index) = (entries * HEADER_LEN as u64, allocated.saturating_sub(block_bytes));
         let held_bytes = outside_index.min((held.orphan_bytes + engine.lanes.guarded_bytes()) as u64);
 
         // Writers go on while the figures are read, so each part is cut from what the others leave.
@@ -188,12 +196,12 @@ impl Stats {
             part
         };
         let parts = Breakdown {
-            payload: cut(entry_bytes.saturating_sub(headers)),
+            payload: cut(payload),
             headers: cut(headers),
-            rounding: cut(block_bytes.saturating_sub(entry_bytes)),
+            rounding: cut(block_bytes.saturating_sub(payload + headers)),
             held: cut(held_bytes),
-            buffers: cut(outside_index - held_bytes) + balance(Account::Buffers),
-            slab_slack: cut(usage.active.saturating_sub(usage.allocated) as u64),
+            buffers: balance(Account::Buffers),
+            slab_slack: cut((engine.heap.active() as u64).saturating_sub(block_bytes + held_bytes)),
             dirty: cut(u64::MAX),
             index: balance(Account::Index),
             policy: balance(Account::Policy).saturating_sub(engine.tracker.untouched_bytes() as u64),
@@ -203,9 +211,9 @@ impl Stats {
         self.used_memory_rss =
             [parts.payload, parts.headers, parts.rounding, parts.held, parts.buffers].iter().sum::<u64>()
                 + [parts.slab_slack, parts.dirty, parts.index, parts.policy, parts.metadata].iter().sum::<u64>();
-        self.used_memory_rss_peak = self.used_memory_rss.max(engine.surveyor.peak_resident.load(Relaxed) as u64);
-        self.used_memory = engine.used_memory(&usage) as u64;
-        self.used_memory_peak = self.used_memory.max(engine.surveyor.peak_used.load(Relaxed) as u64);
+        self.used_memory_rss_peak = self.used_memory_rss.max(engine.records.peak_resident.load(Relaxed) as u64);
+        self.used_memory = engine.used_memory() as u64;
+        self.used_memory_peak = self.used_memory.max(engine.records.peak_used.load(Relaxed) as u64);
         self.held_values = held.entries as u64;
         self.jemalloc = JemallocStats {
             allocated: usage.allocated as u64,
@@ -216,11 +224,22 @@ impl Stats {
             mapped: usage.mapped as u64,
             retained: usage.retained as u64,
         };
-        let classes = usage.classes.iter().filter(|class| class.slabs > 0).map(|class| SizeClass {
-            size: class.size as u64,
-            used: class.blocks as u64,
-            capacity: (class.blocks + class.holes()) as u64,
-            slabs: class.slabs as u64,
+        let (longest_packed, segments) = (engine.budget.allowance().longest_packed as u64, engine.heap.allocations().0);
+        let classes = by_size.classes().filter(|(_, tally)| tally.entries > 0);
+        let packed: u64 = classes.clone().filter(|&(up_to, _)| up_to <= longest_packed).map(|(_, tally)| tally.bytes).sum();
+        let classes = classes.map(|(up_to, SizeTally { entries, payload, bytes })| {
+            let share = if up_to <= longest_packed { bytes as f64 / packed.max(1) as f64 } else { 0.0 };
+            let (size, holes) = ((bytes + entries / 2) / entries, (share * parts.slab_slack as f64) as u64);
+            SizeClass {
+                size,
+                used: entries,
+                capacity: entries + holes / size.max(1),
+                slabs: if up_to <= longest_packed { (share * segments as f64).ceil() as u64 } else { entries },
+                up_to,
+                payload,
+                rounding: bytes.saturating_sub(payload + entries * HEADER_LEN as u64),
+                holes,
+            }
         });
         self.size_classes.try_reserve_exact(classes.clone().count())?;
         self.size_classes.extend(classes);

@@ -1,53 +1,41 @@
-//! How poor an entry has to be for the search for a victim to stop at it.
+//! How poor an entry has to be for the sweep to evict it: among the lowest eighth, by bytes, of those lately seen.
 //!
-//! Each sample costs a cache miss. Under many workloads a large share of the
-//! entries is about equally poor, and a long search finds nothing better than
-//! the first of them. So now and then one search is thorough, and the others
-//! settle for a little more than those have found.
+//! A smaller share would pick better victims, and pass more entries for each.
 
-/// One search in this many is thorough.
-const THOROUGH_PERIOD: u8 = 16;
-/// Added to a score, which is the bits of a squared rank, this raises the rank by about a fifth.
-const TOLERANCE: u64 = 1 << 22;
+/// The share of what the sweep passes that it evicts.
+const EVICTED_SHARE: f32 = 1.0 / 8.0;
 
-#[derive(Default)]
-pub(in crate::evict) struct Bar {
-    /// The score of a worthless entry of the last victim's size.
-    worthless: u64,
-    /// A running mean of what thorough searches have found.
-    typical: u64,
-    searches: u8,
+pub(super) const GRADES: usize = 512;
+
+/// A score, in eighths of a doubling from 2⁻⁵⁶.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) struct Grade(pub(super) usize);
+
+impl Grade {
+    /// Of an entry that has been hit since the sweep last passed.
+    pub(super) const IN_USE: Self = Self(GRADES - 1);
+
+    /// `score` is the bits of a positive `f32`.
+    #[inline(always)]
+    pub(super) fn of(score: u32) -> Self {
+        Self((score as usize >> 20).saturating_sub((127 - 56) << 3).min(GRADES - 2))
+    }
 }
 
-impl Bar {
-    #[inline(always)]
-    fn is_thorough(&self) -> bool {
-        self.searches.is_multiple_of(THOROUGH_PERIOD)
-    }
+/// The bytes lately seen, by grade.
+pub(super) struct Histogram([f32; GRADES]);
 
-    /// The highest score that most searches stop at.
-    #[inline(always)]
-    pub(in crate::evict) fn usual(&self) -> u64 {
-        self.worthless.max(self.typical + TOLERANCE)
-    }
+impl Histogram {
+    pub(super) const EMPTY: Self = Self([0.0; _]);
 
-    /// Begins a search, and returns the highest score that it stops at.
-    #[inline(always)]
-    pub(in crate::evict) fn begin_search(&mut self) -> u64 {
-        self.searches = self.searches.wrapping_add(1);
-        if self.is_thorough() { self.worthless } else { self.usual() }
-    }
-
-    #[inline(always)]
-    pub(in crate::evict) fn end_search(&mut self, score: u64) {
-        if self.is_thorough() {
-            // An entry that had to go though it was in use says nothing about the others.
-            self.typical = if score > u32::MAX.into() { 0 } else { (self.typical * 3 + score) / 4 };
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn set_worthless(&mut self, score: u64) {
-        self.worthless = score;
+    /// Adds what has been `seen` to what is left after `fade`, and returns the highest grade to evict.
+    pub(super) fn update(&mut self, seen: &[u32; GRADES], fade: f32) -> Grade {
+        self.0.iter_mut().zip(seen).for_each(|(old, &new)| *old = super::model::faded(*old, fade) + new as f32);
+        let mut missing = self.0.iter().sum::<f32>() / crate::heap::knob(10, 8) as f32;
+        let bar = self.0[..GRADES - 1].iter().position(|bytes| {
+            missing -= bytes;
+            missing <= 0.0
+        });
+        Grade(bar.unwrap_or(GRADES - 2))
     }
 }

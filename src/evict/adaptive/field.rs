@@ -123,6 +123,11 @@ pub(in crate::evict) fn ignores_hit(word: Word, current: Word) -> bool {
     (1 << MARK_SHIFT..1 << 24).contains(&difference)
 }
 
+#[inline(always)]
+pub(in crate::evict) fn is_unmarked(field: u32) -> bool {
+    Field(field).hit_age().is_none()
+}
+
 /// The field after a hit. `None` is an entry of another policy.
 #[inline]
 pub(in crate::evict) fn touched(field: Option<u32>, clock: u32) -> u32 {

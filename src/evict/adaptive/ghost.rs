@@ -4,7 +4,7 @@
 //! overwrite each other's changes now and then, which only forgets a key.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::error::Result;
 use crate::fallible::Arc;
@@ -21,8 +21,6 @@ const TAG: u64 = (1 << (SLOT_BITS - LEVEL_BITS)) - 1;
 pub(super) struct Ghost {
     words: Table<AtomicU64>,
     len: AtomicUsize,
-    /// Makes the bits that choose the bucket lead, so that evictions follow the hand through memory.
-    rotation: AtomicU32,
     /// Until the first eviction the words are paid for, but not touched.
     in_use: AtomicBool,
 }
@@ -39,7 +37,7 @@ fn tag_of(hash: u64) -> u64 {
 impl Ghost {
     pub(super) fn new(max_keys: usize, ledger: &Arc<Ledger>) -> Result<Self> {
         let words = Table::reserve(words_for(max_keys), ledger, Account::Policy)?;
-        Ok(Self { words, len: AtomicUsize::new(0), rotation: AtomicU32::new(0), in_use: AtomicBool::new(false) })
+        Ok(Self { words, len: AtomicUsize::new(0), in_use: AtomicBool::new(false) })
     }
 
     /// A new length sends keys to other words, and so forgets them; hence the tolerance.
@@ -53,7 +51,6 @@ impl Ghost {
         let fits = len.abs_diff(wanted) <= tolerance;
         if !fits && self.words.grow(next) {
             self.len.store(next, Relaxed);
-            self.rotation.store((next / 8 + 1).ilog2(), Relaxed);
             self.words.shrink(next);
             self.in_use.store(is_in_use && next > 0, Relaxed);
         }
@@ -66,8 +63,7 @@ impl Ghost {
 
     #[inline(always)]
     fn word_of(&self, hash: u64) -> Option<&AtomicU64> {
-        let position = (hash as u32).rotate_right(self.rotation.load(Relaxed));
-        self.words.get((position as usize * self.len.load(Relaxed)) >> 32)
+        self.words.get((hash as u32 as usize * self.len.load(Relaxed)) >> 32)
     }
 
     #[inline(always)]
@@ -84,8 +80,6 @@ impl Ghost {
     pub(super) fn push(&self, hash: u64, level: usize) {
         if let Some(word) = self.word_of(hash).filter(|_| self.len.load(Relaxed) > 0) {
             word.store((word.load(Relaxed) << SLOT_BITS | tag_of(hash) << LEVEL_BITS | level as u64) & SLOTS, Relaxed);
-            // The hand is heading that way.
-            cpu::prefetch(std::ptr::from_ref(word).addr() + 4 * cpu::CACHE_LINE);
             if !self.in_use.load(Relaxed) {
                 self.in_use.store(true, Relaxed);
             }

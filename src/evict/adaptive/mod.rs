@@ -5,7 +5,7 @@
 //! to earn, and evicts the least promising. The idea is LHD's (Beckmann, Chen
 //! and Cidon, NSDI 2018).
 //!
-//! A hit only leaves a mark with the entry's age. The hand does the rest as it
+//! A hit only leaves a mark with the entry's age. The sweep does the rest as it
 //! passes: it counts marks as hits and their absence as exposure, and promotes
 //! marked entries. A [`Ghost`] of recently evicted keys recognizes returns.
 
@@ -18,14 +18,14 @@ use std::hint::cold_path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use bar::Bar;
+use bar::Grade;
 use field::{Age, Class, Field};
-pub(super) use field::{ignores_hit, later, touched};
+pub(super) use field::{ignores_hit, is_unmarked, later, touched};
 use ghost::Ghost;
 use model::{Counts, Model, Tally};
 
 use super::word::Word;
-use crate::entry::Entry;
+use crate::entry::{Head, UNSTAMPED};
 use crate::error::Result;
 use crate::fallible::Arc;
 use crate::heap::Ledger;
@@ -42,8 +42,8 @@ const TICK: u64 = 1 << 40;
 /// The square root of the size is a compromise between missing few requests and missing few bytes.
 /// Squaring the rank instead gives the same order, and positive floats sort as their bits do.
 #[inline(always)]
-fn score(squared_rank: f32, len: usize, size_mask: u32) -> u64 {
-    (squared_rank / (len as u32 & size_mask | 1) as i32 as f32).to_bits().into()
+fn score(squared_rank: f32, size: usize) -> u32 {
+    if squared_rank < WORTHLESS_RANK * WORTHLESS_RANK { 0 } else { (squared_rank / size as i32 as f32).to_bits() }
 }
 
 /// What one writer gathers before it shares it.
@@ -51,18 +51,9 @@ fn score(squared_rank: f32, len: usize, size_mask: u32) -> u64 {
 pub(crate) struct Learner {
     weight: u64,
     tally: Tally,
-    pub(super) bar: Bar,
-    /// All ones if size matters, and otherwise zero.
-    size_mask: u32,
 }
 
 impl Learner {
-    /// Size matters when it is bytes that are short, and not the number of keys.
-    #[inline(always)]
-    pub(crate) fn weigh_size(&mut self, matters: bool) {
-        self.size_mask = if matters { u32::MAX } else { 0 };
-    }
-
     /// Allocates the tally, and says how many bytes that took.
     pub(crate) fn prepare(&mut self) -> Option<usize> {
         self.tally.prepare()
@@ -126,50 +117,74 @@ impl Adaptive {
     }
 
     #[inline(always)]
-    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>, len: usize, learner: &mut Learner) {
-        learner.bar.set_worthless(score(WORTHLESS_RANK * WORTHLESS_RANK, len, learner.size_mask));
+    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>) {
         self.ghost.push(hash, field.map_or(0, |field| Field(field).class().level()));
-        self.model.note_eviction(&mut learner.tally, self.keys.load(Relaxed));
     }
 
-    #[inline]
-    pub(super) fn inspector<'a>(&'a self, current: Word, learner: &'a mut Learner) -> Inspector<'a> {
-        Inspector { model: &self.model, current, size_mask: learner.size_mask, counts: learner.tally.counts() }
+    /// How much an entry deserves to stay, for a caller that is not the sweep, and so teaches nothing.
+    pub(super) fn score(&self, field: Option<u32>, clock: u32, size: usize) -> u64 {
+        let field = field.map_or(Field::new(Class::NEW, clock), Field);
+        let (class, age) = match field.hit_age() {
+            Some(age) => (field.class().after_hit_at(age), Age(0)),
+            None => (field.class(), field.age(clock).unwrap_or(Age::OLDEST)),
+        };
+        u64::from(field.hit_age().is_some()) << u32::BITS | u64::from(score(self.model.squared_rank(class, age), size))
+    }
+
+    #[inline(always)]
+    pub(super) fn inspector<'a>(&'a self, current: Word, learner: &'a mut Learner, weighs_size: bool) -> Inspector<'a> {
+        let size_mask = if weighs_size { usize::MAX } else { 0 };
+        Inspector { model: &self.model, current, size_mask, bar: self.model.bar(), counts: learner.tally.counts() }
+    }
+
+    #[inline(always)]
+    pub(super) fn learn_if_due(&self, learner: &mut Learner) {
+        if learner.tally.is_due() {
+            self.model.learn(&mut learner.tally, self.keys.load(Relaxed), self.inserted.load(Relaxed));
+        }
     }
 }
 
-/// Scores entries for the hand, and learns from them.
-pub(super) struct Inspector<'a> {
+/// Judges entries for the sweep, and learns from them.
+pub(crate) struct Inspector<'a> {
     model: &'a Model,
     current: Word,
-    size_mask: u32,
+    /// All ones if size matters, and otherwise zero.
+    size_mask: usize,
+    bar: Grade,
     counts: &'a mut Counts,
 }
 
 impl Inspector<'_> {
-    /// `None` for an entry that has been hit since the hand last passed.
+    /// Whether the entry, whose block has `size`, is among the poorest. One that has been flushed is too.
     #[inline(always)]
-    pub(super) fn inspect(&mut self, entry: Entry<'_>) -> Option<u64> {
-        let (word, clock) = (Word(entry.access().load(Relaxed)), self.current.field());
+    pub(crate) fn is_victim(&mut self, entry: Head<'_>, size: usize) -> bool {
+        let (word, clock, size) = (Word(entry.access().load(Relaxed)), self.current.field(), size & self.size_mask | 1);
         let rewrite = |field: Field| {
-            entry.access().store(word.with_scheme(self.current.scheme()).with_field(field.0).0, Relaxed);
+            entry.access().store(self.current.with_field(field.0).0, Relaxed);
             field
         };
-        let field = word.field_like(self.current).map(Field).unwrap_or_else(|| {
+        let field = if word.is_like(self.current) {
+            Field(word.field())
+        } else {
             cold_path();
+            if word.0 == UNSTAMPED || !word.same_epoch(self.current) {
+                return word.0 != UNSTAMPED;
+            }
             rewrite(Field::new(Class::NEW, clock))
-        });
+        };
         if let Some(age) = field.hit_age() {
-            self.counts.count_hit(field.class(), age);
+            self.counts.count_hit(field.class(), age, size);
             rewrite(Field::new(field.class().after_hit_at(age), clock));
-            return None;
+            return false;
         }
         let age = field.age(clock).unwrap_or_else(|| {
             cold_path();
             rewrite(field.rejuvenated(clock));
             Age::OLDEST
         });
-        self.counts.count_exposure(field.class(), age);
-        Some(score(self.model.squared_rank(field.class(), age), entry.len(), self.size_mask))
+        let grade = Grade::of(score(self.model.squared_rank(field.class(), age), size));
+        self.counts.count_exposure(field.class(), age, grade, size);
+        grade <= self.bar
     }
 }

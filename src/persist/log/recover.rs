@@ -89,7 +89,7 @@ pub(in crate::persist) fn open(
 }
 
 fn replay(engine: &Arc<Engine>, input: &Input<'_>, path: &Path) -> Result<Recovered> {
-    let _grace = engine.budget.lend_headroom();
+    let _grace = engine.budget.lend_slack();
     let mut loader = Loader { importer: Importer::new(engine, Mode::Replay)?, database: 0 };
     let (_, snapshot_len) = input.read_snapshot(&mut loader).map_err(explain_full(path))?;
     let len = input.read_records(snapshot_len, &mut loader).map_err(explain_full(path))?;

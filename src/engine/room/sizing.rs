@@ -3,15 +3,16 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::change::KEY_BATCH;
-use super::chores::BUCKETS_PER_STEP;
-use super::{Engine, Writer};
 use crate::clock::Deadline;
+use crate::engine::write::KEY_BATCH;
+use crate::engine::{Engine, Writer};
 use crate::os::cpu::CACHE_LINE;
 
+/// Buckets split, merged or swept in one step.
+pub(in crate::engine) const BUCKETS_PER_STEP: usize = 16;
 /// The index grows above this many entries a bucket, and shrinks below the other.
-pub(super) const MAX_LOAD: usize = 9;
-pub(super) const MIN_LOAD: usize = 6;
+pub(in crate::engine) const MAX_LOAD: usize = 9;
+pub(in crate::engine) const MIN_LOAD: usize = 6;
 /// While the cache has room, this load makes a lookup in an overflow line seven times rarer.
 const ROOMY_LOAD: usize = 6;
 /// A small index is kept this sparse instead, so that hardly any bucket overflows.
@@ -21,7 +22,7 @@ const MAX_LIGHT_BUCKETS: usize = 4096;
 const SIDE_BYTES: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Sizing {
+pub(in crate::engine) struct Sizing {
     /// Keys that loads are about to add.
     expected: AtomicUsize,
     /// The population that the policy's side state is sized for.
@@ -29,7 +30,7 @@ pub(super) struct Sizing {
 }
 
 impl Sizing {
-    pub(super) fn ask_for_refit(&self) {
+    pub(in crate::engine) fn ask_for_refit(&self) {
         self.fitted_keys.store(usize::MAX, Relaxed);
     }
 }
@@ -68,7 +69,7 @@ impl Engine {
 
 impl Writer<'_> {
     /// True if it changed the index's size.
-    pub(super) fn resize_index(&mut self) -> bool {
+    pub(in crate::engine) fn resize_index(&mut self) -> bool {
         let engine @ Engine { index, timers, sizing, .. } = self.engine;
         let (entries, buckets) = (engine.population(), index.bucket_count());
         let splits = engine.buckets_for(entries).saturating_sub(buckets).min(BUCKETS_PER_STEP);

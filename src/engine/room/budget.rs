@@ -1,27 +1,17 @@
-//! How the limit is divided.
-//!
-//! ```text
-//! |<------------------------------ maxmemory ----------------------------->|
-//! | blocks | index, policy, metadata | unavoidable slack | headroom | margin |
-//! |<-cap-->|                                                        ^ the ledger's cap
-//! ```
-//!
-//! Writes evict to keep the blocks under their cap. The headroom is where
-//! holes and dirty pages collect until compaction and purging remove them. The
-//! margin covers what is charged after the fact, such as new metadata, and
-//! what jemalloc keeps outside the arena for each thread that calls it.
+//! The limits, and the figures that the [`plan`] is made from.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::plan::{self, Figures};
 use crate::entry::MAX_VALUE_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{self, Account, Ledger, Quota, Space};
+use crate::heap::{self, Allowance, Heap, Ledger, Quota};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
-use crate::os::{system, thread};
+use crate::os::{addresses, system, thread};
 
 /// Stands for no limit, with room to spare in the arithmetic.
 const UNLIMITED: usize = 1 << 52;
@@ -31,49 +21,54 @@ const AMPLE_ADDRESSES: usize = 8 << 40;
 
 /// The addresses that a cache needs, and those that leave room for raising its limit.
 /// Blocks of many large sizes spread over up to four times their bytes.
-pub(super) fn addresses_for(maxmemory: usize) -> (usize, usize) {
+pub(crate) fn addresses_for(maxmemory: usize) -> (usize, usize) {
     let most = if maxmemory == 0 { system::ram() } else { maxmemory.min(system::ram()) };
     let needed = 4 * most + (32 << 20);
-    let ample = if Space::reserved_by_all() < AMPLE_ADDRESSES { (4 * system::ram()).min(256 << 30) } else { 0 };
-    (needed, needed.max(ample))
+    let are_plenty = !addresses::are_limited() && heap::reserved_addresses() < AMPLE_ADDRESSES;
+    (needed, if are_plenty { (4 * system::ram()).min(256 << 30).max(needed) } else { needed })
 }
 
-pub(super) fn check_addresses(maxmemory: usize, reserved: usize) -> Result<()> {
+pub(crate) fn check_addresses(maxmemory: usize, reserved: usize) -> Result<()> {
     let bytes = 2 * maxmemory.min(system::ram());
     if bytes <= reserved { Ok(()) } else { Err(Error::AddressSpace { bytes }) }
 }
 
 pub(crate) struct Budget {
     ledger: Arc<Ledger>,
-    page: usize,
     limit: AtomicUsize,
     max_keys: AtomicUsize,
     max_value: AtomicUsize,
-    unavoidable_slack: AtomicUsize,
+    segment: AtomicUsize,
+    /// Holes that have proved too short to use.
+    stranded: AtomicUsize,
+    /// Pages that writes in turn are making room for.
+    pub(super) promised: AtomicUsize,
     /// The highest number of a thread that has written, and what jemalloc keeps for so many more than one.
     last_thread: AtomicUsize,
     threads_bytes: AtomicUsize,
-    /// Loads under way. See [`lend_headroom`](Self::lend_headroom).
+    /// Files being loaded. See [`lend_slack`](Self::lend_slack).
     borrowers: AtomicUsize,
     /// Since when resident memory has been above a lowered limit, and for how long before that.
     descents: Lock<(Option<Instant>, Duration)>,
     /// Live keys, and the writers' credit for more.
-    pub(super) keys: Padded<Quota>,
+    pub(in crate::engine) keys: Padded<Quota>,
     /// Bytes of entries that callers are filling in place.
-    pub(crate) being_filled: Padded<AtomicUsize>,
+    pub(in crate::engine) being_filled: Padded<AtomicUsize>,
 }
 
 impl Budget {
-    pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
-        let [limit, max_keys, max_value, unavoidable_slack, last_thread, threads_bytes, borrowers] = Default::default();
+    pub(in crate::engine) fn new(ledger: &Arc<Ledger>) -> Self {
+        let [limit, max_keys, max_value, segment, stranded, promised, last_thread, threads_bytes, borrowers] =
+            Default::default();
         let (descents, keys, being_filled) = Default::default();
         Self {
             ledger: ledger.clone(),
-            page: heap::page_size(),
             limit,
             max_keys,
             max_value,
-            unavoidable_slack,
+            segment,
+            stranded,
+            promised,
             last_thread,
             threads_bytes,
             borrowers,
@@ -83,11 +78,12 @@ impl Budget {
         }
     }
 
-    pub(super) fn set_limits(&self, bytes: Option<usize>, keys: Option<usize>) {
+    pub(in crate::engine) fn set_limits(&self, bytes: Option<usize>, keys: Option<usize>) {
         self.limit.store(bytes.unwrap_or(UNLIMITED), Relaxed);
         self.max_keys.store(keys.unwrap_or(UNLIMITED), Relaxed);
         self.max_value.store((self.limit() / 3).min(MAX_VALUE_LEN), Relaxed);
-        self.unavoidable_slack.fetch_min(self.limit() / 4, Relaxed);
+        self.segment.store(plan::segment_size(self.limit(), heap::page_size()), Relaxed);
+        self.stranded.fetch_min(self.limit() / 4, Relaxed);
         self.settle_ledger_cap();
     }
 
@@ -97,7 +93,7 @@ impl Budget {
     }
 
     #[inline]
-    pub(super) fn max_keys(&self) -> usize {
+    pub(in crate::engine) fn max_keys(&self) -> usize {
         self.max_keys.load(Relaxed)
     }
 
@@ -111,13 +107,13 @@ impl Budget {
         self.max_value.load(Relaxed)
     }
 
-    pub(super) fn headroom(&self) -> usize {
-        (self.limit() / 30).max(16 * self.page)
+    /// The size of a segment in a full cache.
+    pub(in crate::engine) fn segment(&self) -> usize {
+        self.segment.load(Relaxed)
     }
 
-    /// The most that one small block can need, or keep from being freed.
-    pub(super) fn largest_slab(&self) -> usize {
-        7 * self.page
+    pub(crate) fn allowance(&self) -> Allowance {
+        plan::allowance(self.limit(), self.segment())
     }
 
     /// The most that the ledger is to count.
@@ -128,9 +124,27 @@ impl Budget {
         limit - limit / 512 - (limit / 64).min(512 << 10) - threads
     }
 
+    pub(super) fn figures(&self, heap: &Heap) -> Figures {
+        Figures {
+            limit: self.limit(),
+            page_cap: self.page_cap(),
+            ledger_cap: self.ledger.cap(),
+            side: self.ledger.side_total(),
+            segment: self.segment(),
+            heap: heap.occupancy(),
+            stranded: self.stranded.load(Relaxed),
+            is_loading: self.borrowers.load(Relaxed) > 0,
+        }
+    }
+
+    /// The most bytes that blocks may take.
+    pub(in crate::engine) fn quota(&self, heap: &Heap) -> usize {
+        self.figures(heap).quota()
+    }
+
     /// Widens the margin for a thread that is new to the cache. If the cache is full,
     /// resident memory then comes down as it does to a lowered limit.
-    pub(super) fn leave_room_for_this_thread(&self) {
+    pub(in crate::engine) fn leave_room_for_this_thread(&self) {
         let number = thread::number().unwrap_or(0);
         if number > self.last_thread.load(Relaxed) && self.last_thread.fetch_max(number, Relaxed) < number {
             self.threads_bytes.fetch_max(heap::bytes_for_threads(number), Relaxed);
@@ -140,12 +154,12 @@ impl Budget {
 
     /// Whether the limit has been lowered, and resident memory has not followed yet.
     #[inline]
-    pub(super) fn is_descending(&self) -> bool {
+    pub(in crate::engine) fn is_descending(&self) -> bool {
         self.ledger.cap() > self.page_cap()
     }
 
     /// Puts the ledger's cap at the limit or, on the way down to a lower one, a little above what
-    /// is resident: writes go on meanwhile, and moving to a fresh arena takes two copies.
+    /// is resident: writes go on meanwhile, and entries need somewhere to move to.
     pub(super) fn settle_ledger_cap(&self) {
         let (since, earlier) = &mut *self.descents.lock();
         let (total, cap) = (self.ledger.total(), self.page_cap());
@@ -165,22 +179,9 @@ impl Budget {
         (current, earlier + current)
     }
 
-    /// Metadata beyond what a cache of this limit could have built up. A fresh arena will shed it.
-    pub(super) fn surplus_metadata(&self) -> usize {
-        self.ledger.balance(Account::Metadata).saturating_sub(self.limit() / 25 + 48 * self.page)
-    }
-
-    /// The most bytes that blocks may take.
-    pub(super) fn block_cap(&self) -> usize {
-        let leaving = if self.is_descending() { self.surplus_metadata() } else { 0 };
-        let others = self.ledger.side_total() + self.unavoidable_slack.load(Relaxed) + self.headroom();
-        let others = others - if self.borrowers.load(Relaxed) > 0 { self.headroom() / 2 } else { 0 };
-        (self.page_cap() + leaving).saturating_sub(others)
-    }
-
-    /// Lets blocks take half of the headroom, until the result is dropped. A cache that was full to
+    /// Lets entries take half of the slack, until the result is dropped. A cache that was full to
     /// the brim then fits its limit again, beside the buffers that load it and with another hash seed.
-    pub(crate) fn lend_headroom(&self) -> impl Drop {
+    pub(crate) fn lend_slack(&self) -> impl Drop {
         struct Loan<'a>(&'a AtomicUsize);
 
         impl Drop for Loan<'_> {
@@ -193,12 +194,13 @@ impl Budget {
         Loan(&self.borrowers)
     }
 
-    /// What can still be made resident, once dirty pages are purged.
-    pub(super) fn room(&self, active: usize) -> usize {
-        self.ledger.cap().saturating_sub(self.ledger.side_total() + active)
+    /// Lowers the quota by holes that compaction could not make use of.
+    pub(super) fn strand(&self, bytes: usize) {
+        self.stranded.fetch_add(bytes, Relaxed);
     }
 
-    pub(super) fn set_unavoidable_slack(&self, bytes: usize) {
-        self.unavoidable_slack.store(bytes.min(self.limit() / 4), Relaxed);
+    /// Gives some of that back, in case sizes have changed. At most `holes` can be stranded.
+    pub(super) fn unstrand(&self, holes: usize) {
+        let _ = self.stranded.fetch_update(Relaxed, Relaxed, |bytes| (bytes > 0).then(|| holes.min(bytes * 31 / 32)));
     }
 }

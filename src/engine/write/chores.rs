@@ -3,51 +3,65 @@
 //! Writes do what the limit and the index depend on, so those hold with no
 //! maintenance at all. Maintenance takes the same steps, until none is left.
 
-use super::change::KEY_BATCH;
-use super::sizing::MIN_LOAD;
-use super::victim::Lack;
-use super::{Engine, Writer};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{KEY_BATCH, Writer};
+use crate::engine::Engine;
+use crate::engine::room::{BUCKETS_PER_STEP, Lack, MIN_LOAD, Occasion};
 use crate::index::Key;
 use crate::os::lock::Lock;
 
-/// Commands between two looks at the chores.
-const CHORE_PERIOD: i8 = 16;
-/// Buckets split, merged or swept in one step.
-pub(super) const BUCKETS_PER_STEP: usize = 16;
+/// A command counts as this many bytes beyond its own, and the chores are due after [`CHORE_BYTES`]:
+/// after 16 small commands, or fewer large ones.
+const COMMAND_BYTES: isize = 2 << 10;
+const CHORE_BYTES: isize = 16 * COMMAND_BYTES;
+/// Looks at the chores between two surveys of the heap.
+const CHORES_PER_SURVEY: u32 = 256;
 const EVICTIONS_PER_STEP: usize = 24;
 
 /// The floor that LRU stamps are being raised to, and the scan position reached.
-pub(super) type Ageing = Lock<Option<(u64, u64)>>;
+pub(crate) type Ageing = Lock<Option<(u64, u64)>>;
 
 impl Writer<'_> {
-    /// Bytes through jemalloc that bring the next look forward.
-    pub(super) const CHORE_BYTES: usize = 8 << 10;
+    #[inline(always)]
+    pub(super) fn owe_chores_for(&mut self, bytes: usize) {
+        self.state.until_chores -= COMMAND_BYTES + bytes as isize;
+    }
 
+    /// Returns whether the heap is to be looked after once the lane is free, and if so whether to survey it.
     #[inline(never)]
-    pub(super) fn do_chores(&mut self, keys: &[Key<'_>]) {
-        self.state.until_chores = CHORE_PERIOD - 1;
-        self.engine.budget.leave_room_for_this_thread();
+    pub(super) fn do_chores(&mut self, keys: &[Key<'_>]) -> Option<bool> {
+        let engine @ Engine { budget, heap, .. } = self.engine;
+        let owed = 1 + (std::mem::replace(&mut self.state.until_chores, CHORE_BYTES) / -CHORE_BYTES) as u32;
+        budget.leave_room_for_this_thread();
         // A large write may have evicted thousands of keys, and the index shrinks in step.
         let steps = 1 + self.state.key_credit.balance() / (BUCKETS_PER_STEP * MIN_LOAD);
-        self.state.key_credit.trim(&self.engine.budget.keys, 2 * KEY_BATCH);
+        self.state.key_credit.trim(&budget.keys, 2 * KEY_BATCH);
         (0..steps).all(|_| self.resize_index());
         self.sweep_flushed();
         self.expire_for_blocks();
         self.age_stamps();
         self.trim_to_limits(keys);
-        self.pay_for_turnover();
         self.set_evicting(self.state.full_above.is_some());
+        // A lane that has gone idle must not keep its segments from the hand, or its holes from other writers.
+        if engine.lanes_checked_at.load(Relaxed) != heap.laps() {
+            engine.lanes_checked_at.store(heap.laps(), Relaxed);
+            engine.idle_writers().for_each(|mut other| other.drain_if_idle());
+        }
+        let until_survey = self.state.until_survey.checked_sub(owed);
+        self.state.until_survey = until_survey.unwrap_or(CHORES_PER_SURVEY);
+        (until_survey.is_none() || engine.is_heap_untidy(Occasion::Busy)).then_some(until_survey.is_none())
     }
 
     /// Keeps the LRU clock from wrapping. True while a sweep is under way.
-    pub(super) fn age_stamps(&mut self) -> bool {
+    pub(in crate::engine) fn age_stamps(&mut self) -> bool {
         let Engine { index, tracker, ageing, .. } = self.engine;
         let Some(wanted) = tracker.wanted_floor() else { return false };
         let Some(mut ageing) = ageing.try_lock() else { return false };
         let (floor, position) = ageing.get_or_insert((wanted, 0));
         for _ in 0..BUCKETS_PER_STEP {
             let (chain, span) = index.lock_at(*position);
-            chain.for_each(|entry| tracker.raise_stamp(entry, *floor));
+            chain.for_each(|entry| tracker.raise_stamp(*entry, *floor));
             *position = span.next;
             if span.next == 0 {
                 tracker.set_floor(*floor);
@@ -59,18 +73,20 @@ impl Writer<'_> {
     }
 
     /// Evicts towards limits that have been lowered, or that the index has grown into. True if it did.
-    pub(super) fn trim_to_limits(&mut self, keys: &[Key<'_>]) -> bool {
+    pub(in crate::engine) fn trim_to_limits(&mut self, keys: &[Key<'_>]) -> bool {
         let Engine { budget, heap, .. } = self.engine;
-        self.state.allocator.return_surplus_credit(heap);
+        let quota = budget.quota(heap);
+        self.give_up_credit_beyond_allowance();
         self.return_exact_key_credit();
-        let mut excess_bytes = heap.allocated().saturating_sub(budget.block_cap());
+        let mut excess_bytes = heap.allocated().saturating_sub(quota);
         if excess_bytes == 0 && budget.keys.taken() <= budget.max_keys() {
             return false;
         }
         excess_bytes -= self.state.allocator.give_back(heap, excess_bytes);
-        let mut has_freed = false;
+        // When callers hold that much, the search for a victim would be long and in vain.
+        let (can_free_bytes, mut has_freed) = (self.held_bytes() <= quota, false);
         for _ in 0..EVICTIONS_PER_STEP {
-            let lack = match excess_bytes > 0 && self.can_free_bytes() {
+            let lack = match excess_bytes > 0 && can_free_bytes {
                 true => Lack::Bytes,
                 false if budget.keys.taken() > budget.max_keys() => Lack::Keys,
                 false => break,
@@ -80,14 +96,13 @@ impl Writer<'_> {
             self.return_exact_key_credit();
         }
         self.reclaim();
-        self.state.allocator.give_back(heap, heap.allocated().saturating_sub(budget.block_cap()));
+        self.state.allocator.give_back(heap, heap.allocated().saturating_sub(quota));
         has_freed
     }
 
-    /// Empties the cache as it closes. In small steps, because destroying a
-    /// full arena would hold a lock that the whole process needs.
-    pub(super) fn empty_for_good(mut self) {
-        let engine @ Engine { index, .. } = self.engine;
+    /// Empties the index as the cache closes, and tells nobody.
+    pub(in crate::engine) fn remove_everything(&mut self) {
+        let index = &self.engine.index;
         for bucket in 0..index.bucket_count() {
             index.prefetch_entries(bucket + 2);
             if let Some(mut chain) = index.lock_bucket(bucket) {
@@ -97,7 +112,5 @@ impl Writer<'_> {
             }
             self.reclaim_if_due();
         }
-        drop(self);
-        engine.empty_lanes();
     }
 }

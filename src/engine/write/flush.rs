@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::chores::BUCKETS_PER_STEP;
-use super::{Cause, Change, Count, Engine, Writer};
-use crate::error::Result;
+use super::{Cause, Change, Count, Origin, Writer};
+use crate::engine::Engine;
+use crate::engine::room::BUCKETS_PER_STEP;
+use crate::error::{Error, Result};
 use crate::evict::EPOCHS;
 use crate::os::cpu::Padded;
 
@@ -40,20 +41,12 @@ impl Flushed {
 
 impl Engine {
     /// Makes every key absent at one stroke. The entries are then removed like dead ones.
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.admit(0)?;
-        self.flush_if(|| true)?;
-        self.settle()
-    }
-
-    /// A flush without its admission and settling. `is_wanted` is asked with every writer stopped.
-    pub(crate) fn flush_if(&self, is_wanted: impl Fn() -> bool) -> Result<()> {
+    pub(crate) fn flush(&self, origin: Origin<'_>) -> Result<()> {
         self.check_process()?;
+        self.admit(0)?;
         let flush = || {
-            if !is_wanted() {
-                return Some(());
-            }
-            self.flushed.may_flush().then(|| {
+            self.check_role(origin)?;
+            Ok::<_, Error>(self.flushed.may_flush().then(|| {
                 let keys = self.budget.keys.taken();
                 self.tracker.flush();
                 self.loads.supersede_all();
@@ -64,20 +57,20 @@ impl Engine {
                     lane.reset(Count::Expires);
                 }
                 self.journal.get().inspect(|journal| journal.record(Change::Flushed, &self.time));
-            })
+            }))
         };
-        while self.with_writers_stopped(flush).is_none() {
+        while self.with_writers_stopped(flush)?.is_none() {
             self.step(Writer::sweep_flushed)?;
         }
         self.get_started();
-        Ok(())
+        self.settle_for(origin)
     }
 }
 
 impl Writer<'_> {
     /// Removes some flushed entries if there are any, and returns the bytes that they had.
     #[inline]
-    pub(super) fn free_flushed(&mut self) -> Option<usize> {
+    pub(in crate::engine) fn free_flushed(&mut self) -> Option<usize> {
         while self.engine.flushed.entries() > 0 {
             if let bytes @ 1.. = self.sweep_next_buckets() {
                 return Some(bytes);
@@ -87,7 +80,7 @@ impl Writer<'_> {
     }
 
     /// True if flushed entries remain.
-    pub(super) fn sweep_flushed(&mut self) -> bool {
+    pub(in crate::engine) fn sweep_flushed(&mut self) -> bool {
         let remains = self.engine.flushed.entries() > 0;
         remains.then(|| self.sweep_next_buckets()).is_some()
     }
@@ -105,7 +98,7 @@ impl Writer<'_> {
         buckets.clone().for_each(|bucket| index.prefetch_entries(bucket));
         let mut bytes = 0;
         for mut chain in buckets.filter_map(|bucket| index.lock_bucket(bucket)) {
-            while chain.seek(|entry| tracker.is_flushed(entry)).is_some() {
+            while chain.seek(|entry| tracker.is_flushed(*entry)).is_some() {
                 bytes += self.remove(&mut chain, Cause::Flushed).unwrap_or(0);
             }
         }

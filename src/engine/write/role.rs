@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::Engine;
+use crate::engine::Engine;
 
 /// One follower's right to change a replica. It ends with a promotion, or when the next begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Role {
         Tenure(self.tenure.load(Relaxed))
     }
 
-    pub(super) fn set(&self, is_replica: bool) {
+    pub(in crate::engine) fn set(&self, is_replica: bool) {
         if self.is_replica.swap(is_replica, Relaxed) != is_replica {
             self.tenure.fetch_add(1, Relaxed);
         }

@@ -1,0 +1,200 @@
+//! Emptying a segment, so that its pages can serve a large block or the index, or go back to the kernel.
+//!
+//! It is done in small steps by whoever has the turn:
+//!
+//! 1. Claim the segment, and have every lane give up the holes that it has listed there.
+//! 2. Evict or move each entry.
+//! 3. Have every lane reclaim the entries that it has removed from the segment meanwhile.
+//! 4. Free the segment or, if callers still hold entries in it, hollow it out.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::evict::Lack;
+use super::fit::{ALLOCATIONS_PER_SEARCH, Occupants};
+use crate::engine::{Engine, Writer};
+use crate::heap::{Block, Cursor, Heap, Passed, Shortage};
+use crate::index::Key;
+
+/// Blocks that one step passes at the most.
+const BLOCKS_PER_STEP: usize = 512;
+/// Entries to evict for the sake of one that has to move, before it goes to the reserve.
+const EVICTIONS_PER_MOVE: usize = 16;
+/// Times to look at a segment that is nearly empty. Readers let go of an entry within nanoseconds.
+const LOOKS: u32 = 3;
+
+/// What the holder of the turn works on.
+#[derive(Default)]
+pub(crate) struct Compaction {
+    job: Option<Job>,
+    /// A hole that is kept for the entries that fit no other.
+    reserve: Option<Block>,
+    /// Whether some segment could not be freed, and how many values callers held then.
+    pub(super) was_hindered: bool,
+    pub(super) held_then: usize,
+    /// Hollow segments that are to be emptied again.
+    pub(super) hollows_to_retry: usize,
+    /// The least that the heap has come down to, and the segments that have been tried since.
+    pub(super) least_active: usize,
+    pub(super) fruitless: usize,
+    /// The heap's allocations when jemalloc's statistics were last read.
+    pub(super) surveyed_allocations: usize,
+}
+
+struct Job {
+    cursor: Cursor,
+    occupants: Occupants,
+    /// The next lane to visit, before the entries are moved and again after that.
+    lane: usize,
+    has_begun: bool,
+    looks: u32,
+}
+
+/// What a step has come to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Working,
+    /// A segment has been freed or hollowed out.
+    Freed,
+    /// A segment had to be left as it was, or there was none to claim.
+    Foiled,
+}
+
+/// Who is waiting for the pages.
+#[derive(Clone, Copy)]
+pub(super) struct Client<'a> {
+    pub(super) keys: &'a [Key<'a>],
+    /// Entries may be evicted until the lane has this much credit.
+    pub(super) credit: usize,
+    /// Whether to wait for lanes that are in use.
+    pub(super) is_waiting: bool,
+}
+
+impl Compaction {
+    pub(super) fn is_under_way(&self) -> bool {
+        self.job.is_some()
+    }
+
+    pub(super) fn set_reserve_aside(&mut self, heap: &Heap) {
+        self.reserve.take().map(|hole| heap.set_aside(hole));
+    }
+}
+
+impl Writer<'_> {
+    pub(super) fn compact_step(&mut self, compaction: &mut Compaction, client: Client<'_>) -> Step {
+        let Some(mut job) = compaction.job.take().or_else(|| self.start_job(compaction, client)) else {
+            return Step::Foiled;
+        };
+        let (addresses, mut is_over) = (job.cursor.addresses(), false);
+        if !job.has_begun {
+            let vacate = |writer: &mut Writer<'_>| writer.state.allocator.vacate(&addresses);
+            job.has_begun = self.visit_lanes(&mut job.lane, client.is_waiting, vacate);
+            if compaction.reserve.as_ref().is_some_and(|hole| addresses.contains(&hole.address())) {
+                compaction.set_reserve_aside(&self.engine.heap);
+            }
+            self.engine.heap.vacate(&job.cursor);
+        } else if !job.cursor.is_at_end() || job.occupants.first().is_some() {
+            is_over = !self.move_some(&mut job, &mut compaction.reserve, client);
+        } else if self.state.notices.is_empty() && self.visit_lanes(&mut job.lane, client.is_waiting, |writer| writer.reclaim()) {
+            return self.conclude(job, compaction);
+        }
+        if is_over {
+            self.engine.heap.release(job.cursor);
+            return Step::Foiled;
+        }
+        compaction.job = Some(job);
+        Step::Working
+    }
+
+    fn start_job(&mut self, compaction: &mut Compaction, client: Client<'_>) -> Option<Job> {
+        let Engine { heap, records, .. } = self.engine;
+        let hollow = compaction.hollows_to_retry.checked_sub(1).and_then(|left| {
+            compaction.hollows_to_retry = left;
+            heap.fill_in().or_else(|| {
+                heap.purge();
+                heap.fill_in()
+            })
+        });
+        let cursor = hollow.or_else(|| heap.claim(ALLOCATIONS_PER_SEARCH)).or_else(|| {
+            // The few segments that there are may all have cursors in them.
+            self.visit_lanes(&mut 0, client.is_waiting, |writer| writer.give_up_holes());
+            heap.claim(usize::MAX)
+        })?;
+        records.compactions.fetch_add(1, Relaxed);
+        Some(Job { cursor, occupants: Occupants::default(), lane: 0, has_begun: false, looks: 0 })
+    }
+
+    /// False if an entry has nowhere to go.
+    fn move_some(&mut self, job: &mut Job, reserve: &mut Option<Block>, client: Client<'_>) -> bool {
+        let may_evict = |writer: &Self| writer.stock() < client.credit;
+        if job.occupants.first().is_none() {
+            let picks_victims = self.is_sweeping() && may_evict(self);
+            for _ in 0..BLOCKS_PER_STEP {
+                match job.cursor.pass() {
+                    Some(Passed::Entry(block)) => job.occupants.push(self.occupant(block, picks_victims)),
+                    Some(_) => {}
+                    None => break,
+                }
+                if job.occupants.is_full() {
+                    break;
+                }
+            }
+        }
+        while let Some(occupant) = job.occupants.first() {
+            if let Err(size) = self.make_way(occupant, client.keys, &mut None) {
+                let mut evictions = 0..EVICTIONS_PER_MOVE;
+                while may_evict(self) && evictions.next().is_some() && self.free_one(client.keys, Lack::Bytes).is_some() {}
+                if !self.state.notices.is_empty() {
+                    // Their blocks are free once the listener has seen them.
+                    return true;
+                }
+                let _ = self.collect_holes(size) || self.take_pooled(size) || self.sweep_for_hole(size, false, &[]);
+                if self.make_way(occupant, client.keys, reserve).is_err()
+                    && !(self.renew_reserve(size, reserve) && self.make_way(occupant, client.keys, reserve).is_ok())
+                {
+                    return false;
+                }
+            }
+            job.occupants.remove_first();
+        }
+        self.reclaim();
+        true
+    }
+
+    /// Adds a segment beyond the heap's share, which the one being emptied will pay back.
+    fn renew_reserve(&mut self, size: usize, reserve: &mut Option<Block>) -> bool {
+        let Engine { heap, budget, .. } = self.engine;
+        let bytes = budget.figures(heap).next_segment(size);
+        let segment = heap.add_segment(bytes).or_else(|shortage| match shortage {
+            Shortage::Pages(_) if heap.dirty() > 0 => {
+                heap.purge();
+                heap.add_segment(bytes)
+            }
+            _ => Err(shortage),
+        });
+        segment.map(|hole| reserve.replace(hole).map(|rest| self.state.allocator.add_hole(rest))).is_ok()
+    }
+
+    fn conclude(&mut self, mut job: Job, compaction: &mut Compaction) -> Step {
+        let Engine { heap, pins, .. } = self.engine;
+        let Err(cursor) = heap.remove_if_empty(job.cursor) else { return Step::Freed };
+        job.looks += 1;
+        if job.looks < LOOKS {
+            // An entry that was still a draft when the cursor passed can be moved now.
+            compaction.job = Some(Job { cursor: cursor.rewound(), has_begun: false, ..job });
+            return Step::Working;
+        }
+        (compaction.was_hindered, compaction.held_then) = (true, pins.held().entries);
+        match heap.hollow_out(cursor) {
+            Ok(()) => Step::Freed,
+            Err(cursor) => {
+                heap.release(cursor);
+                Step::Foiled
+            }
+        }
+    }
+
+    /// Lets writes have what is left of the reserve.
+    pub(super) fn release_reserve(&mut self, compaction: &mut Compaction) {
+        compaction.reserve.take().map(|hole| self.state.allocator.add_hole(hole));
+    }
+}

@@ -1,0 +1,227 @@
+//! Putting an entry in the index and taking one out, with all that has to follow.
+//!
+//! Counters, timers, the listener and the journal all hang from here, and cost
+//! a predictable branch when unused.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Change, Count, Halt, Origin, Writer};
+use crate::clock::Deadline;
+use crate::engine::Engine;
+use crate::engine::room::Need;
+use crate::entry::{Draft, Entry, Unlinked};
+use crate::heap::Shortage;
+use crate::index::{Chain, Key};
+
+/// Credit for this many keys is taken at a time, unless `maxkeys` needs the count exact.
+pub(crate) const KEY_BATCH: usize = 32;
+
+/// Why an entry left the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Its deadline passed.
+    Expired,
+    /// Its room was needed.
+    Evicted,
+    /// A write gave the key another value.
+    Replaced,
+    /// It was deleted, or renamed.
+    Deleted,
+    /// The cache was flushed.
+    Flushed,
+}
+
+/// A deadline for an entry, and the time at which it was worked out.
+#[derive(Clone, Copy)]
+pub(crate) struct Lifetime {
+    pub(crate) deadline: Deadline,
+    /// Any recent time will do; it is not looked at unless there is a deadline.
+    pub(crate) now: u64,
+}
+
+impl Lifetime {
+    pub(crate) const FOREVER: Self = Self { deadline: Deadline::NEVER, now: 0 };
+}
+
+/// What a change does to a key's deadline.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Live(Lifetime),
+    Keep,
+    /// The deadline is not in the future, so the key goes at once.
+    Past,
+}
+
+impl Target {
+    /// The lifetime of what takes the place of `old`, or `None` if it is over.
+    #[inline(always)]
+    pub(crate) fn after(self, old: Option<Entry<'_>>) -> Option<Lifetime> {
+        match self {
+            Self::Live(lifetime) => Some(lifetime),
+            // The bucket's timer covers this deadline already, so the time is not needed.
+            Self::Keep => Some(old.map_or(Lifetime::FOREVER, |old| Lifetime { deadline: old.deadline(), now: 0 })),
+            Self::Past => None,
+        }
+    }
+}
+
+impl<'e> Writer<'e> {
+    /// Publishes the draft in place of the entry under the cursor, or as a new key.
+    /// If that needs room, the draft stays with the caller.
+    #[inline(always)]
+    pub(super) fn store(
+        &mut self,
+        chain: &mut Chain<'e>,
+        key: Key<'_>,
+        pending: &mut Option<Draft<'e>>,
+        Lifetime { deadline, now }: Lifetime,
+    ) -> Result<(), Halt> {
+        let Engine { tracker, time, timers, .. } = self.engine;
+        let Some(draft) = pending else { return Ok(()) };
+        let size = draft.size();
+        let word = match chain.entry() {
+            Some(old) => tracker.word_after_write(*old, &self.state.pulse, time),
+            None => {
+                if self.state.key_credit.balance() == 0 {
+                    self.take_key_credit()?;
+                }
+                let state = &mut *self.state;
+                tracker.word_for_new(key.hash, size, &mut state.learner, &state.pulse, time)
+            }
+        };
+        draft.stamp(deadline, word);
+        let Some(draft) = pending.take() else { return Ok(()) };
+        let replaced = chain.put(key.hash, draft).map_err(|draft| {
+            *pending = Some(draft);
+            Halt::Needs(Need::Block(Shortage::of_table()))
+        })?;
+
+        let old_deadline = replaced.as_ref().map_or(Deadline::NEVER, |old| old.entry().deadline());
+        if deadline < old_deadline {
+            timers.arm(chain.bucket(), deadline, now);
+        }
+        self.count(Count::Writes);
+        self.count_deadline(old_deadline, deadline);
+        if let Some(entry) = chain.entry() {
+            self.count_entry(entry, 1);
+            self.record(|| Change::Stored { key: entry.key(), value: entry.value(), deadline });
+        }
+        match replaced {
+            Some(old) => self.dispose(old, Cause::Replaced),
+            None => {
+                self.state.key_credit.spend(1);
+                self.count(Count::Keys);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_key_credit(&mut self) -> Result<(), Halt> {
+        let budget = &self.engine.budget;
+        let batch = if budget.limits_keys() { 0 } else { KEY_BATCH };
+        let granted = self.state.key_credit.top_up(&budget.keys, 1, batch, budget.max_keys());
+        if granted { Ok(()) } else { Err(Halt::Needs(Need::Key)) }
+    }
+
+    /// Has the policy forget how `key`'s entry was used.
+    pub(super) fn treat_as_new(&mut self, entry: Entry<'_>, key: Key<'_>) {
+        let (Engine { tracker, time, .. }, state) = (self.engine, &mut *self.state);
+        entry.access().store(tracker.word_for_new(key.hash, 0, &mut state.learner, &state.pulse, time), Relaxed);
+    }
+
+    /// Changes the deadline of the entry under the cursor, which counts as using and modifying it.
+    pub(super) fn set_deadline(&mut self, chain: &Chain<'e>, Lifetime { deadline, now }: Lifetime) {
+        let Engine { tracker, time, timers, .. } = self.engine;
+        let Some(entry) = chain.entry() else { return };
+        if deadline < entry.deadline() {
+            timers.arm(chain.bucket(), deadline, now);
+        }
+        self.count_deadline(entry.deadline(), deadline);
+        entry.set_deadline(deadline);
+        entry.access().store(tracker.word_after_write(*entry, &self.state.pulse, time), Relaxed);
+        self.record(|| Change::Deadline { key: entry.key(), deadline });
+    }
+
+    /// Removes the entry under the cursor, and returns its size.
+    #[inline(always)]
+    pub(in crate::engine) fn remove(&mut self, chain: &mut Chain<'e>, cause: Cause) -> Option<usize> {
+        chain.remove().map(|unlinked| self.note_removal(unlinked, cause))
+    }
+
+    /// The entry's bucket is still locked.
+    #[inline]
+    fn note_removal(&mut self, unlinked: Unlinked, cause: Cause) -> usize {
+        let (entry, size) = (unlinked.entry(), unlinked.entry().size());
+        if cause == Cause::Flushed {
+            self.engine.flushed.note_removal();
+        } else {
+            self.state.key_credit.earn(1);
+            self.lane.add(Count::Keys, -1);
+            self.count_deadline(entry.deadline(), Deadline::NEVER);
+            self.count(match cause {
+                Cause::Expired => Count::Expired,
+                Cause::Evicted => Count::Evicted,
+                _ => Count::Deletes,
+            });
+            let time = &self.engine.time;
+            self.record(|| {
+                // A command that sets a past deadline has to be recorded like any other deletion.
+                let is_commanded = cause == Cause::Expired && !time.has_passed(entry.deadline());
+                Change::Removed { key: entry.key(), cause: if is_commanded { Cause::Deleted } else { cause } }
+            });
+        }
+        self.dispose(unlinked, cause);
+        size
+    }
+
+    #[inline(always)]
+    fn count_entry(&self, entry: Entry<'_>, sign: i64) {
+        let size = entry.size();
+        self.lane.sizes.add(size, entry.payload(), self.engine.heap.footprint(entry.address(), size), sign);
+    }
+
+    #[inline(always)]
+    fn count_deadline(&self, old: Deadline, new: Deadline) {
+        match (old.is_set(), new.is_set()) {
+            (false, true) => self.lane.add(Count::Expires, 1),
+            (true, false) => self.lane.add(Count::Expires, -1),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn record<'c>(&mut self, change: impl FnOnce() -> Change<'c>) {
+        if let Some(journal) = self.engine.journal.get().filter(|_| !self.state.is_renaming) {
+            journal.record(change(), &self.engine.time);
+        }
+    }
+
+    #[inline(always)]
+    fn dispose(&mut self, unlinked: Unlinked, cause: Cause) {
+        self.count_entry(unlinked.entry(), -1);
+        if self.engine.listener.get().is_none() { self.retire(unlinked) } else { self.queue_notice(unlinked, cause) }
+    }
+}
+
+impl Engine {
+    /// Removes the dead key that a read has met, if that takes no waiting.
+    #[cold]
+    pub(crate) fn remove_if_idle(&self, key: &[u8]) {
+        let key = self.index.key(key);
+        // Only a write or maintenance may wait to deal with removed entries that have piled up.
+        let is_free = |writer: &Writer<'_>| !writer.state.notices.have_piled_up() && !writer.state.retired.is_due();
+        if self.journal.get().is_none()
+            && let Some(mut writer) = self.try_writer().filter(is_free)
+            && self.check_role(Origin::Command).is_ok()
+        {
+            if let Some(mut chain) = self.index.try_lock(key.hash)
+                && let Some(cause) = chain.seek_key(key).and_then(|entry| self.fate(entry))
+            {
+                writer.remove(&mut chain, cause);
+            }
+            writer.return_exact_key_credit();
+            self.wake_if_asleep();
+        }
+    }
+}

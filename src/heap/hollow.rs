@@ -1,0 +1,68 @@
+//! Segments that held values keep from being freed, with their vacant pages given back all the same.
+//!
+//! Without this, one held value in each segment would leave no pages for a large one. A hollow
+//! segment stays claimed, so nothing is written to it, until it is filled in again.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Cursor, Heap};
+
+/// # Invariants
+///
+/// `returned` bytes of the segment's loose holes are neither resident nor charged.
+pub(super) struct Hollow {
+    cursor: Cursor,
+    returned: usize,
+    /// Resident bytes that hold no entry.
+    wasted: usize,
+}
+
+impl Heap {
+    /// Gives the kernel the pages of the segment's loose holes, if they are at least half of it.
+    pub(crate) fn hollow_out(&self, mut cursor: Cursor) -> Result<(), Cursor> {
+        let (page, arena, mut hollows) = (super::page_size(), &self.segments.arena, self.hollows.lock());
+        let (mut vacant, mut loose, mut returned) = (0, 0, 0);
+        cursor.for_each_vacant_range(page, |pages| vacant += pages.len());
+        if vacant < cursor.capacity() / 2 || hollows.try_reserve(1).is_err() {
+            return Err(cursor);
+        }
+        cursor.for_each_vacant_range(page, |pages| {
+            // SAFETY: whole pages within a loose hole, which the claim keeps from being used.
+            returned += if unsafe { arena.space().discard(pages.start, pages.len()) } { pages.len() } else { 0 };
+        });
+        cursor.join_all(|hole| {
+            loose += hole.size();
+            hole.loosen();
+        });
+        arena.with_charge(|pages| pages.subtract(returned));
+        self.segments.totals.segment_bytes.fetch_sub(returned, Relaxed);
+        self.hollow_waste.fetch_add(loose - returned, Relaxed);
+        hollows.push(Hollow { cursor, returned, wasted: loose - returned });
+        Ok(())
+    }
+
+    pub(crate) fn hollow_segments(&self) -> usize {
+        self.hollows.lock().len()
+    }
+
+    /// Charges for the oldest hollow segment again, if the limit allows, and returns its cursor.
+    pub(crate) fn fill_in(&self) -> Option<Cursor> {
+        let mut hollows = self.hollows.lock();
+        let returned = hollows.first()?.returned;
+        self.segments.arena.with_charge(|pages| pages.try_add(returned)).filter(|&is_charged| is_charged)?;
+        let Hollow { cursor, wasted, .. } = hollows.remove(0);
+        self.segments.totals.segment_bytes.fetch_add(returned, Relaxed);
+        self.hollow_waste.fetch_sub(wasted, Relaxed);
+        Some(cursor.rewound())
+    }
+}
+
+impl Drop for Heap {
+    /// jemalloc will report all of each segment as given back.
+    fn drop(&mut self) {
+        let returned = self.hollows.lock().iter().map(|hollow| hollow.returned).sum();
+        self.segments.arena.with_charge(|pages| pages.add(returned));
+    }
+}

@@ -1,0 +1,370 @@
+//! The heap's allocations from jemalloc, and the hand that goes round them.
+//!
+//! An allocation is either a *segment*, packed with small blocks, or one *large* block. All are in
+//! one list, in no particular order, and each ends with its place in that list:
+//!
+//! ```text
+//! +-------+------+-------+-------+--   --+---------+
+//! | entry | hole | entry | entry |  ...  | trailer |
+//! +-------+------+-------+-------+--   --+---------+
+//! ```
+//!
+//! A byte for each 4 KiB of addresses says whether a block there is large, or in a segment that a
+//! [`Cursor`] has claimed.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::arena::Lease;
+use super::cursor::{Cursor, Occupied};
+use super::{Account, Block, Form, Ledger, Shortage, Table};
+use crate::error::{Error, Result};
+use crate::fallible::Arc;
+use crate::os::atomic::Ordering::{Acquire, Release, SeqCst};
+use crate::os::atomic::{AtomicU8, fence};
+use crate::os::cpu::Padded;
+use crate::os::lock::Lock;
+use crate::os::region::Region;
+
+/// The addresses that one byte of the map stands for. Allocations are whole pages, so they share none.
+const CELL: usize = 4 << 10;
+/// The strictest `value-alignment`, so that a segment's blocks can all be multiples of any.
+const TRAILER: usize = 64;
+/// An item of the list is `offset in cells | size in cells`, with this many bits for the size.
+const SIZE_BITS: u32 = 24;
+/// Cursors that can wait in the middle of a segment for another writer to take them on.
+const MAX_PARKED: usize = 32;
+
+/// What the map says of an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Site(u8);
+
+impl Site {
+    pub(super) const OPEN: Self = Self(0);
+    pub(super) const CLAIMED: Self = Self(1);
+    pub(super) const LARGE: Self = Self(2);
+}
+
+/// What the hand has come to.
+pub(super) enum Stop<T> {
+    Segment(Cursor),
+    /// What was made of a large entry.
+    Large(T),
+    /// A segment that another cursor is in, or a large block that is not an entry yet.
+    Taken,
+}
+
+#[derive(Default)]
+struct State {
+    len: usize,
+    /// Steps that the hand has taken.
+    hand: u64,
+    /// Where the last search for a segment to empty ended.
+    rover: usize,
+    parked: [Option<Cursor>; MAX_PARKED],
+    parked_count: usize,
+}
+
+/// The bytes that jemalloc has set aside, and the counts, that anyone may read.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) segment_bytes: AtomicUsize,
+    pub(super) segments: AtomicUsize,
+    pub(super) large_bytes: AtomicUsize,
+    pub(super) large_blocks: AtomicUsize,
+}
+
+/// # Invariants
+///
+/// - The first `state.len` items of `list` are the live allocations of `arena`, and each one's trailer has its place.
+/// - A segment is tiled by blocks up to its trailer. Its cells are `CLAIMED` while a [`Cursor`] exists for it,
+///   and otherwise `OPEN`. The first cell of a large block is `LARGE`.
+/// - The list, the trailers and the map change only under `state`'s lock.
+pub(super) struct Segments {
+    pub(super) arena: Lease,
+    base: NonNull<u8>,
+    map: Region<AtomicU8>,
+    list: Table<AtomicU64>,
+    pub(super) totals: Padded<Totals>,
+    state: Padded<Lock<State>>,
+    /// Cursors in existence.
+    pub(super) claims: AtomicUsize,
+    /// How often the hand has come round.
+    pub(super) laps: AtomicU64,
+}
+
+// SAFETY: `base` is used for arithmetic, and for trailers under the lock.
+unsafe impl Send for Segments {}
+// SAFETY: as above.
+unsafe impl Sync for Segments {}
+
+impl Segments {
+    pub(super) fn new(arena: Lease, ledger: &Arc<Ledger>) -> Result<Self> {
+        let (base, bytes) = (arena.space().base(), arena.space().bytes());
+        Ok(Self {
+            base,
+            map: Region::reserve(bytes / CELL).map_err(|_| Error::AddressSpace { bytes })?,
+            list: Table::reserve(bytes / CELL / 2, ledger, Account::Metadata)?,
+            arena,
+            totals: Padded::default(),
+            state: Padded::default(),
+            claims: AtomicUsize::new(0),
+            laps: AtomicU64::new(0),
+        })
+    }
+
+    #[inline(always)]
+    fn cell_of(&self, address: usize) -> usize {
+        (address - self.base.addr().get()) / CELL
+    }
+
+    /// Acquiring, so that a cursor which has left the segment has finished reading it.
+    #[inline(always)]
+    pub(super) fn site_of(&self, address: usize) -> Site {
+        Site(self.map[self.cell_of(address)].load(Acquire))
+    }
+
+    fn set_site(&self, start: NonNull<u8>, bytes: usize, site: Site) {
+        self.map[self.cell_of(start.addr().get())..][..bytes / CELL].iter().for_each(|cell| cell.store(site.0, Release));
+    }
+
+    /// The bytes to ask jemalloc for, for a large block of `size`.
+    fn request_for(&self, size: usize) -> usize {
+        self.arena.rounded(size + size_of::<usize>())
+    }
+
+    /// The resident bytes of a large block of `size`.
+    pub(super) fn footprint_of_large(&self, size: usize) -> usize {
+        self.arena.footprint(self.request_for(size))
+    }
+
+    /// Adds a segment of `bytes`, a power of two, and returns its one hole.
+    pub(super) fn add_segment(&self, bytes: usize) -> Result<Block, Shortage> {
+        let hole = self.add(bytes, bytes - TRAILER, Site::OPEN)?;
+        self.totals.segment_bytes.fetch_add(self.arena.footprint(bytes), Relaxed);
+        self.totals.segments.fetch_add(1, Relaxed);
+        Ok(hole)
+    }
+
+    pub(super) fn add_large(&self, size: usize) -> Result<Block, Shortage> {
+        let block = self.add(self.request_for(size), size, Site::LARGE)?;
+        self.totals.large_bytes.fetch_add(self.footprint_of_large(size), Relaxed);
+        self.totals.large_blocks.fetch_add(1, Relaxed);
+        Ok(block)
+    }
+
+    fn add(&self, bytes: usize, size: usize, site: Site) -> Result<Block, Shortage> {
+        let start = self.arena.allocate(bytes)?;
+        let first = self.cell_of(start.addr().get());
+        // SAFETY: fresh from jemalloc. The trailer is written here too, so that its page faults outside the lock.
+        let block = unsafe {
+            trailer_of(start, bytes).write(0);
+            Block::listed(start, size)
+        };
+        let is_mapped = self.map.open(first + bytes / CELL);
+        let mut state = self.state.lock();
+        if !is_mapped || !self.list.grow(state.len + 1) {
+            drop(state);
+            // SAFETY: nobody else has seen it.
+            unsafe { self.arena.free(start) };
+            return Err(if is_mapped { Shortage::of_table() } else { Shortage::System(bytes) });
+        }
+        self.set_site(start, CELL, site);
+        self.put(state.len, (first as u64) << SIZE_BITS | (bytes / CELL) as u64);
+        state.len += 1;
+        Ok(block)
+    }
+
+    /// Under the lock.
+    fn put(&self, place: usize, item: u64) {
+        self.list[place].store(item, Relaxed);
+        let (start, bytes) = self.allocation_at(place);
+        // SAFETY: the item is a live allocation, and the lock guards its trailer.
+        unsafe { trailer_of(start, bytes).write(place) };
+    }
+
+    fn allocation_at(&self, place: usize) -> (NonNull<u8>, usize) {
+        let item = self.list[place].load(Relaxed) as usize;
+        // SAFETY: the offset is of an allocation within the space that starts at `base`.
+        (unsafe { self.base.add((item >> SIZE_BITS) * CELL) }, item % (1 << SIZE_BITS) * CELL)
+    }
+
+    /// # Safety
+    ///
+    /// The caller owns all of this allocation.
+    unsafe fn remove(&self, start: NonNull<u8>, bytes: usize, marked_bytes: usize) {
+        let mut state = self.state.lock();
+        state.len -= 1;
+        // SAFETY: the allocation is live, and the lock guards its trailer.
+        self.put(unsafe { trailer_of(start, bytes).read() }, self.list[state.len].load(Relaxed));
+        self.set_site(start, marked_bytes, Site::OPEN);
+        drop(state);
+        // SAFETY: the caller's, and the hand can no longer come to it.
+        unsafe { self.arena.free(start) };
+    }
+
+    /// Returns the block's footprint.
+    pub(super) fn remove_large(&self, block: Block) -> usize {
+        assert!(self.site_of(block.address()) == Site::LARGE);
+        let footprint = self.footprint_of_large(block.size());
+        // SAFETY: a large block is all of its allocation, whose size follows from its own.
+        unsafe { self.remove(block.start(), self.request_for(block.size()), CELL) };
+        self.totals.large_bytes.fetch_sub(footprint, Relaxed);
+        self.totals.large_blocks.fetch_sub(1, Relaxed);
+        footprint
+    }
+
+    /// Gives the cursor's segment back to jemalloc, if nothing but loose holes is left in it.
+    pub(super) fn remove_if_empty(&self, mut cursor: Cursor) -> Result<(), Cursor> {
+        if !cursor.is_all_loose() {
+            return Err(cursor);
+        }
+        let bytes = cursor.capacity() + TRAILER;
+        // SAFETY: loose holes are the cursor's.
+        unsafe { self.remove(cursor.segment(), bytes, bytes) };
+        self.claims.fetch_sub(1, Relaxed);
+        self.totals.segment_bytes.fetch_sub(self.arena.footprint(bytes), Relaxed);
+        self.totals.segments.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+
+    /// Under the lock.
+    fn claim(&self, start: NonNull<u8>, bytes: usize) -> Option<Cursor> {
+        (self.site_of(start.addr().get()) == Site::OPEN).then(|| {
+            self.set_site(start, bytes, Site::CLAIMED);
+            self.claims.fetch_add(1, Relaxed);
+            // A writer marks a removed entry as a hole, fences, and reads the map before it reuses the block.
+            // So either it sees this claim, or the cursor sees the hole.
+            fence(SeqCst);
+            // SAFETY: an open site at the start of an allocation is a segment, and we have just claimed it.
+            unsafe { Cursor::new(start, bytes - TRAILER) }
+        })
+    }
+
+    /// Ends a claim.
+    pub(super) fn release(&self, cursor: Cursor) {
+        let _state = self.state.lock();
+        self.set_site(cursor.segment(), cursor.capacity() + TRAILER, Site::OPEN);
+        self.claims.fetch_sub(1, Relaxed);
+    }
+
+    /// Leaves a cursor for the hand to give out again. Were it released, the rest of its segment would miss a lap.
+    pub(super) fn park(&self, cursor: Cursor) {
+        let mut state = self.state.lock();
+        let State { parked, parked_count, .. } = &mut *state;
+        if let Some(place) = parked.get_mut(*parked_count).filter(|_| !cursor.is_at_end()) {
+            (*place, *parked_count) = (Some(cursor), *parked_count + 1);
+        } else {
+            drop(state);
+            self.release(cursor);
+        }
+    }
+
+    /// Moves the hand on. `look` is shown a large entry, which the lock keeps from being freed.
+    ///
+    /// The hand takes the places of the list in bit-reversed order. Segments that were filled one
+    /// after the other hold alike entries, and that order makes any few steps a fair sample of all.
+    pub(super) fn advance<T>(&self, look: impl FnOnce(Occupied<'_>) -> T) -> Stop<T> {
+        let mut state = self.state.lock();
+        if let Some(cursor) = state.unpark() {
+            return Stop::Segment(cursor);
+        }
+        if state.len == 0 {
+            return Stop::Taken;
+        }
+        let places = state.len.next_power_of_two() as u64;
+        let place = loop {
+            state.hand += 1;
+            if state.hand.is_multiple_of(places) {
+                self.laps.fetch_add(1, Relaxed);
+            }
+            let place = state.hand.reverse_bits().unbounded_shr(u64::BITS - places.ilog2()) as usize;
+            if place < state.len {
+                break place;
+            }
+        };
+        let (start, bytes) = self.allocation_at(place);
+        if self.site_of(start.addr().get()) != Site::LARGE {
+            return self.claim(start, bytes).map_or(Stop::Taken, Stop::Segment);
+        }
+        // SAFETY: a large block is never reused, and the lock keeps it from being freed.
+        unsafe { Occupied::at(start, Form::at(start)) }.map(look).map_or(Stop::Taken, Stop::Large)
+    }
+
+    /// Claims some segment from its start, without moving the hand. It looks at `places` allocations at the most.
+    pub(super) fn claim_any(&self, places: usize) -> Option<Cursor> {
+        let mut state = self.state.lock();
+        let found = (0..places.min(state.len)).find_map(|_| {
+            state.rover = state.rover.checked_sub(1).unwrap_or(usize::MAX).min(state.len - 1);
+            let (start, bytes) = self.allocation_at(state.rover);
+            self.claim(start, bytes)
+        });
+        found.or_else(|| state.unpark().map(Cursor::rewound))
+    }
+
+    /// Gives back the pages of the list that it has shrunk out of.
+    pub(super) fn trim(&self) {
+        let state = self.state.lock();
+        self.list.shrink(2 * state.len);
+    }
+
+    /// Checks the invariants, and shows each entry with its footprint.
+    ///
+    /// # Safety
+    ///
+    /// No allocator or cursor of this heap is used meanwhile.
+    pub(super) unsafe fn validate(&self, mut see: impl FnMut(Occupied<'_>, usize)) -> Result<(), &'static str> {
+        let (state, mut claims) = (self.state.lock(), 0);
+        for place in 0..state.len {
+            let (start, bytes) = self.allocation_at(place);
+            let (site, mut offset) = (self.site_of(start.addr().get()), 0);
+            // SAFETY: the allocation is live, and the lock guards its trailer.
+            if unsafe { trailer_of(start, bytes).read() } != place {
+                return Err("an allocation has the wrong trailer");
+            }
+            claims += usize::from(site == Site::CLAIMED);
+            while offset < if site == Site::LARGE { 1 } else { bytes - TRAILER } {
+                // SAFETY: a block starts here unless the last one's form was wrong, and the place is within
+                // the allocation even then. Nothing is reused meanwhile.
+                let (form, entry) = unsafe {
+                    let form = Form::at(start.add(offset));
+                    (form, Occupied::at(start.add(offset), form))
+                };
+                offset += form.size();
+                if form.size() == 0 || offset > bytes - if site == Site::LARGE { size_of::<usize>() } else { TRAILER } {
+                    return Err("a block is empty, or leaves its allocation");
+                }
+                let footprint = if site == Site::LARGE { self.footprint_of_large(form.size()) } else { form.size() };
+                entry.map(|entry| see(entry, footprint));
+            }
+        }
+        if claims == self.claims.load(Relaxed) { Ok(()) } else { Err("the count of cursors is not the map's") }
+    }
+}
+
+impl State {
+    fn unpark(&mut self) -> Option<Cursor> {
+        self.parked_count = self.parked_count.checked_sub(1)?;
+        self.parked[self.parked_count].take()
+    }
+}
+
+/// # Safety
+///
+/// `start..start + bytes` is an allocation.
+unsafe fn trailer_of(start: NonNull<u8>, bytes: usize) -> NonNull<usize> {
+    // SAFETY: within the allocation.
+    unsafe { start.add(bytes - size_of::<usize>()).cast() }
+}
+
+impl Drop for Segments {
+    /// Whatever refers to a block also keeps its heap, so nothing is in use any longer.
+    fn drop(&mut self) {
+        let len = self.state.lock().len;
+        // SAFETY: each allocation is in the list once.
+        (0..len).for_each(|place| unsafe { self.arena.free(self.allocation_at(place).0) });
+    }
+}
