@@ -87,7 +87,11 @@ impl Layout {
         let alignment = alignment.max(GRAIN);
         let value_offset = (annex_offset(key_len) + size_of::<u64>()).next_multiple_of(alignment);
         // Every block is a multiple of the alignment long, so every block starts at one.
-        Self { form: Form::entry(value_offset + (value_len + spare).next_multiple_of(alignment), true), value_offset, value_len }
+        Self {
+            form: Form::entry(value_offset + (value_len + spare).next_multiple_of(alignment), true),
+            value_offset,
+            value_len,
+        }
     }
 
     #[inline(always)]
@@ -247,7 +251,8 @@ impl<'h> Draft<'h> {
     pub(crate) fn new(heap: &'h Heap, block: Block, layout: Layout, key: &[u8], parts: &[&[u8]]) -> Self {
         let Layout { form, value_offset, value_len } = layout;
         let given: usize = parts.iter().map(|part| part.len()).sum();
-        let head_len = if form.has_annex() { annex_offset(key.len()) + size_of::<u64>() } else { HEADER_LEN + key.len() };
+        let head_len =
+            if form.has_annex() { annex_offset(key.len()) + size_of::<u64>() } else { HEADER_LEN + key.len() };
         assert!(key.len() <= MAX_KEY_LEN && given <= value_len && head_len <= value_offset);
         assert!(block.size() == form.size() && (form.has_annex() || head_len + value_len == form.len()));
         // SAFETY: we own the block, it is aligned, and the assertions keep these writes within it and apart.

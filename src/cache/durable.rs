@@ -15,7 +15,9 @@ impl Cache {
         self.engine.journal.get().filter(|journal| journal.settles_on_disk())?;
         let mut results = Vec::new();
         results.try_reserve_exact(writes.len()).ok()?;
-        results.extend(writes.map(|write| write.and_then(|(key, value, when)| self.set_from(Origin::Batch, key, value, when))));
+        results.extend(
+            writes.map(|write| write.and_then(|(key, value, when)| self.set_from(Origin::Batch, key, value, when))),
+        );
         if results.iter().any(Result::is_ok)
             && let Err(error) = self.engine.settle()
         {

@@ -193,7 +193,7 @@ fn and_when_every_key_has_the_same_hash() {
 #[test]
 fn and_when_buckets_overflow_with_wide_and_narrow_references_mixed() {
     agrees_with_the_model(1500, |engine| {
-        let segment = engine.heap.add_segment(1 << 20).unwrap();
+        let segment = engine.heap.add_segment(1 << 20, false).unwrap();
         let first_block = segment.address();
         engine.heap.set_aside(segment);
         let reach = first_block - engine.heap.space().base().addr().get() + 100_000;

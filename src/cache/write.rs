@@ -98,7 +98,8 @@ impl Cache {
         let target = when.resolve_for_write(&self.engine.time)?;
         let request = Request::new(Origin::Command, key);
         // A write that may not happen makes no room until it has seen the key.
-        let request = if condition == Condition::Always { request.storing(value, target) } else { request.offering(value) };
+        let request =
+            if condition == Condition::Always { request.storing(value, target) } else { request.offering(value) };
         self.engine.apply(request, |edit| {
             let old = take_old.as_mut().and_then(|take| edit.entry().map(take)).transpose()?;
             let holds = condition.holds(edit.entry());

@@ -70,12 +70,16 @@ impl Engine {
         let see = |block: Occupied<'_>, footprint| {
             let key = self.index.key(Head::from(block).key());
             bytes += footprint;
-            indexed += u64::from(self.index.lock(key.hash).seek_key(key).is_some_and(|entry| entry.start() == block.start()));
+            indexed +=
+                u64::from(self.index.lock(key.hash).seek_key(key).is_some_and(|entry| entry.start() == block.start()));
         };
         #[allow(unsafe_code)]
         // SAFETY: every allocator and cursor is a lane's or the turn's, and `validate` holds all of those.
         unsafe { self.heap.validate(see) }?;
-        require(indexed == census.all.entries, "an entry of the index is no block of the heap, or its key does not find it")?;
+        require(
+            indexed == census.all.entries,
+            "an entry of the index is no block of the heap, or its key does not find it",
+        )?;
         require(bytes == self.heap.allocated(), "the quota of bytes is not what the heap's entries take")?;
         let is_within_limit = self.heap.ledger().total() <= self.budget.limit() || self.budget.is_descending();
         require(is_within_limit, "more is resident than the limit allows")

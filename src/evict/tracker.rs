@@ -254,9 +254,11 @@ impl Tracker {
     pub(super) fn score(&self, policy: Policy, entry: Entry<'_>, weighs_size: bool, pulse: &Pulse, now: u64) -> u64 {
         let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
         match policy {
-            Policy::AllKeysAdaptive => {
-                self.adaptive.score(word.field_like(current), current.field(), if weighs_size { entry.size() } else { 1 })
-            }
+            Policy::AllKeysAdaptive => self.adaptive.score(
+                word.field_like(current),
+                current.field(),
+                if weighs_size { entry.size() } else { 1 },
+            ),
             Policy::VolatileTtl => entry.deadline().0,
             Policy::AllKeysRandom | Policy::VolatileRandom => pulse.random() >> 32,
             Policy::AllKeysLfu | Policy::VolatileLfu => {

@@ -201,7 +201,8 @@ impl Timers {
         let is_early = |at: u64| at <= deadline.0.saturating_add(1).max(now);
         let mut nodes = self.levels.iter().enumerate().map(|(level, nodes)| &nodes[bucket / buckets_under(level)]);
         let is_due = self.is_long_overdue(bucket / GROUP, now);
-        !deadline.is_set() || (bound.is_some_and(|at| is_due || is_early(at)) && nodes.all(|node| is_early(time_of(node))))
+        !deadline.is_set()
+            || (bound.is_some_and(|at| is_due || is_early(at)) && nodes.all(|node| is_early(time_of(node))))
     }
 
     /// Whether the bucket may hold a key with a TTL.

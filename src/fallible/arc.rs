@@ -205,7 +205,7 @@ mod tests {
 
         let strong = Arc::<dyn fmt::Debug>::from_box(Counted::try_box(Wide(vec![7])).unwrap());
         let weak = Arc::downgrade(&strong);
-        assert_eq!((format!("{:?}", &*strong), Arc::as_ptr(&strong).addr() % 128), ("Wide([7])".into(), 0));
+        assert_eq!((format!("{:?}", &*strong), ptr::from_ref(&*strong).addr() % 128), ("Wide([7])".into(), 0));
         drop(strong);
         assert!(weak.upgrade().is_none());
     }

@@ -6,16 +6,17 @@
 use std::ops::Range;
 
 use super::cursor::{Cursor, Occupied};
-use super::holes::Holes;
-use super::segments::Site;
-use super::sweep::{Sweep, Victim};
+use super::holes::{Holes, Thrift};
+use super::sweep::{Occupant, Sweep};
 use super::{Block, Credit, Heap};
 use crate::fallible::try_box;
 use crate::os::atomic::Ordering::SeqCst;
 use crate::os::atomic::fence;
 
 /// The most holes to keep in stock, however small.
-const MAX_HOLES: usize = 1024;
+const MAX_HOLES: usize = 4096;
+/// With fewer in stock, an entry that has to move is unlikely to find one that fits.
+const FEW_HOLES: usize = 64;
 /// Freed blocks that share one fence.
 const FREED_BATCH: usize = 64;
 
@@ -56,6 +57,8 @@ struct Stock {
     /// Marked as holes, and waiting for the fence after which the map is read.
     freed: [Option<Block>; FREED_BATCH],
     freed_count: usize,
+    /// How [`find_hole`](Allocator::find_hole) last looked, which is how the next slow allocation does.
+    thrift: Thrift,
 }
 
 pub(crate) struct Allocator {
@@ -69,7 +72,13 @@ impl Allocator {
     pub(crate) const BYTES: usize = size_of::<Stock>();
 
     pub(crate) fn new() -> Option<Self> {
-        let stock = Stock { holes: Holes::default(), sweep: Sweep::default(), freed: [const { None }; _], freed_count: 0 };
+        let stock = Stock {
+            holes: Holes::default(),
+            sweep: Sweep::default(),
+            freed: [const { None }; _],
+            freed_count: 0,
+            thrift: Thrift::Thrifty,
+        };
         Some(Self { credit: Credit::default(), allowance: Allowance::default(), stock: try_box(stock).ok()? })
     }
 
@@ -79,7 +88,7 @@ impl Allocator {
         if size > self.allowance.longest_packed.min(self.credit.balance()) {
             return None;
         }
-        self.stock.holes.take(size).inspect(|_| self.credit.spend(size))
+        self.stock.holes.take(size, Thrift::Thrifty).inspect(|_| self.credit.spend(size))
     }
 
     #[inline(never)]
@@ -94,7 +103,11 @@ impl Allocator {
         }
         let block = match is_large {
             true => heap.segments.add_large(size)?,
-            false => self.stock.holes.take(size).ok_or(Shortage::Hole(size))?,
+            false => self
+                .stock
+                .holes
+                .take(size, std::mem::replace(&mut self.stock.thrift, Thrift::Thrifty))
+                .ok_or(Shortage::Hole(size))?,
         };
         self.credit.spend(cost);
         Ok(block)
@@ -109,7 +122,7 @@ impl Allocator {
     /// The quota may be overdrawn for it, since the old block is about to be freed.
     #[inline]
     pub(crate) fn allocate_to_move(&mut self, heap: &Heap, size: usize, reserve: &mut Option<Block>) -> Option<Block> {
-        let block = self.stock.holes.take(size).or_else(|| {
+        let block = self.stock.holes.take(size, Thrift::TakesAny).or_else(|| {
             let (block, rest) = reserve.take_if(|reserve| reserve.size() >= size)?.split(size);
             *reserve = rest;
             Some(block)
@@ -117,10 +130,6 @@ impl Allocator {
         self.credit.top_up(&heap.quota, size, 0, usize::MAX);
         self.credit.spend(size);
         Some(block)
-    }
-
-    pub(crate) fn has_hole(&self, size: usize) -> bool {
-        self.stock.holes.has(size)
     }
 
     /// Takes a hole into stock: a new segment's, or one from [`Heap::take_pooled`].
@@ -131,7 +140,7 @@ impl Allocator {
     /// Takes back the block of an entry that no reader has. [`restock`](Self::restock) has to follow.
     #[inline(always)]
     pub(crate) fn free(&mut self, heap: &Heap, block: Block) {
-        if heap.segments.site_of(block.address()) != Site::OPEN {
+        if !heap.segments.site_of(block.address()).allows_reuse() {
             return self.credit.earn(heap.let_go(block));
         }
         self.credit.earn(block.size());
@@ -146,10 +155,10 @@ impl Allocator {
     #[inline(never)]
     fn list_freed(&mut self, heap: &Heap) {
         let Stock { holes, freed, freed_count, .. } = &mut *self.stock;
-        // Pairs with the fence of a claim: a cursor that the map does not show yet will see these as holes.
+        // Pairs with the cursors' fence: one that the map does not show yet will see these as holes.
         fence(SeqCst);
         for block in freed[..std::mem::take(freed_count)].iter_mut().filter_map(Option::take) {
-            if heap.segments.site_of(block.address()) == Site::OPEN { holes.put(block) } else { block.loosen() }
+            if heap.segments.site_of(block.address()).allows_reuse() { holes.put(block) } else { block.loosen() }
         }
     }
 
@@ -157,7 +166,7 @@ impl Allocator {
     /// are passed over unless they have been freed by now.
     pub(crate) fn restock(&mut self, heap: &Heap, joins: bool) {
         let Stock { holes, freed_count, .. } = &mut *self.stock;
-        if holes.count() > super::knob(3, MAX_HOLES) || holes.bytes() > self.allowance.hole_bytes {
+        if holes.count() > MAX_HOLES || holes.bytes() > self.allowance.hole_bytes {
             // Every other one, so that the sizes which there are most of lose most.
             let mut keeps = false;
             let takes_turns = |_: &Block| {
@@ -170,37 +179,51 @@ impl Allocator {
             self.list_freed(heap);
         }
         if joins {
-            self.join(heap, self.allowance.longest_packed);
+            let Stock { holes, sweep, .. } = &mut *self.stock;
+            sweep.join(heap, self.allowance.longest_packed, |hole| holes.put(hole));
         }
     }
 
-    /// Lists what the sweep has found, and each stretch that it is still joining if that has `enough` bytes.
-    pub(crate) fn join(&mut self, heap: &Heap, enough: usize) {
+    /// Whether there is a hole for `size`, after cutting short a stretch that the sweep is joining if need be.
+    pub(crate) fn find_hole(&mut self, size: usize, thrift: Thrift) -> bool {
+        self.stock.thrift = thrift;
         let Stock { holes, sweep, .. } = &mut *self.stock;
-        sweep.join(heap, enough, |hole| holes.put(hole));
+        holes.has(size, thrift)
+            || (sweep.cut_short(size).map(|hole| holes.put(hole)).is_some() && holes.has(size, thrift))
+    }
+
+    /// Whether there are too few holes in stock for entries to move into.
+    pub(crate) fn is_low_on_holes(&self) -> bool {
+        self.stock.holes.count() < FEW_HOLES
+    }
+
+    /// A hole of this size is sure to take a block of `size`, and then some more.
+    pub(crate) fn roomy(&self, size: usize) -> usize {
+        let roomy = self.stock.holes.roomy(size).max(self.stock.holes.run_size().min(self.allowance.longest_packed));
+        roomy + roomy / 16
     }
 
     /// Lists the loose holes between the cursor's mark and its position, joined.
-    pub(crate) fn join_behind(&mut self, cursor: &mut Cursor) {
+    pub(crate) fn join_behind(&mut self, heap: &Heap, cursor: &mut Cursor) {
         cursor.join(|hole| self.stock.holes.put(hole));
+        cursor.unfence_before(heap, usize::MAX);
     }
 
-    /// Moves each of the sweep's cursors by one block. `judge` gives the hash of an entry that is to go.
-    /// False if none could move.
+    /// See [`Sweep::round`].
     #[inline(always)]
-    pub(crate) fn sweep(&mut self, heap: &Heap, judge: impl FnMut(Occupied<'_>) -> Option<u64>) -> bool {
+    pub(crate) fn sweep(&mut self, heap: &Heap, judge: impl FnMut(Occupied<'_>, usize) -> Option<Occupant>) -> bool {
         self.stock.sweep.round(heap, judge)
     }
 
-    /// Victims that the sweep has found, and [`next_victim`](Self::next_victim) has yet to give.
+    /// Entries that the sweep has picked out, and [`next_occupant`](Self::next_occupant) has yet to give.
     #[inline(always)]
-    pub(crate) fn victims(&self) -> usize {
-        self.stock.sweep.victims()
+    pub(crate) fn waiting(&self) -> usize {
+        self.stock.sweep.waiting()
     }
 
     #[inline(always)]
-    pub(crate) fn next_victim(&mut self) -> Option<Victim> {
-        self.stock.sweep.next_victim()
+    pub(crate) fn next_occupant(&mut self) -> Option<Occupant> {
+        self.stock.sweep.next_occupant()
     }
 
     pub(crate) fn spare_victims(&mut self) {

@@ -110,13 +110,14 @@ impl Lease {
         bytes + if bytes >= LARGE_PAGES * self.page { self.padding } else { 0 }
     }
 
-    /// `bytes` is [`rounded`](Self::rounded).
-    pub(super) fn allocate(&self, bytes: usize) -> Result<NonNull<u8>, Shortage> {
+    /// `bytes` is [`rounded`](Self::rounded). The allocation starts at a page, whatever `alignment` says.
+    pub(super) fn allocate(&self, bytes: usize, alignment: usize) -> Result<NonNull<u8>, Shortage> {
         #[cfg(all(test, not(feature = "loom"), not(miri)))]
         if crate::fallible::tests::arena_refuses() {
             return Err(Shortage::System(bytes));
         }
-        let flags = MALLOCX_ARENA(self.arena.index as usize) | MALLOCX_ALIGN(self.page) | NO_THREAD_CACHE;
+        let flags =
+            MALLOCX_ARENA(self.arena.index as usize) | MALLOCX_ALIGN(alignment.max(self.page)) | NO_THREAD_CACHE;
         // SAFETY: the size is not zero, and the arena is live.
         let start = unsafe { mallocx(bytes.max(1), flags) };
         NonNull::new(start.cast()).ok_or_else(|| match hooks::take_refusal() {

@@ -1,8 +1,8 @@
 //! Walking one segment, which other writers go on using meanwhile.
 //!
 //! They may fill the holes that they have listed there, and remove entries. What they may not do is
-//! reuse a removed entry's block: while the segment is claimed, that becomes a loose hole and keeps
-//! its bytes. So a cursor can read the header and key of any entry that it meets without a lock,
+//! reuse the block of a removed entry within the cursor's *fence*, which moves along with it: that
+//! becomes a loose hole and keeps its bytes. So a cursor can read the header and key of any entry that it meets without a lock,
 //! though only the index can say whether that entry is still, or already, part of the cache.
 
 #![allow(unsafe_code)]
@@ -11,8 +11,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::{Block, Form, GRAIN};
+use super::{Block, Form, GRAIN, Heap};
 use crate::os::cpu;
+
+/// The bytes that a cursor fences at a time. With whole segments, too many overwritten entries would lie loose.
+const FENCE_STEP: usize = 32 << 10;
 
 /// A block that holds an entry.
 ///
@@ -59,12 +62,14 @@ pub(crate) enum Passed<'a> {
 ///
 /// - `start..end` is the blocks of a segment that is claimed for `self` alone.
 /// - `at` and `mark` are starts of blocks, or `end`, and `mark <= at`.
+/// - Blocks that start within `fenced` are not reused. It does not begin after `at`.
 pub(crate) struct Cursor {
     start: NonNull<u8>,
     end: NonNull<u8>,
     at: NonNull<u8>,
     /// Where [`join`](Self::join) goes on from.
     mark: NonNull<u8>,
+    fenced: Range<usize>,
 }
 
 // SAFETY: the claim has one owner, on whichever thread.
@@ -77,7 +82,7 @@ impl Cursor {
     pub(super) unsafe fn new(start: NonNull<u8>, capacity: usize) -> Self {
         cpu::prefetch(start.addr().get());
         // SAFETY: within the segment's allocation.
-        Self { start, end: unsafe { start.add(capacity) }, at: start, mark: start }
+        Self { start, end: unsafe { start.add(capacity) }, at: start, mark: start, fenced: start.addr().get()..0 }
     }
 
     pub(super) fn segment(&self) -> NonNull<u8> {
@@ -104,17 +109,17 @@ impl Cursor {
     }
 
     pub(crate) fn rewound(self) -> Self {
-        Self { at: self.start, mark: self.start, ..self }
+        Self { at: self.start, mark: self.start, fenced: self.start.addr().get()..0, ..self }
     }
 
     /// Passes one block, and starts loading the next one's header.
     #[inline(always)]
-    pub(crate) fn pass(&mut self) -> Option<Passed<'_>> {
+    pub(crate) fn pass(&mut self, heap: &Heap) -> Option<Passed<'_>> {
         let start = self.at;
-        if start == self.end {
+        if start.addr().get() >= self.fenced.end && !self.fence_ahead(heap, FENCE_STEP) {
             return None;
         }
-        // SAFETY: by the invariants a block starts here, and the next starts where it ends. The claim keeps
+        // SAFETY: by the invariants a block starts here, and the next starts where it ends. The fence keeps
         // an entry's block from being reused.
         let (form, entry) = unsafe {
             let form = Form::at(start);
@@ -127,6 +132,27 @@ impl Cursor {
             None if form.is_loose() => Passed::Loose(form.size()),
             None => Passed::Listed,
         })
+    }
+
+    /// Extends the fence to so many bytes from the cursor. False at the segment's end.
+    #[inline(never)]
+    pub(crate) fn fence_ahead(&mut self, heap: &Heap, bytes: usize) -> bool {
+        let ahead = self.at.addr().get()..self.end.addr().get().min(self.at.addr().get().saturating_add(bytes));
+        !ahead.is_empty() && {
+            self.fenced.end = ahead.end;
+            heap.segments.fence(ahead);
+            true
+        }
+    }
+
+    /// Lets the blocks before `address` be reused, as far as the cursor has passed them.
+    #[inline]
+    pub(super) fn unfence_before(&mut self, heap: &Heap, address: usize) {
+        let behind = self.fenced.start..address.min(self.at.addr().get());
+        if behind.len() >= FENCE_STEP / 4 {
+            self.fenced.start = behind.end;
+            heap.segments.unfence(behind);
+        }
     }
 
     /// Leaves out of the next [`join`](Self::join) the blocks that have been passed so far.

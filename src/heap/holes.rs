@@ -22,10 +22,12 @@ const STEPS: usize = 32;
 const CLASSES: usize = EXACT / GRAIN + 8 * STEPS;
 /// A shorter hole takes no entry with a key, so it is left loose.
 const SHORTEST: usize = 24;
-/// A split should leave a hole that is of some use.
-const USEFUL_REST: usize = 96;
-/// A hole with this much left after a split may become the run.
-const SHORTEST_RUN: usize = 2 << 10;
+/// A hole that exceeds a block by no more than its size divided by this fits it closely.
+const CLOSE_FIT: usize = 16;
+/// A class with this many holes can spare one to be split.
+const PLENTY: u16 = 2;
+const TYPICAL_BLOCKS_PER_RUN: usize = 16;
+const LONGEST_RUN_SIZE: usize = 64 << 10;
 /// Beyond this the processor's own prefetcher has caught on.
 const PREFETCHED_BYTES: usize = 1 << 10;
 
@@ -46,6 +48,46 @@ fn class_for(size: usize) -> usize {
     class_of(size - 1) + 1
 }
 
+#[derive(Clone, Copy)]
+enum Source {
+    List(usize),
+    Run,
+}
+
+/// Running estimates of the sizes that are asked for.
+struct Sizes {
+    /// The median of those that find no hole of their own size.
+    typical: usize,
+    /// Hardly any is below this, so holes that are much shorter are not listed.
+    small: usize,
+}
+
+impl Sizes {
+    /// Each estimate takes a small step towards the size, so that it settles where its steps balance.
+    #[inline(always)]
+    fn note(&mut self, size: usize) {
+        let step = self.typical / 64 + 1;
+        self.typical = if size > self.typical { self.typical + step } else { self.typical - step }.max(SHORTEST);
+        self.small = (self.small + 1).min(size);
+    }
+}
+
+/// Whether a block may have a hole that a later one would fit better.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Thrift {
+    Thrifty,
+    TakesAny,
+}
+
+#[inline(always)]
+fn first_set(bitmap: &[u64; CLASSES / 64], class: usize) -> Option<usize> {
+    let mut unwanted = (1_u64 << (class % 64)) - 1;
+    (class / 64..CLASSES / 64).find_map(|word| {
+        let bits = bitmap[word] & !std::mem::take(&mut unwanted);
+        (bits != 0).then(|| word * 64 + bits.trailing_zeros() as usize)
+    })
+}
+
 type Link = Option<NonNull<u8>>;
 
 /// # Invariants
@@ -57,7 +99,11 @@ pub(super) struct Holes {
     /// In the lists, without the run.
     bytes: usize,
     count: usize,
+    sizes: Sizes,
     occupied: [u64; CLASSES / 64],
+    /// The same for the classes that have [`PLENTY`].
+    plentiful: [u64; CLASSES / 64],
+    counts: [u16; CLASSES],
     heads: [Link; CLASSES],
 }
 
@@ -66,7 +112,16 @@ unsafe impl Send for Holes {}
 
 impl Default for Holes {
     fn default() -> Self {
-        Self { run: None, bytes: 0, count: 0, occupied: [0; _], heads: [None; _] }
+        Self {
+            run: None,
+            bytes: 0,
+            count: 0,
+            sizes: Sizes { typical: 128, small: SHORTEST },
+            occupied: [0; _],
+            plentiful: [0; _],
+            counts: [0; _],
+            heads: [None; _],
+        }
     }
 }
 
@@ -84,14 +139,16 @@ impl Holes {
     /// Adds a listed hole, in which no cursor can be reading a key.
     #[inline(always)]
     pub(super) fn put(&mut self, hole: Block) {
-        if hole.size() < SHORTEST {
+        if hole.size() < SHORTEST.max(self.sizes.small * 3 / 4) {
             return hole.loosen();
         }
         let class = class_of(hole.size());
         let next = self.heads[class].replace(hole.start());
         // SAFETY: we own the hole, which has room for a link after its form.
         unsafe { hole.start().add(GRAIN).cast::<Link>().write(next) };
+        self.counts[class] = self.counts[class].wrapping_add(1);
         self.occupied[class / 64] |= 1 << (class % 64);
+        self.plentiful[class / 64] |= u64::from(self.counts[class] >= PLENTY) << (class % 64);
         self.bytes += hole.size();
         self.count += 1;
     }
@@ -103,7 +160,9 @@ impl Holes {
         let (hole, next) =
             unsafe { (Block::from_raw(start, Form::at(start).len()), start.add(GRAIN).cast::<Link>().read()) };
         self.heads[class] = next;
+        self.counts[class] = self.counts[class].wrapping_sub(1);
         self.occupied[class / 64] &= !(u64::from(next.is_none()) << (class % 64));
+        self.plentiful[class / 64] &= !(u64::from(next.is_none() | (self.counts[class] < PLENTY)) << (class % 64));
         self.bytes -= hole.size();
         self.count -= 1;
         Some(hole)
@@ -111,7 +170,8 @@ impl Holes {
 
     /// A block of `size`, which is less than the last class's.
     #[inline(always)]
-    pub(super) fn take(&mut self, size: usize) -> Option<Block> {
+    pub(super) fn take(&mut self, size: usize, thrift: Thrift) -> Option<Block> {
+        self.sizes.small = self.sizes.small.min(size);
         if size < EXACT
             && let Some(hole) = self.pop(size / GRAIN)
         {
@@ -121,29 +181,62 @@ impl Holes {
             }
             return Some(hole);
         }
-        self.take_by_splitting(size)
+        self.take_by_splitting(size, thrift)
     }
 
     #[inline(never)]
-    fn take_by_splitting(&mut self, size: usize) -> Option<Block> {
-        let best = self.best_fit(size);
-        let is_close = best.is_some_and(|class| class <= class_for(size + size / super::knob(0, 16)));
-        if !is_close && (best.is_none() || super::knob(1, 0) == 1) && let Some(run) = self.run.take_if(|run| run.size() >= size) {
-            let (block, rest) = run.split(size);
-            let ahead = size.min(PREFETCHED_BYTES);
-            cpu::prefetch_lines_to_write(block.address() + size + PREFETCHED_BYTES - ahead, ahead);
-            self.run = rest;
-            return Some(block);
-        }
-        let class = if is_close { best } else { self.first_from(class_for(size + super::knob(2, USEFUL_REST))).or(best) };
-        let (block, rest) = self.pop(class?)?.split(size);
+    fn take_by_splitting(&mut self, size: usize, thrift: Thrift) -> Option<Block> {
+        self.sizes.note(size);
+        let class = match self.choose(size, thrift)? {
+            Source::List(class) => class,
+            Source::Run => {
+                let (block, rest) = self.run.take()?.split(size);
+                let ahead = size.min(PREFETCHED_BYTES);
+                cpu::prefetch_lines_to_write(block.address() + size + PREFETCHED_BYTES - ahead, ahead);
+                self.run = rest;
+                return Some(block);
+            }
+        };
+        let (block, rest) = self.pop(class)?.split(size);
         let run = self.run.as_ref().map_or(0, Block::size);
         match rest {
-            Some(rest) if rest.size() >= SHORTEST_RUN.max(run) => self.run.replace(rest),
+            Some(rest) if rest.size() >= (self.run_size() / 2).max(run) => self.run.replace(rest),
             rest => rest,
         }
         .map(|rest| self.put(rest));
         Some(block)
+    }
+
+    /// What is left of a hole has to be next to nothing, or enough for a usual entry. Anything
+    /// between would lie unused, and such slivers soon add up to all of the heap's free bytes.
+    ///
+    /// Entries that go have the sizes of those that come, so a hole is best kept for a block of its own size.
+    /// Were the rarer long holes split for short blocks, long blocks would find none.
+    #[inline(always)]
+    fn choose(&self, size: usize, thrift: Thrift) -> Option<Source> {
+        let best = self.best_fit(size);
+        if best.is_some_and(|class| class <= class_of(size + size / CLOSE_FIT)) {
+            return best.map(Source::List);
+        }
+        let (roomy, long) = (class_for(self.roomy(size)), class_for(self.roomy(size).max(self.run_size())));
+        let run = self.run.as_ref().filter(|run| run.size() >= size).map(|_| Source::Run);
+        let plentiful = first_set(&self.plentiful, roomy).filter(|&class| class < long);
+        plentiful.map(Source::List).or(run).or_else(|| {
+            let any = (thrift == Thrift::TakesAny).then(|| self.first_from(roomy).or(best));
+            any.unwrap_or_else(|| self.first_from(long)).map(Source::List)
+        })
+    }
+
+    /// A hole of this size is too long to keep for a block of its own size.
+    #[inline(always)]
+    pub(super) fn run_size(&self) -> usize {
+        (TYPICAL_BLOCKS_PER_RUN * self.sizes.typical).min(LONGEST_RUN_SIZE)
+    }
+
+    /// A hole of this size is sure to take a block of `size`.
+    #[inline(always)]
+    pub(super) fn roomy(&self, size: usize) -> usize {
+        size + self.sizes.small.max(self.sizes.typical * 3 / 4)
     }
 
     /// The first class whose first hole has `size` bytes.
@@ -157,17 +250,13 @@ impl Holes {
 
     #[inline(always)]
     fn first_from(&self, class: usize) -> Option<usize> {
-        let mut unwanted = (1_u64 << (class % 64)) - 1;
-        (class / 64..CLASSES / 64).find_map(|word| {
-            let bits = self.occupied[word] & !std::mem::take(&mut unwanted);
-            (bits != 0).then(|| word * 64 + bits.trailing_zeros() as usize)
-        })
+        first_set(&self.occupied, class)
     }
 
     /// Whether [`take`](Self::take) would find a block.
     #[inline]
-    pub(super) fn has(&self, size: usize) -> bool {
-        self.run.as_ref().is_some_and(|run| run.size() >= size) || self.best_fit(size).is_some()
+    pub(super) fn has(&self, size: usize, thrift: Thrift) -> bool {
+        self.choose(size, thrift).is_some()
     }
 
     /// Passes to `discard` every hole that `keeps` does not want.
@@ -181,7 +270,9 @@ impl Holes {
         let mut next = self.first_from(0);
         while let Some(class) = next {
             let mut link = self.heads[class].take();
+            self.counts[class] = 0;
             self.occupied[class / 64] &= !(1 << (class % 64));
+            self.plentiful[class / 64] &= !(1 << (class % 64));
             while let Some(start) = link {
                 // SAFETY: as in `pop`. The list has been taken out, so this is the hole's only owner.
                 let hole = unsafe {

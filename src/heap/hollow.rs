@@ -1,7 +1,7 @@
 //! Segments that held values keep from being freed, with their vacant pages given back all the same.
 //!
 //! Without this, one held value in each segment would leave no pages for a large one. A hollow
-//! segment stays claimed, so nothing is written to it, until it is filled in again.
+//! segment stays claimed and fenced, so nothing is written to it, until it is filled in again.
 
 #![allow(unsafe_code)]
 

@@ -41,13 +41,14 @@ pub(crate) use block::{Block, Form, GRAIN, size_for};
 pub(crate) use ctl::bytes_for_threads;
 pub use ctl::jemalloc_report;
 pub(crate) use cursor::{Cursor, Occupied, Passed};
+pub(crate) use holes::Thrift;
 use hollow::Hollow;
 pub(crate) use ledger::{Account, Charge, Ledger};
 use pool::Pool;
 pub(crate) use quota::{Credit, Quota};
 use segments::{Segments, Site};
 pub(crate) use space::Space;
-pub(crate) use sweep::Victim;
+pub(crate) use sweep::Occupant;
 pub(crate) use table::Table;
 pub(crate) use usage::{Freshness, Usage};
 
@@ -65,12 +66,6 @@ const FRESH_METADATA: usize = 128 << 10;
 /// The grain in which memory becomes resident: jemalloc's page, which may be larger than the kernel's.
 pub(crate) fn page_size() -> usize {
     ctl::page_size().max(system::page_size())
-}
-
-pub(crate) static KNOBS: [AtomicUsize; 16] = [const { AtomicUsize::new(usize::MAX) }; 16];
-#[inline(always)]
-pub(crate) fn knob(number: usize, default: usize) -> usize {
-    match KNOBS[number].load(Relaxed) { usize::MAX => default, value => value }
 }
 
 pub(crate) struct Heap {
@@ -99,7 +94,6 @@ pub(crate) struct Occupancy {
 
 impl Heap {
     pub(crate) fn new(addresses: usize, ledger: &Arc<Ledger>) -> Result<Self> {
-        for n in 0..16 { if let Ok(v) = std::env::var(format!("K{n}")) { KNOBS[n].store(v.parse().unwrap(), Relaxed); } }
         // jemalloc does not start on larger pages than it was built for.
         if ctl::page_size() < system::page_size() {
             return Err(Error::AllocationFailed("an arena: for this kernel, build with JEMALLOC_SYS_WITH_LG_PAGE=16"));
@@ -176,7 +170,7 @@ impl Heap {
 
     /// The resident bytes of a segment of `bytes`.
     pub(crate) fn footprint_of_segment(&self, bytes: usize) -> usize {
-        self.segments.arena.footprint(bytes)
+        self.segments.arena.footprint(self.segments.request_for_segment(bytes))
     }
 
     /// Frees a block from outside any allocator.
@@ -196,9 +190,11 @@ impl Heap {
         size
     }
 
-    /// Adds a segment of `bytes`, a power of two, and returns its one hole.
-    pub(crate) fn add_segment(&self, bytes: usize) -> Result<Block, Shortage> {
-        self.segments.add_segment(bytes)
+    /// Adds a segment of about `bytes`, a power of two, and returns its one hole.
+    /// If there is `room_for_two` it may add another and set that one's hole aside, so that they can share a huge page.
+    pub(crate) fn add_segment(&self, bytes: usize, room_for_two: bool) -> Result<Block, Shortage> {
+        let set_aside = |hole| self.set_aside(hole);
+        self.segments.add_segment(bytes, room_for_two.then_some(&set_aside))
     }
 
     /// Leaves a hole for any writer to use.

@@ -9,11 +9,11 @@
 //! +-------+------+-------+-------+--   --+---------+
 //! ```
 //!
-//! A byte for each 4 KiB of addresses says whether a block there is large, or in a segment that a
-//! [`Cursor`] has claimed.
+//! A byte for each 4 KiB of addresses says whether a block there is large, or near a [`Cursor`].
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -26,6 +26,7 @@ use crate::fallible::Arc;
 use crate::os::atomic::Ordering::{Acquire, Release, SeqCst};
 use crate::os::atomic::{AtomicU8, fence};
 use crate::os::cpu::Padded;
+use crate::os::huge::{self, HUGE_PAGE};
 use crate::os::lock::Lock;
 use crate::os::region::Region;
 
@@ -44,8 +45,17 @@ pub(super) struct Site(u8);
 
 impl Site {
     pub(super) const OPEN: Self = Self(0);
-    pub(super) const CLAIMED: Self = Self(1);
-    pub(super) const LARGE: Self = Self(2);
+    /// In a segment that has a cursor.
+    const CLAIMED: Self = Self(1);
+    /// A cursor may be reading the entries that start here.
+    const FENCED: Self = Self(2);
+    pub(super) const LARGE: Self = Self(3);
+
+    /// Whether a removed entry's block may be written to again.
+    #[inline(always)]
+    pub(super) fn allows_reuse(self) -> bool {
+        self.0 <= Self::CLAIMED.0
+    }
 }
 
 /// What the hand has come to.
@@ -80,9 +90,9 @@ pub(super) struct Totals {
 /// # Invariants
 ///
 /// - The first `state.len` items of `list` are the live allocations of `arena`, and each one's trailer has its place.
-/// - A segment is tiled by blocks up to its trailer. Its cells are `CLAIMED` while a [`Cursor`] exists for it,
-///   and otherwise `OPEN`. The first cell of a large block is `LARGE`.
-/// - The list, the trailers and the map change only under `state`'s lock.
+/// - A segment is tiled by blocks up to its trailer. Its first cell is `OPEN` unless a [`Cursor`] exists for it,
+///   and then the cells that the cursor has fenced are `FENCED`. The first cell of a large block is `LARGE`.
+/// - The list and the trailers change only under `state`'s lock. So does the map, except where a cursor moves its fence.
 pub(super) struct Segments {
     pub(super) arena: Lease,
     base: NonNull<u8>,
@@ -128,7 +138,9 @@ impl Segments {
     }
 
     fn set_site(&self, start: NonNull<u8>, bytes: usize, site: Site) {
-        self.map[self.cell_of(start.addr().get())..][..bytes / CELL].iter().for_each(|cell| cell.store(site.0, Release));
+        self.map[self.cell_of(start.addr().get())..][..bytes / CELL]
+            .iter()
+            .for_each(|cell| cell.store(site.0, Release));
     }
 
     /// The bytes to ask jemalloc for, for a large block of `size`.
@@ -141,25 +153,61 @@ impl Segments {
         self.arena.footprint(self.request_for(size))
     }
 
-    /// Adds a segment of `bytes`, a power of two, and returns its one hole.
-    pub(super) fn add_segment(&self, bytes: usize) -> Result<Block, Shortage> {
-        let hole = self.add(bytes, bytes - TRAILER, Site::OPEN)?;
+    /// The bytes to ask jemalloc for, for a segment of `bytes`. They leave room for its padding, if it allows.
+    pub(super) fn request_for_segment(&self, bytes: usize) -> usize {
+        self.arena.rounded(bytes - (self.arena.footprint(bytes) - bytes))
+    }
+
+    /// Adds a segment of about `bytes`, a power of two, and returns its one hole.
+    /// With `twin`, and if two can share a huge page, it adds another and passes that one's hole there.
+    pub(super) fn add_segment(&self, bytes: usize, twin: Option<&dyn Fn(Block)>) -> Result<Block, Shortage> {
+        let request = self.request_for_segment(bytes);
+        // Aligned, so that every other segment starts a huge page. That is wasted on small ones.
+        let alignment = if 2 * bytes == HUGE_PAGE { bytes } else { 0 };
+        let start = self.arena.allocate(request, alignment)?;
+        let can_share = self.arena.footprint(request) == alignment && start.addr().get().is_multiple_of(HUGE_PAGE);
+        if let Some(twin) = twin.filter(|_| can_share)
+            && let Ok(second) = self.arena.allocate(request, alignment)
+        {
+            if second.addr().get() == start.addr().get() + bytes {
+                // SAFETY: the two allocations make up the page, and nothing is in them yet.
+                unsafe { huge::fault_in(start) };
+            }
+            // SAFETY: fresh from jemalloc.
+            unsafe { self.list_segment(second, request) }.map(twin).ok();
+        }
+        // SAFETY: fresh from jemalloc.
+        unsafe { self.list_segment(start, request) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`list`](Self::list).
+    unsafe fn list_segment(&self, start: NonNull<u8>, bytes: usize) -> Result<Block, Shortage> {
+        // SAFETY: passed on to the caller.
+        let hole = unsafe { self.list(start, bytes, bytes - TRAILER, Site::OPEN) }?;
         self.totals.segment_bytes.fetch_add(self.arena.footprint(bytes), Relaxed);
         self.totals.segments.fetch_add(1, Relaxed);
         Ok(hole)
     }
 
     pub(super) fn add_large(&self, size: usize) -> Result<Block, Shortage> {
-        let block = self.add(self.request_for(size), size, Site::LARGE)?;
-        self.totals.large_bytes.fetch_add(self.footprint_of_large(size), Relaxed);
+        let bytes = self.request_for(size);
+        // SAFETY: fresh from jemalloc.
+        let block = unsafe { self.list(self.arena.allocate(bytes, 0)?, bytes, size, Site::LARGE) }?;
+        self.totals.large_bytes.fetch_add(self.arena.footprint(bytes), Relaxed);
         self.totals.large_blocks.fetch_add(1, Relaxed);
         Ok(block)
     }
 
-    fn add(&self, bytes: usize, size: usize, site: Site) -> Result<Block, Shortage> {
-        let start = self.arena.allocate(bytes)?;
+    /// Puts an allocation in the list, and returns its first `size` bytes as a hole. If it cannot, it frees it.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the allocation, which is the arena's and has `bytes`.
+    unsafe fn list(&self, start: NonNull<u8>, bytes: usize, size: usize, site: Site) -> Result<Block, Shortage> {
         let first = self.cell_of(start.addr().get());
-        // SAFETY: fresh from jemalloc. The trailer is written here too, so that its page faults outside the lock.
+        // SAFETY: the caller's. The trailer is written here too, so that its page faults outside the lock.
         let block = unsafe {
             trailer_of(start, bytes).write(0);
             Block::listed(start, size)
@@ -234,14 +282,26 @@ impl Segments {
     /// Under the lock.
     fn claim(&self, start: NonNull<u8>, bytes: usize) -> Option<Cursor> {
         (self.site_of(start.addr().get()) == Site::OPEN).then(|| {
-            self.set_site(start, bytes, Site::CLAIMED);
+            self.set_site(start, CELL, Site::CLAIMED);
             self.claims.fetch_add(1, Relaxed);
-            // A writer marks a removed entry as a hole, fences, and reads the map before it reuses the block.
-            // So either it sees this claim, or the cursor sees the hole.
-            fence(SeqCst);
             // SAFETY: an open site at the start of an allocation is a segment, and we have just claimed it.
             unsafe { Cursor::new(start, bytes - TRAILER) }
         })
+    }
+
+    /// Keeps the blocks that start in these addresses, which are in the caller's segment, from being reused.
+    pub(super) fn fence(&self, addresses: Range<usize>) {
+        let cells = self.cell_of(addresses.start)..self.cell_of(addresses.end - 1) + 1;
+        self.map[cells].iter().for_each(|cell| cell.store(Site::FENCED.0, Relaxed));
+        // A writer marks a removed entry as a hole, fences, and reads the map before it reuses the block.
+        // So either it sees these cells, or the cursor sees the hole.
+        fence(SeqCst);
+    }
+
+    /// Undoes [`fence`](Self::fence) for the cells that end within these addresses.
+    pub(super) fn unfence(&self, addresses: Range<usize>) {
+        let cells = self.cell_of(addresses.start)..self.cell_of(addresses.end);
+        self.map[cells].iter().for_each(|cell| cell.store(Site::CLAIMED.0, Release));
     }
 
     /// Ends a claim.
@@ -325,7 +385,7 @@ impl Segments {
             if unsafe { trailer_of(start, bytes).read() } != place {
                 return Err("an allocation has the wrong trailer");
             }
-            claims += usize::from(site == Site::CLAIMED);
+            claims += usize::from(site != Site::OPEN && site != Site::LARGE);
             while offset < if site == Site::LARGE { 1 } else { bytes - TRAILER } {
                 // SAFETY: a block starts here unless the last one's form was wrong, and the place is within
                 // the allocation even then. Nothing is reused meanwhile.

@@ -192,7 +192,11 @@ impl Pins {
 
     #[inline]
     pub(crate) fn held_bytes(&self) -> usize {
-        if self.ever_used.load(Relaxed) { self.stripes.iter().map(|stripe| stripe.bytes.load(Relaxed)).sum() } else { 0 }
+        if self.ever_used.load(Relaxed) {
+            self.stripes.iter().map(|stripe| stripe.bytes.load(Relaxed)).sum()
+        } else {
+            0
+        }
     }
 
     pub(crate) fn held(&self) -> Held {

@@ -8,7 +8,14 @@ const MIB: u64 = 1 << 20;
 fn full() -> Stats {
     let mut stats = Stats { maxmemory: 256 * MIB, used_memory_rss: 250 * MIB, keys: 1 << 20, ..Stats::default() };
     stats.breakdown.payload = 200 * MIB;
-    stats.size_classes.push(SizeClass { size: 128, used: 1 << 20, capacity: 3 << 19, slabs: 192, holes: 64 * MIB, ..SizeClass::default() });
+    stats.size_classes.push(SizeClass {
+        size: 128,
+        used: 1 << 20,
+        capacity: 3 << 19,
+        slabs: 192,
+        holes: 64 * MIB,
+        ..SizeClass::default()
+    });
     stats
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod file;
 pub(crate) mod fork;
+pub(crate) mod huge;
 mod library;
 pub(crate) mod lock;
 pub(crate) mod mapping;

@@ -226,7 +226,8 @@ impl Stats {
         };
         let (longest_packed, segments) = (engine.budget.allowance().longest_packed as u64, engine.heap.allocations().0);
         let classes = by_size.classes().filter(|(_, tally)| tally.entries > 0);
-        let packed: u64 = classes.clone().filter(|&(up_to, _)| up_to <= longest_packed).map(|(_, tally)| tally.bytes).sum();
+        let packed: u64 =
+            classes.clone().filter(|&(up_to, _)| up_to <= longest_packed).map(|(_, tally)| tally.bytes).sum();
         let classes = classes.map(|(up_to, SizeTally { entries, payload, bytes })| {
             let share = if up_to <= longest_packed { bytes as f64 / packed.max(1) as f64 } else { 0.0 };
             let (size, holes) = ((bytes + entries / 2) / entries, (share * parts.slab_slack as f64) as u64);

@@ -268,7 +268,8 @@ fn the_breakdown_adds_up_to_what_the_kernel_counts_for_two_caches() {
             let parts = FIGURES.iter().filter(|figure| figure.section == Section::Breakdown);
             assert_eq!(parts.map(|part| part.value(&stats)).sum::<u64>(), stats.used_memory_rss);
             assert_eq!(stats.breakdown.headers, 16 * stats.keys);
-            let in_classes: u64 = stats.size_classes.iter().map(|class| class.used_bytes() + class.wasted_bytes()).sum();
+            let in_classes: u64 =
+                stats.size_classes.iter().map(|class| class.used_bytes() + class.wasted_bytes()).sum();
             assert!(stats.jemalloc.active - in_classes <= 64, "{stats:?}");
             assert_eq!(stats.size_classes.iter().map(|class| class.used).sum::<u64>(), stats.keys);
             total += stats.used_memory_rss as usize;

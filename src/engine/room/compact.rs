@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::evict::Lack;
 use super::fit::{ALLOCATIONS_PER_SEARCH, Occupants};
 use crate::engine::{Engine, Writer};
-use crate::heap::{Block, Cursor, Heap, Passed, Shortage};
+use crate::heap::{Block, Cursor, Heap, Passed, Shortage, Thrift};
 use crate::index::Key;
 
 /// Blocks that one step passes at the most.
@@ -86,6 +86,7 @@ impl Writer<'_> {
         };
         let (addresses, mut is_over) = (job.cursor.addresses(), false);
         if !job.has_begun {
+            job.cursor.fence_ahead(&self.engine.heap, usize::MAX);
             let vacate = |writer: &mut Writer<'_>| writer.state.allocator.vacate(&addresses);
             job.has_begun = self.visit_lanes(&mut job.lane, client.is_waiting, vacate);
             if compaction.reserve.as_ref().is_some_and(|hole| addresses.contains(&hole.address())) {
@@ -94,7 +95,9 @@ impl Writer<'_> {
             self.engine.heap.vacate(&job.cursor);
         } else if !job.cursor.is_at_end() || job.occupants.first().is_some() {
             is_over = !self.move_some(&mut job, &mut compaction.reserve, client);
-        } else if self.state.notices.is_empty() && self.visit_lanes(&mut job.lane, client.is_waiting, |writer| writer.reclaim()) {
+        } else if self.state.notices.is_empty()
+            && self.visit_lanes(&mut job.lane, client.is_waiting, |writer| writer.reclaim())
+        {
             return self.conclude(job, compaction);
         }
         if is_over {
@@ -129,7 +132,7 @@ impl Writer<'_> {
         if job.occupants.first().is_none() {
             let picks_victims = self.is_sweeping() && may_evict(self);
             for _ in 0..BLOCKS_PER_STEP {
-                match job.cursor.pass() {
+                match job.cursor.pass(&self.engine.heap) {
                     Some(Passed::Entry(block)) => job.occupants.push(self.occupant(block, picks_victims)),
                     Some(_) => {}
                     None => break,
@@ -142,12 +145,16 @@ impl Writer<'_> {
         while let Some(occupant) = job.occupants.first() {
             if let Err(size) = self.make_way(occupant, client.keys, &mut None) {
                 let mut evictions = 0..EVICTIONS_PER_MOVE;
-                while may_evict(self) && evictions.next().is_some() && self.free_one(client.keys, Lack::Bytes).is_some() {}
+                while may_evict(self) && evictions.next().is_some() && self.free_one(client.keys, Lack::Bytes).is_some()
+                {
+                }
                 if !self.state.notices.is_empty() {
                     // Their blocks are free once the listener has seen them.
                     return true;
                 }
-                let _ = self.collect_holes(size) || self.take_pooled(size) || self.sweep_for_hole(size, false, &[]);
+                let _ = self.collect_holes(size, Thrift::TakesAny)
+                    || self.take_pooled(size)
+                    || self.sweep_for_hole(size, Thrift::TakesAny, false, &[]);
                 if self.make_way(occupant, client.keys, reserve).is_err()
                     && !(self.renew_reserve(size, reserve) && self.make_way(occupant, client.keys, reserve).is_ok())
                 {
@@ -164,10 +171,10 @@ impl Writer<'_> {
     fn renew_reserve(&mut self, size: usize, reserve: &mut Option<Block>) -> bool {
         let Engine { heap, budget, .. } = self.engine;
         let bytes = budget.figures(heap).next_segment(size);
-        let segment = heap.add_segment(bytes).or_else(|shortage| match shortage {
+        let segment = heap.add_segment(bytes, false).or_else(|shortage| match shortage {
             Shortage::Pages(_) if heap.dirty() > 0 => {
                 heap.purge();
-                heap.add_segment(bytes)
+                heap.add_segment(bytes, false)
             }
             _ => Err(shortage),
         });

@@ -10,8 +10,9 @@ use crate::engine::write::LaneState;
 use crate::engine::{Cause, Engine, Writer};
 use crate::entry::{Entry, Head};
 use crate::evict::Candidate;
-use crate::heap::{Victim, knob};
+use crate::heap::Occupant;
 use crate::index::{Chain, Key};
+use crate::os::cpu;
 
 /// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers
 /// are only lower bounds, so after many TTLs were extended a search can come up empty for long.
@@ -19,11 +20,14 @@ const DEAD_SEARCH_GROUPS: usize = 128;
 /// Evictions that one step makes at the most.
 const EVICTION_BATCH: usize = 16;
 /// Writes keep the sweep this many victims ahead, so that none has to wait for the next header.
-const VICTIMS_AHEAD: usize = 16;
+const VICTIMS_AHEAD: usize = 24;
 /// A victim waits behind this many others while its bucket loads.
 const VICTIMS_LOADING: usize = 2;
 /// After so many rounds without a victim, the sweep is among valuable entries, and the index is sampled instead.
-const ROUNDS_PER_VICTIM: usize = 48;
+const ROUNDS_PER_VICTIM: usize = 32;
+
+/// Beyond this the processor's own prefetcher catches on.
+const PREFETCHED_BYTES: usize = 1 << 10;
 
 /// Which limit an entry is removed for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +52,7 @@ impl<'e> Writer<'e> {
     #[inline(never)]
     fn restock(&mut self, bytes: &[u8], hash: u64, size: usize) -> bool {
         let (keys, wanted) = ([Key { bytes, hash }], self.state.allocator.allowance.credit / 2);
-        if self.is_sweeping() && self.state.allocator.victims() < VICTIMS_AHEAD {
+        if self.is_sweeping() && self.state.allocator.waiting() < VICTIMS_AHEAD {
             self.sweep_for_victims(Lack::Bytes);
         }
         // A low stock is built up, because it has to last until the victims' blocks are reclaimed.
@@ -152,18 +156,24 @@ impl<'e> Writer<'e> {
     pub(super) fn sweep_for_victims(&mut self, lack: Lack) -> bool {
         let (Engine { heap, index, tracker, .. }, state) = (self.engine, &mut *self.state);
         let mut inspector = tracker.inspector(&mut state.learner, lack == Lack::Bytes);
+        let longest_to_move = state.longest_to_move;
         let has_moved = state.allocator.sweep(
             heap,
             #[inline(always)]
-            |block| {
+            |block, stretch| {
                 let entry = Head::from(block);
-                inspector.is_victim(entry, block.size()).then(|| {
-                    let hash = index.key(entry.key()).hash;
-                    index.prefetch_bucket_to_lock(index.bucket_of(hash));
-                    tracker.prefetch(hash);
-                    if knob(6, 0) > 0 { crate::os::cpu::prefetch_lines_to_write(entry.address(), block.size().min(knob(6, 0))); }
-                    hash
-                })
+                let is_victim = inspector.is_victim(entry, block.size());
+                // While holes are too short, a lone survivor among victims is worth moving.
+                let is_in_the_way = block.size() <= longest_to_move.min(stretch / 4);
+                (is_victim | is_in_the_way).then(
+                    #[inline(always)]
+                    || {
+                        let hash = index.key(entry.key()).hash;
+                        index.prefetch_bucket_to_lock(index.bucket_of(hash));
+                        tracker.prefetch(hash);
+                        Occupant { address: entry.address(), hash, is_victim }
+                    },
+                )
             },
         );
         tracker.learn_if_due(&mut state.learner);
@@ -174,15 +184,15 @@ impl<'e> Writer<'e> {
     fn evict_swept(&mut self, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
         let mut is_stuck = false;
         for round in 0..ROUNDS_PER_VICTIM {
-            if (self.state.allocator.victims() > VICTIMS_LOADING || round > VICTIMS_LOADING || is_stuck)
-                && let Some(victim) = self.state.allocator.next_victim()
+            if (self.state.allocator.waiting() > VICTIMS_LOADING || round > VICTIMS_LOADING || is_stuck)
+                && let Some(victim) = self.state.allocator.next_occupant()
             {
-                if let size @ Some(_) = self.evict_victim(victim, keys, lack) {
+                if let size @ Some(_) = self.evict_occupant(victim, keys, lack) {
                     return size;
                 }
             } else if !self.sweep_for_victims(lack) {
                 // Its queue is full or its segments are at their ends, unless other writers have them all.
-                if std::mem::replace(&mut is_stuck, true) && self.state.allocator.victims() == 0 {
+                if std::mem::replace(&mut is_stuck, true) && self.state.allocator.waiting() == 0 {
                     break;
                 }
                 self.reclaim();
@@ -193,11 +203,17 @@ impl<'e> Writer<'e> {
         None
     }
 
-    /// Evicts what the sweep has picked out, unless it has been used since.
+    /// Evicts a victim of the sweep, unless it has been used since, and returns its size. Any other occupant moves if it can.
     #[inline(always)]
-    pub(super) fn evict_victim(&mut self, Victim { address, hash }: Victim, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
+    pub(super) fn evict_occupant(&mut self, occupant: Occupant, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
+        let Occupant { address, hash, is_victim } = occupant;
+        if !is_victim {
+            return self.make_way(occupant, keys, &mut None).ok().and(None);
+        }
         let mut chain = self.engine.index.lock(hash);
         let entry = chain.seek_address(hash, address)?;
+        // One of the next writes will fill its block.
+        cpu::prefetch_lines_to_write(address, entry.size().min(PREFETCHED_BYTES));
         let still_stands = self.engine.tracker.is_unused(*entry);
         self.evict_if(still_stands, &mut chain, hash, keys, lack)
     }

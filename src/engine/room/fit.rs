@@ -7,11 +7,13 @@ use super::plan::Growth;
 use crate::engine::write::Count;
 use crate::engine::{Cause, Engine, Writer};
 use crate::entry::{Draft, Head};
-use crate::heap::{Block, Cursor, Occupied, Passed, Shortage, knob};
+use crate::heap::{Block, Cursor, Occupant, Occupied, Passed, Shortage, Thrift};
 use crate::index::Key;
+use crate::os::cpu;
 
 /// Rounds of the sweep to try before moving entries. A move costs as much as a round or two.
-const ROUNDS_FOR_A_HOLE: usize = 24;
+const ROUNDS_FOR_A_HOLE: usize = 6;
+const EVICTIONS_PER_ROUND: usize = 4;
 /// Stretches to try to clear for one write.
 const WINDOWS: usize = 8;
 /// Blocks to look through for a stretch that can be cleared.
@@ -20,15 +22,6 @@ const BLOCKS_PER_SEARCH: usize = 2048;
 pub(super) const ALLOCATIONS_PER_SEARCH: usize = 4096;
 /// Entries whose buckets are loaded together.
 const MOVE_BATCH: usize = 24;
-
-/// An entry that is in the way. It may have gone already, so the address is only ever compared.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Occupant {
-    address: usize,
-    hash: u64,
-    /// Whether the policy would evict it anyway.
-    is_victim: bool,
-}
 
 /// The entries that a cursor has passed, and that have yet to make way.
 #[derive(Default)]
@@ -68,56 +61,59 @@ impl Writer<'_> {
     /// Gets a hole of `size` into stock. False if that takes more than one lane should do.
     pub(super) fn find_hole(&mut self, size: usize, keys: &[Key<'_>]) -> bool {
         let Engine { heap, budget, .. } = self.engine;
-        if self.collect_holes(size) || self.take_pooled(size) {
+        if self.collect_holes(size, Thrift::Thrifty) || self.take_pooled(size) {
             return true;
         }
+        self.state.longest_to_move = self.state.longest_to_move.max(size);
         let figures = budget.figures(heap);
         let segment = figures.next_segment(size);
         let growth = figures.growth(heap.footprint_of_segment(segment), budget.promised.load(Relaxed));
         // Entries that wait for the listener leave no hole yet.
         let may_evict = figures.is_nearly_full() && self.is_sweeping() && self.engine.listener.get().is_none();
         (growth == Growth::AtOnce && self.add_segment(segment).is_ok())
-            || self.sweep_for_hole(size, may_evict, keys)
+            || ((growth == Growth::AfterSweeping || self.state.allocator.is_low_on_holes())
+                && self.sweep_for_hole(size, Thrift::Thrifty, may_evict, keys))
             || (growth == Growth::AfterSweeping && self.add_segment(segment).is_ok())
             || self.clear_window(size, may_evict, keys)
+            || self.sweep_for_hole(size, Thrift::TakesAny, may_evict, keys)
     }
 
     /// Lists what has been freed and swept so far, and says whether there is a hole of `size`.
-    pub(super) fn collect_holes(&mut self, size: usize) -> bool {
+    pub(super) fn collect_holes(&mut self, size: usize, thrift: Thrift) -> bool {
         self.reclaim();
-        if self.state.notices.is_empty() {
-            self.state.allocator.join(&self.engine.heap, size);
-        }
-        self.state.allocator.has_hole(size)
+        self.state.allocator.find_hole(size, thrift)
     }
 
     pub(super) fn take_pooled(&mut self, size: usize) -> bool {
-        self.engine.heap.take_pooled(size).map(|hole| self.state.allocator.add_hole(hole)).is_some()
+        let hole = self.engine.heap.take_pooled(size);
+        hole.map(|hole| self.state.allocator.add_hole(hole)).is_some()
+            && self.state.allocator.find_hole(size, Thrift::TakesAny)
     }
 
     pub(super) fn add_segment(&mut self, bytes: usize) -> Result<(), Shortage> {
-        self.state.allocator.add_hole(self.engine.heap.add_segment(bytes)?);
+        let Engine { heap, budget, .. } = self.engine;
+        let room_for_two = budget.figures(heap).growth(2 * bytes, budget.promised.load(Relaxed)) != Growth::Refused;
+        self.state.allocator.add_hole(heap.add_segment(bytes, room_for_two)?);
         self.engine.note_peaks();
         Ok(())
     }
 
     /// Sweeps a little further. With `may_evict` that also earns the credit that the next writes will need.
-    pub(super) fn sweep_for_hole(&mut self, size: usize, may_evict: bool, keys: &[Key<'_>]) -> bool {
-        let (heap, most_credit) = (&self.engine.heap, knob(7, 4) * self.state.allocator.allowance.credit);
-        for round in 1..=knob(8, ROUNDS_FOR_A_HOLE) {
-            let has_moved = if may_evict && self.stock() < most_credit {
-                // The last round's victims, whose buckets have had time to load.
-                let waiting = self.state.allocator.victims().min(2);
-                let has_moved = self.sweep_for_victims(Lack::Bytes);
+    pub(super) fn sweep_for_hole(&mut self, size: usize, thrift: Thrift, may_evict: bool, keys: &[Key<'_>]) -> bool {
+        for round in 1..=ROUNDS_FOR_A_HOLE {
+            let has_moved = if may_evict {
+                // Those of earlier rounds, whose buckets have had time to load.
+                let waiting = self.state.allocator.waiting().min(EVICTIONS_PER_ROUND);
+                let has_moved = waiting == EVICTIONS_PER_ROUND || self.sweep_for_victims(Lack::Bytes);
                 for _ in 0..waiting {
-                    self.state.allocator.next_victim().map(|victim| self.evict_victim(victim, keys, Lack::Bytes));
+                    self.state.allocator.next_occupant().map(|victim| self.evict_occupant(victim, keys, Lack::Bytes));
                 }
                 has_moved || waiting > 0
             } else {
                 self.state.allocator.spare_victims();
-                self.state.allocator.sweep(heap, |_| None)
+                self.state.allocator.sweep(&self.engine.heap, |_, _| None)
             };
-            if (round % 4 == 0 || !has_moved) && self.collect_holes(size) {
+            if (round % 2 == 0 || !has_moved) && self.collect_holes(size, thrift) {
                 return true;
             }
         }
@@ -131,25 +127,31 @@ impl Writer<'_> {
             let cursor = self.state.clearing.take().or_else(|| heap.claim(ALLOCATIONS_PER_SEARCH));
             let Some(mut cursor) = cursor else { return false };
             cursor.set_mark();
-            self.clear_ahead(&mut cursor, size, may_evict, keys);
+            self.clear_ahead(&mut cursor, self.state.allocator.roomy(size), may_evict, keys);
             self.reclaim();
-            self.state.allocator.join_behind(&mut cursor);
-            if cursor.is_at_end() { heap.release(cursor) } else { self.state.clearing = Some(cursor) }
-            self.state.allocator.has_hole(size)
+            self.state.allocator.join_behind(heap, &mut cursor);
+            if cursor.is_at_end() {
+                heap.release(cursor)
+            } else {
+                self.state.clearing = Some(cursor)
+            }
+            self.state.allocator.find_hole(size, Thrift::TakesAny)
         })
     }
 
     fn clear_ahead(&mut self, cursor: &mut Cursor, size: usize, may_evict: bool, keys: &[Key<'_>]) {
         let (mut occupants, mut cleared, mut obstacles) = (Occupants::default(), 0, 0);
         while cleared < size && obstacles < BLOCKS_PER_SEARCH / MOVE_BATCH {
-            let Some(passed) = cursor.pass() else { return };
+            let Some(passed) = cursor.pass(&self.engine.heap) else { return };
             let gained = match passed {
                 Passed::Loose(size) => Some(size),
                 Passed::Listed => None,
                 Passed::Entry(block) => {
                     let occupant = self.occupant(block, may_evict);
-                    // Moving an entry as long as the hole would only need another such hole.
-                    (occupant.is_victim || block.size() < size).then(|| occupants.push(occupant)).map(|()| block.size())
+                    // Moving an entry nearly as long as the hole would only need another such hole.
+                    (occupant.is_victim || block.size() < size / 2)
+                        .then(|| occupants.push(occupant))
+                        .map(|()| block.size())
                 }
             };
             match gained {
@@ -160,7 +162,8 @@ impl Writer<'_> {
                 && let Some(occupant) = occupants.first()
             {
                 if let Err(size) = self.make_way(occupant, keys, &mut None) {
-                    let has_hole = self.take_pooled(size) || self.sweep_for_hole(size, may_evict, keys);
+                    let has_hole =
+                        self.take_pooled(size) || self.sweep_for_hole(size, Thrift::TakesAny, may_evict, keys);
                     if !has_hole || self.make_way(occupant, keys, &mut None).is_err() {
                         return;
                     }
@@ -177,15 +180,22 @@ impl Writer<'_> {
         let is_victim = may_evict && tracker.inspector(&mut self.state.learner, true).is_victim(entry, block.size());
         let hash = index.key(entry.key()).hash;
         index.prefetch_bucket_to_lock(index.bucket_of(hash));
-        for line in 1..knob(9, 8) { crate::os::cpu::prefetch(entry.address() + block.size() + line * 64); }
+        // The next blocks are about to be copied too.
+        (1..8).for_each(|line| cpu::prefetch(entry.address() + block.size() + line * cpu::CACHE_LINE));
         Occupant { address: entry.address(), hash, is_victim }
     }
 
     /// Evicts the entry if it is a victim, and otherwise moves it, unless a caller holds it.
     /// Fails with its size if neither the stock nor `reserve` has a hole for it.
     #[inline]
-    pub(super) fn make_way(&mut self, occupant: Occupant, keys: &[Key<'_>], reserve: &mut Option<Block>) -> Result<(), usize> {
-        let (Engine { index, heap, tracker, pins, .. }, Occupant { address, hash, is_victim }) = (self.engine, occupant);
+    pub(super) fn make_way(
+        &mut self,
+        occupant: Occupant,
+        keys: &[Key<'_>],
+        reserve: &mut Option<Block>,
+    ) -> Result<(), usize> {
+        let (Engine { index, heap, tracker, pins, .. }, Occupant { address, hash, is_victim }) =
+            (self.engine, occupant);
         let mut chain = index.lock(hash);
         if chain.seek_address(hash, address).is_some_and(|entry| tracker.is_flushed(*entry)) {
             self.remove(&mut chain, Cause::Flushed);

@@ -1,6 +1,6 @@
 //! Decisions about memory, as functions from figures to actions. The module above explains the terms.
 
-use crate::heap::{Allowance, Caps, Occupancy, knob};
+use crate::heap::{Allowance, Caps, Occupancy};
 
 /// A share of some number of bytes.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ pub(super) fn allowance(limit: usize, segment: usize) -> Allowance {
         // Pages of its own would waste still more of a block under 16 KiB.
         longest_packed: LONGEST_PACKED.of(segment).max((segment / 4).min(16 << 10)),
         credit: (limit / 1024).clamp(2 << 10, 64 << 10),
-        hole_bytes: (limit / 256).clamp(8 << 10, 512 << 10) * knob(4, 4) / 4,
+        hole_bytes: (limit / 80).clamp(8 << 10, 2 << 20),
     }
 }
 
@@ -107,7 +107,7 @@ impl Figures {
 
     /// Only whole segments are added, so the slack is at least one.
     fn slack(&self) -> usize {
-        (Ratio(knob(5, 7), 200).of(self.heap_cap())).max(self.segment)
+        SLACK.of(self.heap_cap()).max(self.segment)
     }
 
     pub(super) fn quota(&self) -> usize {
@@ -123,14 +123,14 @@ impl Figures {
 
     /// Whether an entry that is next to be evicted may as well go now, instead of being moved.
     pub(super) fn is_nearly_full(&self) -> bool {
-        self.allocated() + self.slack() / 4 >= self.quota()
+        self.allocated() + self.slack() >= self.quota()
     }
 
     /// The size of the next segment, which has to take a block of `size`.
     pub(super) fn next_segment(&self, size: usize) -> usize {
         let packed = self.heap.segments - self.heap.holes;
         let wanted = FIRST_SEGMENTS.of(packed).max(4 * size).next_power_of_two();
-        wanted.clamp(self.segment.min(2 * SMALLEST_SEGMENT), self.segment).max((size + 64).next_power_of_two())
+        wanted.clamp(self.segment.min(2 * SMALLEST_SEGMENT), self.segment).max((2 * size).next_power_of_two())
     }
 
     fn usable_holes(&self) -> usize {
@@ -161,7 +161,8 @@ impl Figures {
         let (holes, segments) = (self.usable_holes().saturating_sub(tolerated), self.heap.segments);
         if self.excess() > 0 && holes > 0 {
             // While many entries have yet to be evicted, waiting for that saves moving them.
-            return self.allocated() <= self.quota() + self.slack() / 2 || holes > FEW_HOLES.of(segments) + self.segment;
+            return self.allocated() <= self.quota() + self.slack() / 2
+                || holes > FEW_HOLES.of(segments) + self.segment;
         }
         match occasion {
             Occasion::Busy => holes > MANY_HOLES.of(segments) + (writers + 1) * self.next_segment(0),

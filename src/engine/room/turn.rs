@@ -9,7 +9,7 @@ use crate::Policy;
 use crate::engine::write::Count;
 use crate::engine::{Engine, Halt, Writer};
 use crate::error::{Error, Result};
-use crate::heap::{Account, Caps, Charge, Shortage};
+use crate::heap::{Account, Caps, Charge, Shortage, Thrift};
 use crate::index::Key;
 use crate::os::lock::Backoff;
 
@@ -113,7 +113,9 @@ impl Engine {
             self.wake_if_asleep();
             return Ok(());
         }
-        self.persevere(self.writer()?, shortage(), &[], &mut |_| charge.try_add(bytes).then_some(()).ok_or_else(shortage))
+        self.persevere(self.writer()?, shortage(), &[], &mut |_| {
+            charge.try_add(bytes).then_some(()).ok_or_else(shortage)
+        })
     }
 }
 
@@ -137,7 +139,13 @@ impl Writer<'_> {
         if has_progressed { Next::Retry } else { Next::StepAside }
     }
 
-    fn make_room_in_turn(&mut self, need: Need, keys: &[Key<'_>], effort: &mut Effort, compaction: &mut Compaction) -> Result<Next> {
+    fn make_room_in_turn(
+        &mut self,
+        need: Need,
+        keys: &[Key<'_>],
+        effort: &mut Effort,
+        compaction: &mut Compaction,
+    ) -> Result<Next> {
         let has_progressed = match need {
             Need::Key => self.free_one(keys, Lack::Keys).is_some(),
             Need::Block(Shortage::Quota(bytes)) => self.free_quota(bytes, keys),
@@ -152,11 +160,17 @@ impl Writer<'_> {
         self.last_resort(need, effort)
     }
 
-    fn make_hole(&mut self, size: usize, keys: &[Key<'_>], effort: &mut Effort, compaction: &mut Compaction) -> Result<bool> {
+    fn make_hole(
+        &mut self,
+        size: usize,
+        keys: &[Key<'_>],
+        effort: &mut Effort,
+        compaction: &mut Compaction,
+    ) -> Result<bool> {
         let Engine { heap, budget, .. } = self.engine;
         if !compaction.is_under_way() {
             self.release_reserve(compaction);
-            if self.collect_holes(size) || self.take_pooled(size) {
+            if self.collect_holes(size, Thrift::TakesAny) || self.take_pooled(size) {
                 return Ok(true);
             }
             let figures = budget.figures(heap);
@@ -272,9 +286,9 @@ impl Writer<'_> {
         };
         let (limit, bytes) = match need {
             Need::Key => ("maxkeys", 0),
-            Need::Block(Shortage::Quota(bytes) | Shortage::Hole(bytes) | Shortage::Pages(bytes) | Shortage::System(bytes)) => {
-                ("maxmemory", bytes)
-            }
+            Need::Block(
+                Shortage::Quota(bytes) | Shortage::Hole(bytes) | Shortage::Pages(bytes) | Shortage::System(bytes),
+            ) => ("maxmemory", bytes),
         };
         let held = self.held_bytes() - self.state.guarded_bytes + guarded;
         // Memory that is neither held nor in the index is on its way in or out, in another thread.

@@ -108,7 +108,9 @@ impl Engine {
         self.budget.unstrand(holes);
         tolerated.fetch_min(holes, Relaxed);
         // What held values stood in the way of is worth another try once half of them have been let go.
-        if compaction.was_hindered && self.pins.held().entries + self.lanes.guarded_bytes().min(1) <= compaction.held_then / 2 {
+        if compaction.was_hindered
+            && self.pins.held().entries + self.lanes.guarded_bytes().min(1) <= compaction.held_then / 2
+        {
             (compaction.hollows_to_retry, compaction.was_hindered) = (heap.hollow_segments(), false);
             tolerated.store(0, Relaxed);
         }

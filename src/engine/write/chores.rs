@@ -34,6 +34,7 @@ impl Writer<'_> {
         let engine @ Engine { budget, heap, .. } = self.engine;
         let owed = 1 + (std::mem::replace(&mut self.state.until_chores, CHORE_BYTES) / -CHORE_BYTES) as u32;
         budget.leave_room_for_this_thread();
+        self.state.longest_to_move = self.state.longest_to_move * 15 / 16;
         // A large write may have evicted thousands of keys, and the index shrinks in step.
         let steps = 1 + self.state.key_credit.balance() / (BUCKETS_PER_STEP * MIN_LOAD);
         self.state.key_credit.trim(&budget.keys, 2 * KEY_BATCH);

@@ -44,7 +44,8 @@ impl<'e> Edit<'_, 'e> {
     #[inline]
     pub(crate) fn store_other(&mut self, value: &[u8], target: Target) -> Result<(), Halt> {
         self.prepared.draft = None;
-        self.drafted = self.prepared.draft.insert(self.writer.draft(self.request.key.bytes, &[value], value.len(), 0)?).size();
+        self.drafted =
+            self.prepared.draft.insert(self.writer.draft(self.request.key.bytes, &[value], value.len(), 0)?).size();
         self.put(target)
     }
 
@@ -54,7 +55,8 @@ impl<'e> Edit<'_, 'e> {
         let len = head.len() + tail.len();
         self.writer.engine.check_value_len(len)?;
         self.prepared.draft = None;
-        self.drafted = self.prepared.draft.insert(self.writer.draft(self.request.key.bytes, &[head, tail], len, 0)?).size();
+        self.drafted =
+            self.prepared.draft.insert(self.writer.draft(self.request.key.bytes, &[head, tail], len, 0)?).size();
         self.put(Target::Keep).map(|()| len)
     }
 
@@ -81,7 +83,9 @@ impl<'e> Edit<'_, 'e> {
     pub(crate) fn expire(&mut self, target: Target) {
         let has_deadline = self.entry().is_some_and(|entry| entry.deadline().is_set());
         match target {
-            Target::Live(lifetime) if has_deadline || lifetime.deadline.is_set() => self.writer.set_deadline(&self.chain, lifetime),
+            Target::Live(lifetime) if has_deadline || lifetime.deadline.is_set() => {
+                self.writer.set_deadline(&self.chain, lifetime)
+            }
             Target::Live(_) | Target::Keep => self.touch(),
             Target::Past => _ = self.writer.remove(&mut self.chain, Cause::Expired),
         }
@@ -118,7 +122,8 @@ impl<'e> Edit<'_, 'e> {
         let stored = self.writer.store(target, to, &mut draft, lifetime);
         if let (Ok(()), Some(entry)) = (&stored, target.entry()) {
             self.writer.treat_as_new(entry, to);
-            let change = Change::Renamed { from: from.bytes, to: to.bytes, value: entry.value(), deadline: lifetime.deadline };
+            let change =
+                Change::Renamed { from: from.bytes, to: to.bytes, value: entry.value(), deadline: lifetime.deadline };
             engine.journal.get().inspect(|journal| journal.record(change, &engine.time));
             self.chain.seek_key(from);
             self.delete();

@@ -85,6 +85,8 @@ pub(in crate::engine) struct LaneState {
     /// If this lane's writes have lately had to evict for their bytes: above how many the cache is still full.
     pub(in crate::engine) full_above: Option<NonZero<usize>>,
     pub(in crate::engine) allocator: Allocator,
+    /// The sweep moves survivors up to this size out of its way. It rises when no hole fits, and then fades.
+    pub(in crate::engine) longest_to_move: usize,
     /// Where this lane's writes make long holes, by moving entries.
     pub(in crate::engine) clearing: Option<Cursor>,
     pub(in crate::engine) key_credit: Credit,
@@ -113,6 +115,7 @@ impl LaneState {
             until_survey: 0,
             full_above: None,
             allocator: Allocator::new()?,
+            longest_to_move: 0,
             clearing: None,
             key_credit: Credit::default(),
             retired,
@@ -227,7 +230,8 @@ impl Lanes {
 
     #[cold]
     fn wait_for_any<'a>(&'a self, own: &'a Lane) -> Held<'a> {
-        let (mut backoff, look) = (Backoff::default(), || own.state.try_lock().map(|state| (own, state)).or_else(|| self.try_take()));
+        let (mut backoff, look) =
+            (Backoff::default(), || own.state.try_lock().map(|state| (own, state)).or_else(|| self.try_take()));
         for _ in 0..LOOKS_BEFORE_QUEUEING {
             if let Some(held) = look() {
                 return held;

@@ -19,6 +19,7 @@ mod writer;
 
 pub(crate) use apply::{Halt, Origin, Request};
 pub use change::Cause;
+pub(super) use change::KEY_BATCH;
 pub(crate) use change::{Lifetime, Target};
 pub(super) use chores::Ageing;
 pub(crate) use edit::Edit;
@@ -29,7 +30,6 @@ pub(crate) use lane::Count;
 pub(super) use lane::{LaneState, Lanes};
 pub(super) use listener::Listener;
 pub use listener::Removal;
-pub(super) use change::KEY_BATCH;
 pub(super) use role::Role;
 pub(crate) use role::Tenure;
 pub(crate) use sizes::SizeTally;

@@ -1,8 +1,8 @@
 //! A writer: a lane, from taking it to giving it back.
 
+use super::Halt;
 use super::lane::{Count, Held, Lane, LaneState};
 use super::listener::Notices;
-use super::Halt;
 use crate::engine::Engine;
 use crate::engine::room::{Need, Occasion};
 use crate::entry::{Draft, Layout, Unlinked};
@@ -48,7 +48,12 @@ impl Engine {
 
     /// A writer for one that has [stepped aside](Writer::step_aside) from `lane`. It gets the blocks of `told`.
     /// It is not in turn, whatever was asked, if memory for that lane cannot be had.
-    pub(in crate::engine) fn resume<'e>(&'e self, lane: &'e Lane, is_in_turn: bool, told: Option<Notices>) -> Writer<'e> {
+    pub(in crate::engine) fn resume<'e>(
+        &'e self,
+        lane: &'e Lane,
+        is_in_turn: bool,
+        told: Option<Notices>,
+    ) -> Writer<'e> {
         let held = if is_in_turn { self.lanes.take_for_turn(self) } else { self.lanes.take(self) };
         let (lane, state) = held.unwrap_or_else(|| (lane, lane.state.lock()));
         let mut writer = Writer { engine: self, lane, state };
@@ -85,7 +90,13 @@ impl<'e> Writer<'e> {
 
     /// A new entry, whose value is `value_len` bytes: `parts`, then zeros. It has room for `spare` more.
     #[inline(always)]
-    pub(super) fn draft(&mut self, key: &[u8], parts: &[&[u8]], value_len: usize, spare: usize) -> Result<Draft<'e>, Halt> {
+    pub(super) fn draft(
+        &mut self,
+        key: &[u8],
+        parts: &[&[u8]],
+        value_len: usize,
+        spare: usize,
+    ) -> Result<Draft<'e>, Halt> {
         let (heap, layout) = (&self.engine.heap, Layout::new(key.len(), value_len, self.engine.value_alignment, spare));
         let block = match self.state.allocator.allocate_from_stock(layout.size()) {
             Some(block) => block,
@@ -155,7 +166,12 @@ impl<'e> Writer<'e> {
 
     /// Shows `visit` this lane, which is the turn's, and the others from `*next` on. Without `waits`
     /// it stops at one that is in use, and returns false. After the last, `*next` starts again.
-    pub(in crate::engine) fn visit_lanes(&mut self, next: &mut usize, waits: bool, mut visit: impl FnMut(&mut Writer<'e>)) -> bool {
+    pub(in crate::engine) fn visit_lanes(
+        &mut self,
+        next: &mut usize,
+        waits: bool,
+        mut visit: impl FnMut(&mut Writer<'e>),
+    ) -> bool {
         let (engine, own) = (self.engine, self.lane);
         // Only the turn's lane may wait for others: whoever has one of those never waits for it.
         let waits = waits && self.state.is_for_turns;

@@ -31,7 +31,7 @@ impl Histogram {
     /// Adds what has been `seen` to what is left after `fade`, and returns the highest grade to evict.
     pub(super) fn update(&mut self, seen: &[u32; GRADES], fade: f32) -> Grade {
         self.0.iter_mut().zip(seen).for_each(|(old, &new)| *old = super::model::faded(*old, fade) + new as f32);
-        let mut missing = self.0.iter().sum::<f32>() / crate::heap::knob(10, 8) as f32;
+        let mut missing = self.0.iter().sum::<f32>() * EVICTED_SHARE;
         let bar = self.0[..GRADES - 1].iter().position(|bytes| {
             missing -= bytes;
             missing <= 0.0

@@ -114,7 +114,8 @@ pub(super) struct Model {
 impl Model {
     pub(super) fn new() -> Self {
         let (hits, exposure, grades) = ([0.0; _], [0.0; _], Histogram::EMPTY);
-        let evidence = Padded(Lock::new(Evidence { hits, exposure, grades, inspected: 0, inserted: None, recent: (0.0, 0.0) }));
+        let evidence =
+            Padded(Lock::new(Evidence { hits, exposure, grades, inspected: 0, inserted: None, recent: (0.0, 0.0) }));
         let model = Self { ranks: [const { AtomicU32::new(0) }; _], bar: AtomicU32::new(0), evidence };
         model.rerank(&model.evidence.lock());
         model
@@ -137,7 +138,8 @@ impl Model {
         let Some(mut evidence) = self.evidence.try_lock() else { return };
         let (Counts { hits, unmarked, by_grade, inspected }, keys) = (&tally.counts[0], keys.max(1));
         let laps = *inspected as f32 / keys as f32;
-        let ticks = evidence.inserted.replace(inserted).map(|before| inserted.wrapping_sub(before) as i64 as f32 / TICK as f32);
+        let ticks =
+            evidence.inserted.replace(inserted).map(|before| inserted.wrapping_sub(before) as i64 as f32 / TICK as f32);
         let ticks = ticks.unwrap_or(laps * FIRST_TICKS_PER_LAP).max(0.0);
         // Each writer's tally covers another stretch of time, so the pace of the sweep is taken over several.
         let lately = (-laps / RECENT_LAPS).exp();

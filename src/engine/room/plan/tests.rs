@@ -21,7 +21,11 @@ fn segments_and_what_they_hold_scale_with_the_limit() {
         (2 * MIB, 64 * KIB, 64 * KIB, 16 * KIB),
     ];
     for (limit, page, segment, longest) in table {
-        assert_eq!((segment_size(limit, page), allowance(limit, segment).longest_packed), (segment, longest), "{limit}");
+        assert_eq!(
+            (segment_size(limit, page), allowance(limit, segment).longest_packed),
+            (segment, longest),
+            "{limit}"
+        );
     }
 }
 
