@@ -18,7 +18,7 @@ pub struct Options {
     pub suites: Vec<String>,
 
     /// Only the cells whose names have all the words of one of these patterns:
-    /// `small`, `get-2`, `large-batch,latency`
+    /// `small`, `get-2`, `large-batch,c52`
     #[arg(long, value_delimiter = ',')]
     cells: Vec<String>,
 
@@ -41,6 +41,10 @@ pub struct Options {
     /// Timed runs of each cell; the best counts
     #[arg(long, default_value = "2")]
     pub runs: NonZeroUsize,
+
+    /// service, varied, speed, latency, wide: whole runs; tables give the median, and the range of each ratio
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub repeat: NonZeroUsize,
 
     /// memory: draw resident memory over `shift` into this SVG file
     #[arg(long, value_name = "FILE")]

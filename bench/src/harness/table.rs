@@ -1,5 +1,7 @@
 //! Markdown tables that also line up in a terminal, and the targets in them.
 
+use std::fmt;
+
 /// A titled table: labels in the first column, figures in the rest.
 pub struct Table {
     title: String,
@@ -84,6 +86,32 @@ impl Target {
             None => "",
         };
         format!("{sign} {}{verdict}", (bound * 1000.0).round() / 1000.0)
+    }
+}
+
+/// The median of repeated measurements, and their range.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub median: f64,
+    lowest: f64,
+    highest: f64,
+}
+
+impl Spread {
+    pub fn of(figures: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut figures: Vec<f64> = figures.into_iter().collect();
+        figures.sort_by(f64::total_cmp);
+        let (&lowest, &highest) = figures.first().zip(figures.last())?;
+        let median = f64::midpoint(figures[(figures.len() - 1) / 2], figures[figures.len() / 2]);
+        Some(Self { median, lowest, highest })
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { median, lowest, highest } = self;
+        write!(formatter, "{median:.2}")?;
+        if lowest < highest { write!(formatter, " ({lowest:.2} to {highest:.2})") } else { Ok(()) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The caches under test, behind one trait.
 
+mod budget;
 mod foyer;
 pub mod kvcache;
 mod moka;
@@ -13,15 +14,16 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 
+pub use self::budget::Budget;
 use crate::options::Options;
-use crate::workload::{Block, Request};
+use crate::workload::{Block, Request, Step};
 
 /// Every entry's lifetime, in the caches that have TTLs.
 pub const TTL: Duration = Duration::from_secs(3600);
 /// Keys in one call of a batched read.
 pub const BATCH_LEN: usize = 16;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum Subject {
     Kvcache,
@@ -39,6 +41,13 @@ pub enum Setup {
     Bytes { limit: usize, entries: usize, goal: Goal },
     /// Exactly this many entries, used from one thread.
     Entries(usize),
+}
+
+impl Setup {
+    /// `limit` bytes that entries of `mean_payload` bytes will fill.
+    pub fn for_speed(limit: usize, mean_payload: usize) -> Self {
+        Self::Bytes { limit, entries: limit / mean_payload, goal: Goal::Speed }
+    }
 }
 
 /// What a peer is tuned for, where one setting cannot be its best at both.
@@ -183,6 +192,22 @@ pub trait Cache: Sync {
                 misses += 1;
                 self.set(request.key, request.value)?;
             }
+        }
+        Ok(misses)
+    }
+
+    /// Sends `steps`, whose keys are in `block`. A read stores the key if it is missing.
+    fn play(&self, block: &Block, steps: &[Step], buffer: &mut [u8]) -> Result<usize> {
+        let mut misses = 0;
+        for (turn, (key, step)) in block.keys_in(0..steps.len()).zip(steps).enumerate() {
+            if !step.is_write() {
+                if let Some(value) = self.get(key, buffer)? {
+                    block.check_sized(step.id, value, turn == 0)?;
+                    continue;
+                }
+                misses += 1;
+            }
+            self.set(key, block.sized_value(step.id, step.len()))?;
         }
         Ok(misses)
     }

@@ -24,7 +24,7 @@ impl Segcache {
         // An entry must fit in a segment.
         let segment = (2 * (limit / entries).min(MIB)).next_power_of_two().max(MIB);
         let cache = segcache::Segcache::builder()
-            .heap_size(limit)
+            .heap_size((limit + segment / 2) / segment * segment)
             .segment_size(segment as i32)
             .hash_power(slots.ilog2() as u8)
             .eviction(match goal {

@@ -1,10 +1,11 @@
-//! Times cells on each subject, and sets kvcache's figure against the best peer's.
+//! Times patterns of requests on datasets of one shape, for each subject.
 
 use anyhow::{Context, Result, ensure};
 
-use crate::harness::{Table, Target, highest, isolate, show_rate, show_ratio};
+use super::scoreboard::{Row, Scoreboard, unless_peer_fails};
+use crate::harness::isolate;
 use crate::options::Options;
-use crate::subjects::{Subject, abandon, own, peers};
+use crate::subjects::{Subject, abandon};
 use crate::workload::{Dataset, Pattern, Throughput, Traffic};
 
 /// One pattern on one dataset, from some number of threads.
@@ -13,14 +14,12 @@ pub struct Cell {
     pub dataset: Dataset,
     pub pattern: Pattern,
     pub threads: usize,
-    /// The least ratio to the best peer.
-    pub target: f64,
 }
 
 impl Cell {
     pub fn new(group: &str, dataset: Dataset, pattern: Pattern, threads: usize) -> Self {
         let name = format!("{group}-{}-{threads}", pattern.name());
-        Self { name, dataset, pattern, threads, target: 1.0 }
+        Self { name, dataset, pattern, threads }
     }
 
     /// Whether every read should find its key.
@@ -35,33 +34,15 @@ impl Cell {
     }
 }
 
-/// A cell's name, and kvcache's speed over the best peer's.
-pub type Ratio<'a> = (&'a str, f64);
-
-/// Measures `cells`, and returns their table and the ratios that could be taken.
-pub fn compare<'a>(
-    options: &Options,
-    title: &str,
-    subjects: &[Subject],
-    cells: &'a [Cell],
-) -> Result<(Table, Vec<Ratio<'a>>)> {
-    let mut table = Table::new(title, "Millions of keys a second. A cell's name ends in its threads.", ["Cell"]);
-    table.and(subjects).and(["÷ best peer", "Target"]);
-    let mut ratios = Vec::new();
-    for group in cells.chunk_by(Cell::can_precede) {
-        let columns = measure_group(options, subjects, group)?;
-        for (row, cell) in group.iter().enumerate() {
-            let results: Vec<_> = columns.iter().map(|column| column.get(row).copied()).collect();
-            let best = highest(peers(subjects, &results).flatten().map(|result| result.rate));
-            let ratio = own(subjects, &results).flatten().zip(best).map(|(own, best)| own.rate / best);
-            table
-                .row([&cell.name])
-                .and(results.iter().map(|&result| show(cell, result)))
-                .and([show_ratio(ratio), Target::AtLeast(cell.target).judge(ratio)]);
-            ratios.extend(ratio.map(|ratio| (&*cell.name, ratio)));
+pub fn compare(options: &Options, subjects: &[Subject], cells: &[Cell]) -> Result<Scoreboard> {
+    Scoreboard::measure(options, subjects, cells.iter().map(|cell| cell.name.clone()), || {
+        let mut rows: Vec<Row> = Vec::new();
+        for group in cells.chunk_by(Cell::can_precede) {
+            let columns = measure_group(options, subjects, group)?;
+            rows.extend((0..group.len()).map(|row| columns.iter().map(|column| column.get(row).copied()).collect()));
         }
-    }
-    Ok((table, ratios))
+        Ok(rows)
+    })
 }
 
 /// Each subject's results for cells that share a cache; none from a peer that fails.
@@ -85,23 +66,6 @@ fn measure_group(options: &Options, subjects: &[Subject], cells: &[Cell]) -> Res
         abandon(cache);
         Ok(results)
     };
-    let column = |&subject| match isolate(|| measure(subject)).context(subject) {
-        Err(error) if subject != Subject::Kvcache => {
-            eprintln!("{}: {error:#}", cells[0].name);
-            Ok(Vec::new())
-        }
-        results => results,
-    };
-    subjects.iter().map(column).collect()
-}
-
-fn show(cell: &Cell, result: Option<Throughput>) -> String {
-    let Some(Throughput { rate, missed }) = result else { return "(failed)".into() };
-    let rate = show_rate(rate);
-    // A miss is cheaper than a hit here, so a figure with many needs its note.
-    if cell.pattern != Pattern::Miss && missed >= 0.005 {
-        format!("({:.0}% miss) {rate}", 100.0 * missed)
-    } else {
-        rate
-    }
+    let column = |&subject| unless_peer_fails(&cells[0].name, subject, isolate(|| measure(subject)));
+    subjects.iter().map(|subject| Ok(column(subject)?.unwrap_or_default())).collect()
 }

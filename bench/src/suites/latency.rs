@@ -4,62 +4,70 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::harness::{MIB, Table, Target, isolate, lowest, show_rate, show_ratio};
+use super::varied;
+use crate::harness::{MIB, Spread, Table, isolate, lowest, show_rate};
 use crate::options::Options;
-use crate::subjects::{Subject, abandon, own, peers};
-use crate::workload::{Block, Dataset};
+use crate::subjects::{Setup, Subject, abandon, own, peers};
+use crate::workload::{Keys, Model, Player, Script, Shape, Sizes};
 
-pub const CELL: &str = "latency";
+const LIMIT: usize = 256 * MIB;
+const MAX_WRITES: usize = 5_000_000;
+/// Large values are written until they have taken this many times the limit: enough writes for a p99.99.
+const MAX_TURNOVERS: usize = 16;
+const QUANTILES: [(&str, f64); 3] = [("median", 0.5), ("p99.99", 0.9999), ("slowest", 1.0)];
 
-const WRITES: Dataset = Dataset::usual(5_000_000, 256 * MIB);
-/// Each row's name, its quantile, and the most it may be of the best peer's.
-const ROWS: [(&str, f64, Option<f64>); 3] =
-    [("median", 0.5, None), ("p99.99", 0.9999, Some(1.0)), ("slowest", 1.0, Some(0.1))];
+/// Microseconds at each of [`QUANTILES`].
+type Times = [f64; QUANTILES.len()];
 
 pub fn run(options: &Options) -> Result<()> {
+    let mut cells = vec![("64b", Sizes::fixed(64))];
+    cells.extend(varied::SIZES);
+    options.require_any(cells.iter().map(|cell| cell.0))?;
+    cells.retain(|cell| options.wants(cell.0));
     let subjects = options.subjects(Subject::IN_PROCESS)?;
-    let mut columns = Vec::new();
-    for &subject in &subjects {
-        let mut best = [f64::INFINITY; ROWS.len()];
-        for _ in 0..options.runs.get() {
-            let run = isolate(|| measure(options, subject)).context(subject)?;
-            best = std::array::from_fn(|row| best[row].min(run[row]));
-        }
-        columns.push(best);
-    }
 
-    let caption = "Microseconds a write, over 5 million new keys from empty at a 256 MiB limit.";
-    let mut table = Table::new("Write latency", caption, ["Write"]);
-    table.and(&subjects).and(["÷ best peer", "Target"]);
-    for (row, (name, _, target)) in ROWS.into_iter().enumerate() {
-        let times: Vec<f64> = columns.iter().map(|column| column[row]).collect();
-        let ratio = own(&subjects, &times).zip(lowest(peers(&subjects, &times)));
-        let ratio = ratio.map(|(own, best)| own / best);
-        table
-            .row([name])
-            .and(times.into_iter().map(show_rate))
-            .and([show_ratio(ratio)])
-            .and(target.map(|target| Target::AtMost(target).judge(ratio)));
+    let caption = "Microseconds a write of a new key, from empty at a 256 MiB limit.";
+    let mut table = Table::new("Write latency", caption, ["Cell", "Write"]);
+    table.and(&subjects).and(["÷ best peer"]);
+    for (name, sizes) in cells {
+        let script = Script::new(Model { key_len: Shape::USUAL.key_len, sizes, keys: Keys::New }, LIMIT)?;
+        let run = |_| subjects.iter().map(|&subject| best_times(options, subject, &script)).collect();
+        let runs: Vec<Vec<Times>> = (0..options.repeat.get()).map(run).collect::<Result<_>>().context(name)?;
+        for (row, (quantile, _)) in QUANTILES.into_iter().enumerate() {
+            let runs: Vec<Vec<f64>> = runs.iter().map(|run| run.iter().map(|times| times[row]).collect()).collect();
+            let medians = (0..subjects.len()).filter_map(|subject| Spread::of(runs.iter().map(|run| run[subject])));
+            let ratios = runs.iter().filter_map(|run| Some(own(&subjects, run)? / lowest(peers(&subjects, run))?));
+            table.row([name, quantile]).and(medians.map(|times| show_rate(times.median))).and(Spread::of(ratios));
+        }
     }
     table.print();
     Ok(())
 }
 
-/// Microseconds at each of [`ROWS`].
-fn measure(options: &Options, subject: Subject) -> Result<[f64; ROWS.len()]> {
+fn best_times(options: &Options, subject: Subject, script: &Script) -> Result<Times> {
+    let mut best = [f64::INFINITY; QUANTILES.len()];
+    for _ in 0..options.runs.get() {
+        let run = isolate(|| measure(options, subject, script)).context(subject)?;
+        best = std::array::from_fn(|row| best[row].min(run[row]));
+    }
+    Ok(best)
+}
+
+fn measure(options: &Options, subject: Subject, script: &Script) -> Result<Times> {
     // Not zeros, whose pages would be faulted in between the writes.
-    let mut times = vec![f32::MAX; WRITES.entries as usize];
-    let cache = subject.open(options, WRITES.setup())?;
-    Block::new(WRITES.shape).stream(0..WRITES.entries, |block| {
-        for request in block.requests() {
+    let mut times = vec![f32::MAX; MAX_WRITES.min(MAX_TURNOVERS * LIMIT / script.mean_payload())];
+    let cache = subject.open(options, Setup::for_speed(LIMIT, script.mean_payload()))?;
+    let mut player = Player::new(script);
+    for times in times.chunks_mut(crate::workload::BLOCK_LEN) {
+        player.advance();
+        for (time, (key, value)) in times.iter_mut().zip(player.entries()) {
             let start = Instant::now();
-            cache.set(request.key, request.value)?;
-            times[request.id as usize] = start.elapsed().as_secs_f32();
+            cache.set(key, value)?;
+            *time = start.elapsed().as_secs_f32();
         }
-        Ok(())
-    })?;
+    }
     abandon(cache);
-    Ok(ROWS.map(|(_, quantile, _)| {
+    Ok(QUANTILES.map(|(_, quantile)| {
         let rank = ((times.len() - 1) as f64 * quantile) as usize;
         1e6 * f64::from(*times.select_nth_unstable_by(rank, f32::total_cmp).1)
     }))

@@ -9,7 +9,10 @@ mod latency;
 mod memory;
 mod near;
 mod persistence;
+mod scoreboard;
+mod service;
 mod speed;
+mod varied;
 mod wide;
 
 use anyhow::Result;
@@ -19,7 +22,10 @@ use crate::options::Options;
 
 #[rustfmt::skip]
 const SUITES: &[Suite] = &[
-    by_default("speed", speed::run, "throughput and write latency, beside the peers"),
+    by_default("service", service::run, "traffic shaped like production clusters, beside peers in the same memory"),
+    by_default("varied", varied::run, "throughput of a full cache whose values vary in size"),
+    by_default("speed", speed::run, "throughput with 64-byte values"),
+    by_default("latency", latency::run, "the slowest writes, beside the peers"),
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),

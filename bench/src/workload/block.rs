@@ -56,7 +56,7 @@ impl Shape {
 }
 
 #[inline]
-fn scatter(id: u32) -> u32 {
+pub(super) fn scatter(id: u32) -> u32 {
     id.wrapping_mul(0x9e37_79b1)
 }
 
@@ -142,6 +142,23 @@ impl Block {
         self.keys[range.start * key_len..range.end * key_len].chunks_exact(key_len)
     }
 
+    /// The value of `id` when it has `len` bytes. No value is the start of a longer one, so a read can be checked
+    /// without knowing which length was written last.
+    #[inline]
+    pub fn sized_value(&self, id: u32, len: usize) -> &[u8] {
+        self.values.get(id.wrapping_add(len as u32), len)
+    }
+
+    /// Fails unless `read` is a [`Self::sized_value`] of `id`: judged by its first and last byte, or `wholly`.
+    #[inline(always)]
+    pub fn check_sized(&self, id: u32, read: &[u8], wholly: bool) -> Result<()> {
+        let value = self.sized_value(id, read.len());
+        let ends = |bytes: &[u8]| bytes.first().copied().zip(bytes.last().copied());
+        let right = !read.is_empty() && ends(read) == ends(value) && (!wholly || read == value);
+        ensure!(right, "a read of key number {id} gave the wrong bytes");
+        Ok(())
+    }
+
     #[inline]
     pub fn requests(&self) -> impl Iterator<Item = Request<'_>> {
         self.requests_in(0..self.len())
@@ -206,6 +223,19 @@ mod tests {
         Block::new(Shape::spread(8, 8, 120)).stream(ids, collect).unwrap();
         assert_eq!(keys.len(), 10_000);
         assert_eq!(lengths, (8..=120).collect());
+    }
+
+    #[test]
+    fn wrong_reads_of_any_length_are_caught() {
+        let block = Block::new(Shape::spread(20, 1, 1000));
+        let value = block.sized_value(7, 300);
+        let mut torn = value.to_vec();
+        torn[150] ^= 1;
+        assert!(block.check_sized(7, value, true).is_ok());
+        assert!(block.check_sized(7, &torn, true).is_err());
+        assert!(block.check_sized(8, value, false).is_err());
+        assert!(block.check_sized(7, &value[..299], false).is_err());
+        assert!(block.check_sized(7, &[], false).is_err());
     }
 
     #[test]

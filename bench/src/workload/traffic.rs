@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 use rand_distr::{Distribution, Uniform, Zipf};
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCK_LEN, Block, Shape};
+use super::{BLOCK_LEN, Block, SCATTERING_PRIME, Shape};
 use crate::harness::{GIB, MIB, best_rate};
 use crate::options::Options;
 use crate::subjects::{BATCH_LEN, Cache, Goal, Setup};
@@ -20,7 +20,7 @@ const LOOKASIDE_KEYS: u32 = 16_000_000;
 /// processor's caches, or a full cache.
 const MAX_DRAWS: usize = 1 << 24;
 /// Enough that threads seldom meet at the cursor.
-const CLAIMED_IDS: usize = 16 * BLOCK_LEN;
+pub(super) const CLAIMED_IDS: usize = 16 * BLOCK_LEN;
 
 /// What a cache holds before the timing starts.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,6 +93,27 @@ pub struct Throughput {
     pub missed: f64,
 }
 
+impl Throughput {
+    /// Times the steps that `prepare` makes. Each call of one sends a block, and returns its misses.
+    pub(super) fn measure<S>(options: &Options, threads: usize, prepare: impl Fn() -> S + Sync) -> Result<Self>
+    where
+        S: FnMut() -> Result<usize>,
+    {
+        let (requests, misses) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let rate = best_rate(options, threads, || {
+            let mut step = prepare();
+            let (mut requests, mut misses) = (Tally(0, &requests), Tally(0, &misses));
+            move || {
+                misses.add(step()?);
+                requests.add(BLOCK_LEN);
+                Ok(BLOCK_LEN)
+            }
+        })?;
+        let missed = misses.into_inner() as f64 / requests.into_inner().max(1) as f64;
+        Ok(Self { rate, missed })
+    }
+}
+
 /// A pattern with its ids drawn beforehand, once for all subjects.
 pub struct Traffic {
     pattern: Pattern,
@@ -131,18 +152,7 @@ impl Traffic {
     }
 
     pub fn measure(&self, options: &Options, cache: &dyn Cache, threads: usize) -> Result<Throughput> {
-        let (requests, misses) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let rate = best_rate(options, threads, || {
-            let mut step = self.step(cache);
-            let (mut requests, mut misses) = (Tally(0, &requests), Tally(0, &misses));
-            move || {
-                misses.add(step()?);
-                requests.add(BLOCK_LEN);
-                Ok(BLOCK_LEN)
-            }
-        })?;
-        let missed = misses.into_inner() as f64 / requests.into_inner().max(1) as f64;
-        Ok(Throughput { rate, missed })
+        Throughput::measure(options, threads, || self.step(cache))
     }
 
     /// A closure that sends one block, and returns its misses.
@@ -190,11 +200,9 @@ impl Drop for Tally<'_> {
 }
 
 pub fn draw_zipf(keys: u32, skew: f64) -> Result<Vec<u32>> {
-    // Multiplying by a prime permutes the ids, so that popular keys were not
-    // written, and allocated, next to each other.
-    const PRIME: u64 = 2_654_435_761;
+    // Popular keys should not have been written, and allocated, next to each other.
     let ranks = Zipf::new(f64::from(keys), skew)?;
-    Ok(draw(keys, ranks.map(|rank: f64| (rank as u64 * PRIME % u64::from(keys)) as u32)))
+    Ok(draw(keys, ranks.map(|rank: f64| (rank as usize * SCATTERING_PRIME % keys as usize) as u32)))
 }
 
 fn draw(keys: u32, ids: impl Distribution<u32>) -> Vec<u32> {

@@ -7,9 +7,10 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::LIMIT;
-use super::shift::{PHASES, Run, STEPS};
+use super::shift::Run;
 use crate::harness::{MIB, highest};
 use crate::subjects::Subject;
+use crate::workload::shift::{PHASES, STEPS};
 
 const SIZE: (u32, u32) = (860, 440);
 const INK: RGBColor = RGBColor(0x24, 0x29, 0x2f);

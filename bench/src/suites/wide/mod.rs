@@ -22,11 +22,13 @@ pub fn run(options: &Options) -> Result<()> {
     options.require_any(names.chain(policies::cells()).chain(calls::cells()))?;
     cells.retain(|cell| options.wants(&cell.name));
 
-    let (table, mut ratios) = compare(options, "Sizes and threads", &options.subjects(SUBJECTS)?, &cells)?;
-    table.print();
+    let board = compare(options, &options.subjects(SUBJECTS)?, &cells)?;
+    board.print_speed("Sizes and threads");
+    board.print_misses("Sizes and threads: misses");
     policies::run(options)?;
     calls::run(options)?;
 
+    let mut ratios: Vec<_> = board.ratios().collect();
     ratios.sort_by(|a, b| a.1.total_cmp(&b.1));
     let mut table = Table::new("Worst gaps", "The cells where kvcache compares least well.", ["Cell", "÷ best peer"]);
     for (cell, ratio) in ratios.into_iter().take(WORST_SHOWN) {
