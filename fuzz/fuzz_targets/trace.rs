@@ -24,13 +24,14 @@ type Request = (Vec<u8>, trace::Op, u64, Option<u64>, u64);
 
 fn requests(input: impl Read, options: &trace::Options) -> Option<Vec<Request>> {
     let mut requests = Vec::new();
-    let summary = trace::read(input, options, &mut |batch| {
+    let summary = trace::read(input, options, None, &mut |batch| {
         requests.extend(batch.iter().map(|(key, it)| (key.to_vec(), it.op, it.size, it.ttl_ms, it.time_ms)));
         Ok(())
     });
     let summary = summary.inspect_err(|error| assert!(!error.to_string().is_empty())).ok()?;
     assert_eq!(summary.requests, requests.len() as u64);
     assert_eq!(summary.reads, requests.iter().filter(|request| request.1 == trace::Op::Read).count() as u64);
+    assert!((0.0..=1.0).contains(&summary.guessed_share));
     assert!(requests.is_sorted_by_key(|request| request.4), "time never runs backwards");
     Some(requests)
 }

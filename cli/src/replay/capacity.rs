@@ -80,7 +80,7 @@ pub struct Sizes {
 
     /// Sizes in bytes, or as shares of what the whole trace would take: 64mb,1gb,10%
     ///
-    /// With neither list, six sizes from 1% to 50% of the trace are tried: in bytes if it gives sizes, else in entries.
+    /// With neither list, six sizes from 1% to 50% of the trace are tried: in bytes if sizes are known, else in entries.
     #[arg(short, long, visible_alias = "maxmemory", value_name = "LIST", value_delimiter = ',', value_parser = parse_bytes)]
     bytes: Vec<Size>,
 }
@@ -122,7 +122,7 @@ fn share(whole: u64, percent: f64) -> u64 {
 
 fn usual(footprint: &Footprint, memory: u64) -> Vec<Capacity> {
     let capacity = |percent| {
-        if footprint.sized && footprint.bytes >= MIN_FOOTPRINT_FOR_BYTES {
+        if footprint.has_sizes && footprint.bytes >= MIN_FOOTPRINT_FOR_BYTES {
             Capacity::Bytes(two_figures(share(footprint.bytes.min(memory) >> 20, percent)) << 20)
         } else {
             Capacity::Entries(two_figures(share(footprint.keys, percent)))

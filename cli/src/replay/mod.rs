@@ -12,7 +12,7 @@ mod trace;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kvcache::Policy;
 
 use capacity::Sizes;
@@ -21,6 +21,7 @@ use report::{Outputs, Report};
 use simulation::{Contender, Plan};
 use source::Source;
 use store::Tuning;
+use trace::Snapshot;
 
 /// Compared unless the user chooses, along with the cache's default.
 const USUAL_POLICIES: [Policy; 2] = [Policy::AllKeysLru, Policy::AllKeysLfu];
@@ -45,6 +46,10 @@ pub struct Args {
     #[arg(long)]
     no_fill: bool,
 
+    /// Take the sizes that the trace lacks from an RDB file of Redis, Valkey or kvcache, or a log of kvcache
+    #[arg(long, value_name = "FILE")]
+    sizes_from: Option<PathBuf>,
+
     #[command(flatten)]
     outputs: Outputs,
 
@@ -54,8 +59,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let path = args.trace.as_deref().filter(|path| path.as_os_str() != "-");
-    args.outputs.check(path)?;
-    let mut source = Source::open(path, &args.reading)?;
+    args.outputs.check(path, args.sizes_from.as_deref())?;
+    let snapshot = args.sizes_from.as_deref().map(Snapshot::read).transpose().context("--sizes-from")?;
+    let mut source = Source::open(path, &args.reading, snapshot)?;
     let contenders = contenders(&args.policy);
 
     // Sizes that are given outright, and that fit in memory together, need no

@@ -142,7 +142,8 @@ mod tests {
             tunings: &[],
             fill: true,
         };
-        let footprint = Footprint { keys: 1, bytes: trace_bytes, exact: true, sized: true, key_bytes: 1 };
+        let footprint =
+            Footprint { keys: 1, bytes: trace_bytes, exact: true, guessed_share: 0.0, has_sizes: true, key_bytes: 1 };
         let passes = Memory { per_pass: 100, most: 200 }.divide(sizes.iter().map(plan).collect(), Some(&footprint))?;
         Ok(passes.iter().map(Vec::len).collect())
     }

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::trace::{self, Batch, Summary};
+use super::trace::{self, Batch, Snapshot, Summary};
 
 pub struct Source<'a> {
     name: String,
@@ -18,11 +18,12 @@ pub struct Source<'a> {
     /// the same requests. A pipe has none.
     extent: Option<Range<u64>>,
     options: &'a trace::Options,
+    snapshot: Option<Snapshot>,
 }
 
 impl<'a> Source<'a> {
     /// Opens `path`, or standard input.
-    pub fn open(path: Option<&Path>, options: &'a trace::Options) -> Result<Self> {
+    pub fn open(path: Option<&Path>, options: &'a trace::Options, snapshot: Option<Snapshot>) -> Result<Self> {
         let (name, file) = match path {
             Some(path) => (path.display().to_string(), File::open(path)),
             None => {
@@ -33,7 +34,7 @@ impl<'a> Source<'a> {
         let mut file = file.with_context(|| name.clone())?;
         let metadata = file.metadata()?;
         let extent = if metadata.is_file() { Some(file.stream_position()?..metadata.len()) } else { None };
-        Ok(Self { name, file, extent, options })
+        Ok(Self { name, file, extent, options, snapshot })
     }
 
     pub fn name(&self) -> &str {
@@ -53,8 +54,8 @@ impl<'a> Source<'a> {
             None => {}
         }
         let input = Tee { input: (&self.file).take(length.unwrap_or(u64::MAX)), copy: copy.as_mut() };
-        let summary =
-            trace::read(progress.wrap_read(input), self.options, deliver).with_context(|| self.name.clone())?;
+        let summary = trace::read(progress.wrap_read(input), self.options, self.snapshot.as_ref(), deliver)
+            .with_context(|| self.name.clone())?;
         if let Some(mut copy) = copy {
             self.extent = Some(0..copy.stream_position()?);
             self.file = copy;

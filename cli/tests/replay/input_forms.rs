@@ -127,6 +127,64 @@ fn times_and_ttls_come_in_many_units() {
 }
 
 #[test]
+fn dates_are_read_in_every_form_that_has_one_meaning() {
+    let forms = [
+        "2026/03/04 10:00:03",
+        "2026/3/4 10:00:03.000",
+        "4 Mar 2026 10:00:03",
+        "04 MAR 2026 10:00:03",
+        "4 March 2026 10:00:03",
+        "4-Mar-2026 10:00:03",
+        "04/Mar/2026:11:00:03 +0100",
+        "Mar 4, 2026 10:00:03 AM",
+        "March 4, 2026, 10:00:03 pm +12:00",
+        "Wed, 04 Mar 2026 10:00:03 GMT",
+        "04.03.2026 10:00:03",
+        "2026.03.04 10:00:03",
+        "2026-03-04 10:00:03 UTC",
+        "2026-3-4 9:00:03 -01:00",
+    ];
+    for form in forms {
+        let trace = format!("key,time\na,2026-03-04T10:00:00Z\na,\"{form}\"\n");
+        assert_eq!(figures("", trace)[3], Some(3000), "{form}");
+    }
+    for date in ["2026/03/04", "4 Mar 2026"] {
+        let rows = format!("{date} 10:00:03,a,10\n{date} 10:01,a,10\n");
+        for trace in [format!("time,key,size\n{rows}"), rows] {
+            assert_every_form_gives(&trace, [Some(2), Some(2), Some(20), Some(57_000), Some(1)]);
+        }
+    }
+    assert_refused("", "key,time\na,3/4/2026 10:00:03\n", &["day or its month first"]);
+    for doubtful in ["03/04/2026 10:00:03", "04/03/26 10:00:03", "2026/02/30 10:00:03", "4 Mar 2026 10:00:03 CET"] {
+        assert_refused("", format!("key,time\na,{doubtful}\n"), &["line 2: ", doubtful]);
+    }
+}
+
+#[test]
+fn sizes_may_have_their_digits_in_groups() {
+    let cases = [
+        ("key,size\na,\"1,131\"\n", 1131),
+        ("a,\"1,131\"\nb,20\nc,\"64,000\"\n", 65_151),
+        ("key\tsize\na\t1,131\n", 1131),
+        ("key,size\na,\"1,131.00\"\n", 1131),
+        ("key,size_kb\na,\"1,131\"\n", 1131 * 1024),
+        ("key;size\na;1,234,567\n", 1_234_567),
+        ("key;size\na;1.234.567\n", 1_234_567),
+        ("key;size\na;1.131,0\n", 1131),
+        ("key;size\na;1 131\nb;1\u{a0}131\nc;1'131\n", 3 * 1131),
+    ];
+    for (trace, bytes) in cases {
+        assert_eq!(figures("", trace)[2], Some(bytes), "{trace}");
+    }
+    for size in ["1,13", "11,31,000", "0,131", "1,,131", "1,131.5"] {
+        assert_refused("", format!("key,size\na,\"{size}\"\n"), &["line 2: ", "size"]);
+    }
+    let ttl_like_the_sizes = "key,ttl,size,time\na,\"3,600\",5,0\na,0,\"1,131\",3599\na,0,5,3601\n";
+    assert_eq!(misses("", ttl_like_the_sizes), 2);
+    assert_refused("", "key\tsize_kb\na\t1,131\n", &["line 2: ", "thousands"]);
+}
+
+#[test]
 fn keys_keep_every_byte() {
     assert_eq!(misses("", "key,size\n\"a,b\",1\n\"a,c\",1\n\"a,b\",1\n"), 2);
     assert_eq!(misses("", "key,size\n\"say \"\"hi\"\"\",1\nsay \"hi\",1\n"), 1);

@@ -4,6 +4,7 @@ mod input_forms;
 mod monitor;
 mod reports;
 mod semantics;
+mod sizes;
 
 use std::io::{Seek, Write};
 use std::process::{Command, Output, Stdio};

@@ -3,7 +3,7 @@
 use crate::{assert_refused, misses, report};
 
 /// MONITOR's lines for commands that come a second apart, from 1800000000.
-fn capture(commands: &str) -> String {
+pub fn capture(commands: &str) -> String {
     let lines = (1_800_000_000..).zip(commands.split("; ")).map(|(second, command)| {
         format!("{second}.000000 [0 127.0.0.1:50412] \"{}\"\n", command.replace(' ', "\" \""))
     });

@@ -3,6 +3,7 @@
 use kvcache::Policy;
 
 use super::{Report, change};
+use crate::replay::capacity::Capacity;
 use crate::replay::simulation::{Contender, Outcome};
 use crate::units;
 
@@ -10,6 +11,8 @@ use crate::units;
 const POLICY_MARGIN: f64 = 0.01;
 /// A larger cache must save this share of the misses to be worth its memory.
 const SIZE_MARGIN: f64 = 0.05;
+/// Above this share of guessed sizes, a size in bytes comes with a warning.
+const GUESS_MARGIN: f64 = 0.05;
 
 pub struct Advice<'a> {
     pub choice: &'a Outcome,
@@ -45,6 +48,13 @@ pub fn advise(report: &Report) -> Advice<'_> {
             &format!(" No size up to {} saves more than {}% of those misses.", largest.capacity, SIZE_MARGIN * 100.0);
     } else if at > 0 {
         reason += " Misses are still falling at this size, the largest tried.";
+    }
+    let guessed = report.summary.guessed_share;
+    if matches!(choice.capacity, Capacity::Bytes(_)) && guessed > GUESS_MARGIN {
+        reason += &format!(" This rests on guessed sizes for {} of reads.", units::percent(guessed));
+        if !report.summary.read_sizes.used_snapshot() {
+            reason += " A snapshot of the same server, given to --sizes-from, has the real ones.";
+        }
     }
     Advice { choice, reason }
 }

@@ -89,18 +89,21 @@ impl Outputs {
     }
 
     /// Catches a mistaken path before a long replay instead of after it.
-    pub fn check(&self, trace: Option<&Path>) -> Result<()> {
+    pub fn check(&self, trace: Option<&Path>, snapshot: Option<&Path>) -> Result<()> {
         let identity =
             |path: &Path| fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| (file.dev(), file.ino()));
         let trace = identity(trace.unwrap_or(Path::new("/dev/stdin")));
+        let inputs = [(trace, "the trace itself"), (snapshot.and_then(identity), "the file of --sizes-from")];
         let chosen = self.chosen();
         for (at, &(path, _)) in chosen.iter().enumerate() {
             let shown = path.display();
             ensure!(chosen[..at].iter().all(|&(other, _)| other != path), "two outputs are to be written to {shown}");
-            ensure!(
-                trace.is_none() || identity(path) != trace,
-                "{shown} is the trace itself; name another file for the output"
-            );
+            for (input, name) in inputs {
+                ensure!(
+                    input.is_none() || identity(path) != input,
+                    "{shown} is {name}; name another file for the output"
+                );
+            }
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             ensure!(folder.is_none_or(Path::is_dir), "cannot write {shown}: its folder does not exist");
             ensure!(!path.is_dir(), "cannot write {shown}: it is a folder");

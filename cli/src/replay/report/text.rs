@@ -9,7 +9,7 @@ use super::advice::advise;
 use super::{Report, change};
 use crate::replay::capacity::Capacity;
 use crate::replay::simulation::Outcome;
-use crate::units::{bytes, count};
+use crate::units::{bytes, count, percent};
 
 pub fn table(report: &Report) -> Result<String> {
     let mut out = String::new();
@@ -45,6 +45,9 @@ fn describe_trace(report: &Report, out: &mut String) -> Result<()> {
         write!(out, ", {}{} distinct keys", if footprint.exact { "" } else { "about " }, count(footprint.keys))?;
         if summary.sized {
             write!(out, " that would take {}", bytes(footprint.bytes))?;
+            if footprint.guessed_share > 0.0 {
+                write!(out, " ({} of them of a guessed size)", percent(footprint.guessed_share))?;
+            }
         }
     }
     writeln!(out)?;
@@ -53,7 +56,10 @@ fn describe_trace(report: &Report, out: &mut String) -> Result<()> {
     }
     if !summary.sized && matches!(report.outcomes[0].capacity, Capacity::Bytes(_)) {
         let size = bytes(summary.read_bytes / summary.reads);
-        writeln!(out, "Note: the trace gives no sizes, so each value takes {size}; --value-size changes that")?;
+        writeln!(
+            out,
+            "Note: the trace gives no sizes, so each value is guessed to take {size}; --value-size or --sizes-from changes that"
+        )?;
     }
     Ok(())
 }

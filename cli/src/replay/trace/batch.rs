@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use kvcache::MAX_KEY_LEN;
 
 use super::Summary;
-use super::recall::Recall;
+use super::sizes::{Basis, Recall};
 
 const BATCH_REQUESTS: usize = 8 << 10;
 const BATCH_KEY_BYTES: usize = 1 << 20;
@@ -49,6 +49,7 @@ pub struct Request {
     pub op: Op,
     /// Bytes in the value.
     pub size: u64,
+    pub basis: Basis,
     /// Zero for a deadline that has already passed.
     pub ttl_ms: Option<u64>,
     /// Since the first request. Never falls.
@@ -92,7 +93,7 @@ impl Batch {
 pub struct Batcher<'a> {
     batch: Batch,
     deliver: &'a mut dyn FnMut(Batch) -> Result<()>,
-    recall: Recall,
+    recall: Recall<'a>,
     start_ms: Option<i64>,
     time_ms: u64,
     late_rows: u64,
@@ -100,11 +101,11 @@ pub struct Batcher<'a> {
 }
 
 impl<'a> Batcher<'a> {
-    pub fn new(default_size: u64, deliver: &'a mut dyn FnMut(Batch) -> Result<()>) -> Self {
+    pub fn new(recall: Recall<'a>, deliver: &'a mut dyn FnMut(Batch) -> Result<()>) -> Self {
         Self {
             batch: Batch::default(),
             deliver,
-            recall: Recall::new(default_size),
+            recall,
             start_ms: None,
             time_ms: 0,
             late_rows: 0,
@@ -145,6 +146,7 @@ impl<'a> Batcher<'a> {
         self.batch.requests.push(Request {
             op,
             size,
+            basis: Basis::Trace,
             ttl_ms,
             time_ms: self.time_ms,
             sizing,
@@ -165,9 +167,10 @@ impl<'a> Batcher<'a> {
         self.recall.complete(&batch.keys, &mut batch.requests);
         for request in &batch.requests {
             self.totals.requests += 1;
-            self.totals.sized |= request.sizing != Sizing::Unknown;
+            self.totals.sized |= request.basis != Basis::Default && request.basis != Basis::Option;
             if request.op == Op::Read {
                 self.totals.reads += 1;
+                self.totals.read_sizes.count(request.basis);
                 self.totals.read_bytes = self.totals.read_bytes.saturating_add(request.size);
             }
         }

@@ -6,6 +6,7 @@ use std::{fmt, str::FromStr};
 use anyhow::{Result, bail, ensure};
 
 use super::fields::{self, TimeUnit};
+use super::times;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -209,7 +210,7 @@ impl Kind {
             values.iter().filter(|value| (value.len() > 1 || index > 0) && fields::op(value).is_ok()).count(),
         ) {
             Self::Op
-        } else if most(values.iter().filter(|value| fields::date_time(value).is_some()).count()) {
+        } else if most(values.iter().filter(|value| times::date_time(value).is_some()).count()) {
             Self::Time
         } else {
             Self::Text

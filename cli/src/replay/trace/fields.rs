@@ -1,8 +1,8 @@
-//! The values in a table's cells: sizes, operations, TTLs and times.
+//! The values in a table's cells: sizes, operations, TTLs and counts of time.
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::{Timestamp, civil, tz::Offset};
 
+use super::split::Delimiter;
 use super::{Op, WriteIf, excerpt};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -44,10 +44,11 @@ pub fn digits(text: &[u8]) -> Option<u64> {
     text.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + u64::from(byte - b'0')))
 }
 
-/// A finite number, with a decimal point or an unambiguous decimal comma.
+/// A finite number, with a decimal point, or with commas and groups of digits that can be read in one way.
 #[inline]
 pub fn number(text: &[u8]) -> Option<f64> {
-    let value: f64 = fast_float2::parse(text).ok().or_else(|| with_decimal_comma(text))?;
+    let value: f64 =
+        fast_float2::parse(text).ok().or_else(|| with_decimal_comma(text)).or_else(|| with_groups(text))?;
     value.is_finite().then_some(value)
 }
 
@@ -57,15 +58,51 @@ fn with_decimal_comma(text: &[u8]) -> Option<f64> {
     text.replacen(',', ".", 1).parse().ok()
 }
 
+/// A number such as `1 500`, `1,234,567` or `1.234,5`, in which the first mark can only separate thousands.
+#[cold]
+fn with_groups(text: &[u8]) -> Option<f64> {
+    let text = str::from_utf8(text).ok().filter(|_| !may_group_thousands(text, b','))?;
+    ungrouped(text)
+}
+
+/// A number, in which a lone comma before three digits separates thousands if `comma_groups`.
+#[inline]
+fn number_or_groups(text: &[u8], comma_groups: bool) -> Option<f64> {
+    number(text).or_else(|| ungrouped(str::from_utf8(text).ok().filter(|_| comma_groups)?))
+}
+
+/// What to add to a complaint about a number that has two readings.
+fn doubt(text: &[u8]) -> &'static str {
+    let has_two_readings = may_group_thousands(text, b',') || may_group_thousands(text, b'.');
+    if has_two_readings { "; its mark could be decimal or separate thousands, so leave it out" } else { "" }
+}
+
+fn ungrouped(text: &str) -> Option<f64> {
+    const GROUP_MARKS: [char; 7] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '’'];
+    let mark = text.chars().find(|letter| !letter.is_ascii_digit()).filter(|mark| GROUP_MARKS.contains(mark))?;
+    let (whole, fraction) = text.split_once(|letter| letter != mark && ".,".contains(letter)).unwrap_or((text, "0"));
+    let mut groups = whole.split(mark);
+    let has_digits = |group: &str| digits(group.as_bytes()).is_some();
+    let is_grouped = groups.next().is_some_and(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'))
+        && groups.all(|group| group.len() == 3 && has_digits(group));
+    (is_grouped && has_digits(fraction)).then(|| format!("{}.{fraction}", whole.replace(mark, "")).parse().ok())?
+}
+
 /// Whether `text` is like `1,500`, which means 1500 in some countries and 1.5 in others.
-fn may_group_thousands(text: &[u8], mark: u8) -> bool {
-    (5..=7).contains(&text.len()) && text[0] != b'0' && text[text.len() - 4] == mark
+pub fn may_group_thousands(text: &[u8], mark: u8) -> bool {
+    (5..=7).contains(&text.len())
+        && text[0] != b'0'
+        && text[text.len() - 4] == mark
+        && text.iter().filter(|byte| !byte.is_ascii_digit()).count() == 1
 }
 
 /// Bytes, from a count of `unit` bytes or a size that has its own unit, such as `4kb`.
 #[inline]
-pub fn size(text: &[u8], unit: f64) -> Result<u64> {
-    let bytes = match number(text) {
+pub fn size(text: &[u8], unit: f64, delimiter: Delimiter) -> Result<u64> {
+    // Bytes are whole, so `1,131` is over a thousand. But where commas are decimal, which is why a file has
+    // semicolons, it is more likely a mistake.
+    let comma_groups = delimiter == Delimiter::Comma || (unit == 1.0 && delimiter != Delimiter::Semicolon);
+    let bytes = match number_or_groups(text, comma_groups) {
         Some(count) if unit == 1.0 && (count != count as u64 as f64 || may_group_thousands(text, b'.')) => None,
         Some(count) => (count >= 0.0).then_some((count * unit) as u64),
         None => str::from_utf8(text)
@@ -74,27 +111,19 @@ pub fn size(text: &[u8], unit: f64) -> Result<u64> {
             .and_then(|text| crate::units::parse_size(text).ok()),
     };
     bytes.with_context(|| {
-        format!("the size {} is not a whole number of bytes, such as 1500 (no thousands separators)", excerpt(text))
+        format!("the size {} is not a whole number of bytes, such as 1500{}", excerpt(text), doubt(text))
     })
 }
 
 /// Milliseconds to live. Traces write "no TTL" as nothing, 0 (memcached) or -1 (Redis).
-pub fn ttl(text: &[u8], unit_ms: f64) -> Result<Option<u64>> {
+pub fn ttl(text: &[u8], unit_ms: f64, comma_groups: bool) -> Result<Option<u64>> {
     if text.is_empty() {
         return Ok(None);
     }
-    let count = number(text).with_context(|| {
-        format!("the TTL {} is not a number, such as 3600 or 1.5 (no thousands separators)", excerpt(text))
-    })?;
+    let count = number_or_groups(text, comma_groups)
+        .with_context(|| format!("the TTL {} is not a number, such as 3600 or 1.5{}", excerpt(text), doubt(text)))?;
     ensure!(count >= 0.0 || count == -1.0, "the TTL {} is negative; for none, write 0, -1 or nothing", excerpt(text));
     Ok((count > 0.0).then(|| whole_millis(count * unit_ms).max(1) as u64))
-}
-
-/// Unix milliseconds, from an ISO 8601 date and time. One without an offset counts as UTC.
-pub fn date_time(text: &[u8]) -> Option<i64> {
-    let text = str::from_utf8(text).ok()?;
-    let time = text.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(text.parse::<civil::DateTime>()?));
-    time.ok().map(Timestamp::as_millisecond)
 }
 
 /// An operation, by its name in Redis, memcached, HTTP or a block trace.

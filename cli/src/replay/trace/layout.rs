@@ -25,6 +25,14 @@ pub struct Layout {
     /// Number of the line that holds the first request.
     pub first_row: u64,
     pub notes: Vec<String>,
+    /// Whether a size such as `1,131` shows that this file's commas separate thousands.
+    pub comma_groups: bool,
+}
+
+impl Layout {
+    fn new(format: Format, first_row: u64, notes: Vec<String>) -> Self {
+        Self { format, first_row, notes, comma_groups: false }
+    }
 }
 
 pub enum Format {
@@ -102,16 +110,25 @@ pub fn detect(head: &[u8], cut: bool, options: &Options) -> Result<Layout> {
         let start = sample.iter().take(reach + 1).position(|line| monitor::recognises(&line.text));
         if let Some(start) = start {
             let titles = sample[..start].iter().filter(|line| line.text.trim_ascii() != b"OK");
-            return Ok(Layout { format: Format::Monitor, first_row: sample[start].number, notes: title_notes(titles) });
+            return Ok(Layout::new(Format::Monitor, sample[start].number, title_notes(titles)));
         }
     }
-    match find_header(&sample, reach, options) {
+    let mut layout = match find_header(&sample, reach, options) {
         Some((at, delimiter)) => with_header(&sample, at, delimiter, options),
         None => {
             sample.retain(|line| !line.is_comment());
             without_header(&sample, options)
         }
-    }
+    }?;
+    layout.comma_groups = has_grouped_size(&sample, &layout.format);
+    Ok(layout)
+}
+
+fn has_grouped_size(sample: &[Line], format: &Format) -> bool {
+    let Format::Table(delimiter @ (Delimiter::Comma | Delimiter::Tab), columns) = format else { return false };
+    let Some(place) = columns.0.iter().position(|column| column.role == Role::Size) else { return false };
+    let mut sizes = sample.iter().filter_map(|line| line.fields(*delimiter).into_iter().nth(place));
+    sizes.any(|size| fields::may_group_thousands(&size, b','))
 }
 
 fn title_notes<'a>(titles: impl IntoIterator<Item = &'a Line>) -> Vec<String> {
@@ -182,7 +199,7 @@ fn with_header(sample: &[Line], at: usize, delimiter: Delimiter, options: &Optio
             columns
         }
     };
-    Ok(Layout { format: Format::Table(delimiter, columns), first_row: header.number + 1, notes })
+    Ok(Layout::new(Format::Table(delimiter, columns), header.number + 1, notes))
 }
 
 /// The usual delimiter that splits most of the lines, if any does.
@@ -240,11 +257,7 @@ fn without_header(sample: &[Line], options: &Options) -> Result<Layout> {
             );
         }
     }
-    Ok(Layout {
-        format: Format::Table(delimiter, columns),
-        first_row: first.number,
-        notes: title_notes(&sample[..titles]),
-    })
+    Ok(Layout::new(Format::Table(delimiter, columns), first.number, title_notes(&sample[..titles])))
 }
 
 /// The median number of fields in a line, less the columns at the end that are always empty.

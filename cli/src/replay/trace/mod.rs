@@ -9,9 +9,10 @@ mod fields;
 mod layout;
 mod lines;
 mod monitor;
-mod recall;
+mod sizes;
 mod split;
 mod table;
+mod times;
 
 use std::io::{BufReader, Read};
 
@@ -21,10 +22,12 @@ use serde::Serialize;
 
 use batch::Batcher;
 pub use batch::{Batch, ExpireIf, Op, Request, WriteIf};
-use columns::Columns;
+use columns::{Columns, Role};
 use fields::TimeUnit;
 use layout::Format;
 use monitor::Monitor;
+pub use sizes::{Basis, Snapshot};
+use sizes::{Recall, Tally};
 use split::Delimiter;
 use table::Table;
 
@@ -59,9 +62,9 @@ pub struct Options {
     #[arg(long, value_name = "UNIT")]
     ttl_unit: Option<TimeUnit>,
 
-    /// Size of a value when the trace does not give it
-    #[arg(long, value_name = "SIZE", default_value = "100", value_parser = crate::units::parse_size)]
-    value_size: u64,
+    /// Size of a value whose own size is not known [default: the mean of like keys, else 100]
+    #[arg(long, value_name = "SIZE", value_parser = crate::units::parse_size)]
+    value_size: Option<u64>,
 }
 
 /// What a whole trace held, and how it was understood.
@@ -73,8 +76,12 @@ pub struct Summary {
     pub reads: u64,
     /// Total size of the values that the reads asked for.
     pub read_bytes: u64,
-    /// Whether the trace gives the sizes of values.
+    /// Whether the trace, or a snapshot, gives the size of any value.
     pub sized: bool,
+    /// Where the reads' sizes came from.
+    pub read_sizes: Tally,
+    /// The share of reads whose size was not that of their own key.
+    pub guessed_share: f64,
     /// From the first time to the latest, if the trace has times.
     pub duration_ms: Option<u64>,
     /// Whatever was left out or adjusted.
@@ -82,7 +89,12 @@ pub struct Summary {
 }
 
 /// Reads a whole trace, handing its requests to `deliver` in order.
-pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) -> Result<()>) -> Result<Summary> {
+pub fn read(
+    input: impl Read,
+    options: &Options,
+    snapshot: Option<&Snapshot>,
+    deliver: &mut dyn FnMut(Batch) -> Result<()>,
+) -> Result<Summary> {
     // Read in small steps, the decoder loses part of the last character of a file that is cut short.
     let mut input = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input));
     let mut head = Vec::new();
@@ -94,11 +106,13 @@ pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) 
 
     let layout = layout::detect(&head, head.len() as u64 == HEAD_BYTES, options)?;
     let mut notes = layout.notes;
-    let mut batcher = Batcher::new(options.value_size, deliver);
+    // Without operations every row is a read, and states as much as any other.
+    let has_gaps = !matches!(&layout.format, Format::Table(_, columns) if columns.find(Role::Op).is_none());
+    let mut batcher = Batcher::new(Recall::new(options.value_size, snapshot, has_gaps), deliver);
     let input = head.chain(input);
     match &layout.format {
         Format::Table(delimiter, columns) => {
-            let mut table = Table::new(*delimiter, columns, options);
+            let mut table = Table::new(*delimiter, columns, layout.comma_groups, options);
             each_row(input, layout.first_row, &mut notes, |row| table.parse(row, &mut batcher))?;
             notes.extend(table.notes());
         }
@@ -113,6 +127,14 @@ pub fn read(input: impl Read, options: &Options, deliver: &mut dyn FnMut(Batch) 
     summary.notes.splice(..0, notes);
     ensure!(summary.requests > 0, "the trace holds no requests");
     ensure!(summary.reads > 0, "the trace holds no reads, so it has no miss ratio");
+    let sizes = &summary.read_sizes;
+    summary.guessed_share = sizes.guesses() as f64 / summary.reads as f64;
+    if snapshot.is_some() && sizes.guesses() > 0 && !sizes.used_snapshot() {
+        summary.notes.push("--sizes-from has none of the keys that lacked a size; is it from the same server?".into());
+    }
+    if summary.sized {
+        summary.notes.extend(sizes.note(summary.reads, options.value_size));
+    }
     Ok(summary)
 }
 
@@ -160,7 +182,7 @@ mod tests {
             let key = "k".repeat(len);
             let text: Vec<u8> = format!("\u{feff}{key}").encode_utf16().flat_map(u16::to_le_bytes).chain([1]).collect();
             let mut keys = Vec::new();
-            read(&text[..], &Options::from_arg_matches(&matches).unwrap(), &mut |batch| {
+            read(&text[..], &Options::from_arg_matches(&matches).unwrap(), None, &mut |batch| {
                 keys.extend(batch.iter().map(|(key, _)| key.to_vec()));
                 Ok(())
             })

@@ -24,6 +24,16 @@ pub fn recognises(line: &[u8]) -> bool {
     Prefix::parse(line).is_some()
 }
 
+/// Writes the name that `key` of `database` has in the one cache that all databases share.
+pub fn qualify(database: u64, key: &[u8], qualified: &mut Vec<u8>) {
+    qualified.clear();
+    if database != 0 {
+        qualified.push(0xff);
+        qualified.extend((database as u32).to_le_bytes());
+    }
+    qualified.extend_from_slice(key);
+}
+
 struct Prefix<'a> {
     time_ms: i64,
     database: u64,
@@ -137,12 +147,7 @@ impl Monitor {
         self.several_databases |= *self.database.get_or_insert(prefix.database) != prefix.database;
 
         for step in &self.steps {
-            self.key.clear();
-            if prefix.database != 0 {
-                self.key.push(0xff);
-                self.key.extend((prefix.database as u32).to_le_bytes());
-            }
-            self.key.extend_from_slice(self.words.get(step.key).unwrap_or_default());
+            qualify(prefix.database, self.words.get(step.key).unwrap_or_default(), &mut self.key);
             match step.size {
                 Some(size) if name == b"append" => out.push_append(&self.key, step.op, size)?,
                 size => out.push(&self.key, step.op, size, step.ttl_ms)?,

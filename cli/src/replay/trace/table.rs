@@ -6,11 +6,12 @@ use super::batch::Batcher;
 use super::columns::{Columns, Role};
 use super::fields::{self, TimeUnit};
 use super::split::Delimiter;
-use super::{Op, Options, excerpt};
+use super::{Op, Options, excerpt, times};
 
 pub struct Table<'a> {
     delimiter: Delimiter,
     columns: &'a Columns,
+    comma_groups: bool,
     size_unit: f64,
     ttl_unit_ms: f64,
     /// Unless given, settled by the first row.
@@ -19,11 +20,12 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub fn new(delimiter: Delimiter, columns: &'a Columns, options: &Options) -> Self {
+    pub fn new(delimiter: Delimiter, columns: &'a Columns, comma_groups: bool, options: &Options) -> Self {
         let unit = |role| columns.find(role).and_then(|column| column.unit);
         Self {
             delimiter,
             columns,
+            comma_groups,
             size_unit: unit(Role::Size).unwrap_or(1.0),
             ttl_unit_ms: options.ttl_unit.map(TimeUnit::millis).or(unit(Role::Ttl)).unwrap_or(TimeUnit::S.millis()),
             time_unit_ms: options.time_unit.map(TimeUnit::millis).or(unit(Role::Time)),
@@ -48,9 +50,9 @@ impl<'a> Table<'a> {
                 }
                 Role::Key => key = cell,
                 Role::Size if cell.is_empty() => size_is_empty = true,
-                Role::Size => size = Some(fields::size(cell, self.size_unit)?),
+                Role::Size => size = Some(fields::size(cell, self.size_unit, self.delimiter)?),
                 Role::Op => op = Some(fields::op(cell)?),
-                Role::Ttl => ttl_ms = fields::ttl(cell, self.ttl_unit_ms)?,
+                Role::Ttl => ttl_ms = fields::ttl(cell, self.ttl_unit_ms, self.comma_groups)?,
                 Role::Time => out.set_time(self.time_ms(cell)?)?,
                 Role::Ignored => {}
             }
@@ -74,9 +76,8 @@ impl<'a> Table<'a> {
 
     fn time_ms(&mut self, cell: &[u8]) -> Result<i64> {
         let Some(count) = fields::number(cell) else {
-            return fields::date_time(cell).with_context(|| {
-                format!("the time {} is neither a plain number nor like 2026-03-01T12:00:00Z", excerpt(cell))
-            });
+            return times::date_time(cell)
+                .with_context(|| format!("the time {} {}", excerpt(cell), times::fault(cell)));
         };
         ensure!(
             self.time_unit_ms.is_some() || !fields::may_be_serial_date(count),
