@@ -46,6 +46,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "1")]
     pub repeat: NonZeroUsize,
 
+    /// service: keep the limits that gave the peers equal memory in this file, so that the next run needs fewer trials
+    #[arg(long, value_name = "FILE", env = "KVCACHE_PEER_LIMITS")]
+    pub peer_limits: Option<PathBuf>,
+
     /// memory: draw resident memory over `shift` into this SVG file
     #[arg(long, value_name = "FILE")]
     pub chart: Option<PathBuf>,
@@ -54,11 +58,11 @@ pub struct Options {
     #[arg(long, value_name = "DIR", env = "KVCACHE_INTERFACES", default_value = "target/programs/bench/interfaces")]
     pub interfaces: PathBuf,
 
-    /// hit-ratio: the directory of NAME.txt or NAME.txt.xz traces
-    #[arg(long, value_name = "DIR", required_if_eq("suites", "hit-ratio"))]
+    /// hit-ratio, hit-memory: the directory of NAME.txt or NAME.txt.xz traces
+    #[arg(long, value_name = "DIR", required_if_eq_any([("suites", "hit-ratio"), ("suites", "hit-memory")]))]
     pub traces: Option<PathBuf>,
 
-    /// hit-ratio: the traces that are also averaged as application traces
+    /// hit-ratio, hit-memory: the traces that are also averaged as application traces
     #[arg(
         long,
         value_name = "NAMES",

@@ -7,7 +7,7 @@ mod timing;
 
 pub use process::{isolate, isolate_each};
 pub use resident::{Resident, ResidentMeter};
-pub use table::{Spread, Table, Target, geometric_mean, highest, lowest, mean, show_rate, show_ratio};
+pub use table::{Spread, Table, geometric_mean, highest, lowest, mean, show_rate, show_ratio};
 pub use timing::{best_rate, on_threads};
 
 pub const MIB: usize = 1 << 20;

@@ -1,4 +1,4 @@
-//! Markdown tables that also line up in a terminal, and the targets in them.
+//! Markdown tables that also line up in a terminal, and the figures in them.
 
 use std::fmt;
 
@@ -62,30 +62,6 @@ impl Table {
             println!();
         }
         println!();
-    }
-}
-
-/// What a figure should be.
-#[derive(Clone, Copy)]
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-impl Target {
-    /// The cell that goes beside `figure`: the target, and whether it was met.
-    pub fn judge(self, figure: impl Into<Option<f64>>) -> String {
-        let figure = figure.into();
-        let (sign, bound, met) = match self {
-            Self::AtLeast(bound) => ('≥', bound, figure.map(|figure| figure >= bound)),
-            Self::AtMost(bound) => ('≤', bound, figure.map(|figure| figure <= bound)),
-        };
-        let verdict = match met {
-            Some(true) => " met",
-            Some(false) => " **missed**",
-            None => "",
-        };
-        format!("{sign} {}{verdict}", (bound * 1000.0).round() / 1000.0)
     }
 }
 

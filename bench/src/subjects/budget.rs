@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Goal, Setup, Subject, abandon};
+use super::{Cache, Goal, Setup, Subject, abandon, segcache};
 use crate::harness::{ResidentMeter, isolate};
 use crate::options::Options;
 
@@ -51,8 +51,10 @@ impl Budget {
         measure: impl Fn(&dyn Cache, P) -> Result<T>,
     ) -> Result<Fitted<T>> {
         let entries = (self.bytes / (self.mean_payload + self.subject.typical_overhead())).max(1);
+        let fixed = if self.subject.is_segcache() { segcache::table_bytes(entries) } else { 0 };
         let mut limit = match self.subject {
             Subject::Kvcache => self.bytes,
+            _ if self.subject.is_segcache() => hint.unwrap_or(self.bytes.saturating_sub(fixed)),
             _ => hint.unwrap_or(entries * self.mean_payload),
         };
         for trial in 1..=MAX_TRIALS {
@@ -68,10 +70,15 @@ impl Budget {
             if let Some(result) = result {
                 return Ok(Fitted { limit, resident, result });
             }
-            let aim = (ACCEPTED.start() + ACCEPTED.end()) / 2.0 * self.bytes as f64;
-            limit = (limit as f64 * aim / resident.max(1) as f64) as usize;
+            let aim = Self::aim(self.bytes);
+            limit = (limit as f64 * (aim - fixed as f64) / resident.saturating_sub(fixed).max(1) as f64) as usize;
         }
         bail!("no limit gives it {} resident bytes", self.bytes)
+    }
+
+    /// The middle of the resident sizes that count as equal to `bytes`.
+    pub fn aim(bytes: usize) -> f64 {
+        ACCEPTED.start().midpoint(*ACCEPTED.end()) * bytes as f64
     }
 
     fn accepts(self, resident: usize, trial: usize) -> bool {
@@ -83,10 +90,14 @@ impl Budget {
 }
 
 impl Subject {
+    fn is_segcache(self) -> bool {
+        matches!(self, Self::Segcache | Self::SegcacheMerge | Self::SegcacheS3fifo)
+    }
+
     /// Bytes an entry takes besides its key and value. Only a first guess, to save trials.
     fn typical_overhead(self) -> usize {
         match self {
-            Self::Kvcache | Self::Segcache => 32,
+            Self::Kvcache | Self::Segcache | Self::SegcacheMerge | Self::SegcacheS3fifo => 32,
             Self::QuickCache | Self::Valkey => 120,
             Self::Foyer => 170,
             Self::Moka => 320,

@@ -29,6 +29,8 @@ pub enum Subject {
     Kvcache,
     QuickCache,
     Segcache,
+    SegcacheMerge,
+    SegcacheS3fifo,
     Foyer,
     Moka,
     Valkey,
@@ -83,7 +85,9 @@ impl Subject {
         Ok(match self {
             Self::Kvcache => Box::new(kvcache::Kvcache::open(options, setup, "")?),
             Self::QuickCache => Box::new(quick_cache::QuickCache::open(setup)?),
-            Self::Segcache => Box::new(segcache::Segcache::open(setup)?),
+            Self::Segcache | Self::SegcacheMerge | Self::SegcacheS3fifo => {
+                Box::new(segcache::Segcache::open(self, setup)?)
+            }
             Self::Foyer => Box::new(foyer::Foyer::open(setup)?),
             Self::Moka => Box::new(moka::Moka::open(setup)),
             Self::Valkey => Box::new(valkey::Valkey::open(setup)?),

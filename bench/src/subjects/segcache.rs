@@ -6,30 +6,43 @@ use std::thread;
 use anyhow::{Result, bail, ensure};
 use segcache::{Policy, SegcacheError, Value};
 
-use super::{Cache, Goal, Setup, TTL, copy_out};
+use super::{Cache, Goal, Setup, Subject, TTL, copy_out};
 use crate::harness::MIB;
 
 const MAX_KEY_LEN: usize = 255;
+const MIN_SEGMENTS: usize = 64;
+/// Room for two of the largest values that a suite draws.
+const MIN_SEGMENT_LEN: usize = 128 << 10;
 const ATTEMPTS: usize = 1_000_000;
 
 pub struct Segcache(segcache::Segcache);
 
+/// A fuller table drops many keys; a larger one wastes memory.
+fn slots(entries: usize) -> usize {
+    (entries * 3 / 2).next_power_of_two().max(1 << 15)
+}
+
+/// The memory that a cache opened for `entries` takes beyond its limit.
+pub fn table_bytes(entries: usize) -> usize {
+    slots(entries) * size_of::<u64>()
+}
+
 impl Segcache {
-    pub fn open(setup: Setup) -> Result<Self> {
+    pub fn open(subject: Subject, setup: Setup) -> Result<Self> {
         let Setup::Bytes { limit, entries, goal } = setup else {
             bail!("segcache cannot be bounded by a number of entries");
         };
-        // A fuller table drops many keys; a larger one wastes memory.
-        let slots = (entries * 3 / 2).next_power_of_two().max(1 << 15);
-        // An entry must fit in a segment.
-        let segment = (2 * (limit / entries).min(MIB)).next_power_of_two().max(MIB);
+        // An entry must fit in a segment, and a small cache needs enough of them to choose from.
+        let usual = (limit / MIN_SEGMENTS).clamp(MIN_SEGMENT_LEN, MIB);
+        let segment = (2 * (limit / entries).min(MIB)).max(usual).next_power_of_two();
         let cache = segcache::Segcache::builder()
             .heap_size((limit + segment / 2) / segment * segment)
             .segment_size(segment as i32)
-            .hash_power(slots.ilog2() as u8)
-            .eviction(match goal {
-                Goal::Speed => Policy::Fifo,
-                Goal::Memory => Policy::Merge { max: 8, merge: 4, compact: 2 },
+            .hash_power(slots(entries).ilog2() as u8)
+            .eviction(match (subject, goal) {
+                (Subject::SegcacheS3fifo, _) => Policy::S3Fifo { admission_ratio: 0.1 },
+                (Subject::Segcache, Goal::Speed) => Policy::Fifo,
+                _ => Policy::Merge { max: 8, merge: 4, compact: 2 },
             })
             .build()?;
         Ok(Self(cache))

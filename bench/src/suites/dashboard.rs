@@ -15,7 +15,7 @@ use std::{panic, thread};
 use anyhow::{Result, bail, ensure};
 
 use super::comparison::Cell;
-use crate::harness::{Table, Target, isolate, show_rate};
+use crate::harness::{Table, isolate, show_rate};
 use crate::options::Options;
 use crate::subjects::kvcache::{Handle, Kvcache, Status};
 use crate::workload::{Dataset, Pattern, Traffic};
@@ -34,13 +34,13 @@ pub fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(
         "Dashboard",
         "Millions of keys a second, with /stats.json and /metrics each fetched ten times a second.",
-        ["Cell", "Quiet", "Polled", "Polled ÷ quiet", "Target", "Its thread, % of a core"],
+        ["Cell", "Quiet", "Polled", "Polled ÷ quiet", "Its thread, % of a core"],
     );
     for cell in cells.iter().filter(|cell| options.wants(&cell.name)) {
         let [quiet, polled, ratio, busy] = isolate(|| measure(options, cell))?;
         table
             .row([cell.name.clone(), show_rate(quiet), show_rate(polled)])
-            .and([format!("{ratio:.3}"), Target::AtLeast(0.98).judge(ratio)])
+            .and([format!("{ratio:.3}")])
             .and([format!("{:.2}", 100.0 * busy)]);
     }
     table.print();

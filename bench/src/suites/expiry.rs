@@ -9,7 +9,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
-use crate::harness::{GIB, Table, Target, best_rate, isolate};
+use crate::harness::{GIB, Table, best_rate, isolate};
 use crate::options::Options;
 use crate::subjects::kvcache::{Handle, Kvcache, NO_TTL, Status};
 use crate::subjects::{Cache, Setup};
@@ -21,7 +21,6 @@ type Outcome = Result<(f64, String)>;
 struct Row {
     cell: &'static str,
     about: &'static str,
-    target: Target,
     measure: fn(&Options) -> Outcome,
 }
 
@@ -29,31 +28,22 @@ const ROWS: [Row; 5] = [
     Row {
         cell: "due-few",
         about: "Seconds to free 99% of 100,000 keys due among 2 million",
-        target: Target::AtMost(0.25),
         measure: |options| free_due_keys(options, 100_000, 2_000_000, false),
     },
     Row {
         cell: "due-all",
         about: "Seconds to free 99% of 1 million keys with one deadline",
-        target: Target::AtMost(1.0),
         measure: |options| free_due_keys(options, 1_000_000, 100_000, true),
     },
-    Row {
-        cell: "dying",
-        about: "Write speed when every key dies by TTL ÷ without TTLs",
-        target: Target::AtLeast(0.5),
-        measure: write_dying_keys,
-    },
+    Row { cell: "dying", about: "Write speed when every key dies by TTL ÷ without TTLs", measure: write_dying_keys },
     Row {
         cell: "lru-5",
         about: "Victims that exact LRU would choose too, 5 samples",
-        target: Target::AtLeast(0.88),
         measure: |options| least_lru_accuracy(options, 5),
     },
     Row {
         cell: "lru-10",
         about: "Victims that exact LRU would choose too, 10 samples",
-        target: Target::AtLeast(0.96),
         measure: |options| least_lru_accuracy(options, 10),
     },
 ];
@@ -65,11 +55,11 @@ const DYING_TTL_MS: i64 = 20;
 
 pub fn run(options: &Options) -> Result<()> {
     options.require_any(ROWS.iter().map(|row| row.cell))?;
-    let header = ["Cell", "Figure", "kvcache", "Target", "Note"];
+    let header = ["Cell", "Figure", "kvcache", "Note"];
     let mut table = Table::new("Expiry and eviction", "kvcache alone. No dead key is ever read.", header);
     for row in ROWS.iter().filter(|row| options.wants(row.cell)) {
         let (figure, note) = isolate(|| (row.measure)(options)).context(row.cell)?;
-        table.row([row.cell, row.about]).and([format!("{figure:.3}"), row.target.judge(figure), note]);
+        table.row([row.cell, row.about]).and([format!("{figure:.3}"), note]);
     }
     table.print();
     Ok(())

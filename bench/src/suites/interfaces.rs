@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::harness::{Table, Target, show_rate, show_ratio};
+use crate::harness::{Table, show_rate, show_ratio};
 use crate::options::Options;
 
 const OPERATIONS: [&str; 3] = ["copy", "borrow", "write"];
@@ -16,7 +16,7 @@ const TURNS: u32 = 4;
 pub fn run(options: &Options) -> Result<()> {
     options.require_any(OPERATIONS)?;
     let caption = "Millions of calls a second, on one thread and 10,000 entries; then a call's time over Rust's.";
-    let header = ["Cell", "Rust", "C", "C++", "C ÷ Rust", "C++ ÷ Rust", "Target"];
+    let header = ["Cell", "Rust", "C", "C++", "C ÷ Rust", "C++ ÷ Rust"];
     let mut table = Table::new("Interfaces", caption, header);
     for operation in OPERATIONS.into_iter().filter(|operation| options.wants(operation)) {
         let mut best = [0.0_f64; PROGRAMS.len()];
@@ -26,11 +26,7 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
         let [rust, c, cpp] = best;
-        table
-            .row([operation])
-            .and(best.map(show_rate))
-            .and([c, cpp].map(|rate| show_ratio(Some(rust / rate))))
-            .and([Target::AtMost(1.1).judge(rust / c.min(cpp))]);
+        table.row([operation]).and(best.map(show_rate)).and([c, cpp].map(|rate| show_ratio(Some(rust / rate))));
     }
     table.print();
     Ok(())

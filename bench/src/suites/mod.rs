@@ -26,13 +26,15 @@ const SUITES: &[Suite] = &[
     by_default("varied", varied::run, "throughput of a full cache whose values vary in size"),
     by_default("speed", speed::run, "throughput with 64-byte values"),
     by_default("latency", latency::run, "the slowest writes, beside the peers"),
+    by_default("hit-synthetic", hit_ratio::synthetic::run, "misses under steady popularity, and as the working set moves"),
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),
     by_default("near", near::run, "the near cache, in front of Valkey"),
     by_default("interfaces", interfaces::run, "C and C++ against the Rust crate"),
     on_request("dashboard", dashboard::run, "what polling the dashboard costs the cache"),
-    on_request("hit-ratio", hit_ratio::run, "misses on the traces in --traces"),
+    on_request("hit-ratio", hit_ratio::entries::run, "misses on the traces in --traces, under a limit in entries"),
+    on_request("hit-memory", hit_ratio::memory::run, "the same with sizes, beside peers in the same memory"),
     on_request("wide", wide::run, "every call and policy, and extremes of size and threads"),
 ];
 

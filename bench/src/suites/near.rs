@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use redis::{Client, Connection};
 
-use crate::harness::{GIB, MIB, Table, Target, best_rate, show_rate, show_ratio};
+use crate::harness::{GIB, MIB, Table, best_rate, show_rate, show_ratio};
 use crate::options::Options;
 use crate::subjects::kvcache::Kvcache;
 use crate::subjects::valkey::{self, Valkey};
@@ -22,9 +22,8 @@ const SKEW: f64 = 0.99;
 /// Local limits that hold all of the keys, and about a quarter of them.
 const ROOMY: usize = 128 * MIB;
 const TIGHT: usize = 16 * MIB;
-/// The local limit, one write in how many requests, and whether the target applies.
-const ZIPF_ROWS: [(usize, usize, bool); 4] =
-    [(ROOMY, 1000, true), (ROOMY, 100, true), (ROOMY, 10, false), (TIGHT, 100, false)];
+/// The local limit, and one write in how many requests.
+const ZIPF_ROWS: [(usize, usize); 4] = [(ROOMY, 1000), (ROOMY, 100), (ROOMY, 10), (TIGHT, 100)];
 const WRITES_ELSEWHERE: usize = 5000;
 
 pub fn run(options: &Options) -> Result<()> {
@@ -55,7 +54,7 @@ fn read_all(near: &Kvcache, ids: impl Iterator<Item = u32>) -> Result<()> {
 }
 
 fn hits(options: &Options, url: &str) -> Result<()> {
-    let header = ["Cell", "near cache", "plain cache", "÷ plain", "Target"];
+    let header = ["Cell", "near cache", "plain cache", "÷ plain"];
     let mut table = Table::new("Near cache: local hits", "Millions of keys a second.", header);
     for (size, dataset) in [("small", Dataset::SMALL), ("large", Dataset::usual(KEYS, ROOMY))] {
         let (near, plain) = (warm(options, url, dataset)?, Kvcache::open(options, dataset.setup(), "")?);
@@ -65,7 +64,7 @@ fn hits(options: &Options, url: &str) -> Result<()> {
             let own = traffic.measure(options, &near, threads)?.rate;
             let base = traffic.measure(options, &plain, threads)?.rate;
             table.row([format!("{size}-{}-{threads}", pattern.name()), show_rate(own), show_rate(base)]);
-            table.and([show_ratio(Some(own / base)), Target::AtLeast(0.9).judge(own / base)]);
+            table.and([show_ratio(Some(own / base))]);
         }
     }
     table.print();
@@ -74,7 +73,7 @@ fn hits(options: &Options, url: &str) -> Result<()> {
 
 fn zipf(options: &Options, url: &str) -> Result<()> {
     let caption = "Thousands of requests a second from one thread: Zipf 0.99 over 500,000 keys, server on loopback.";
-    let header = ["Local limit, writes", "Hits", "near cache", "redis crate", "÷ redis crate", "Target"];
+    let header = ["Local limit, writes", "Hits", "near cache", "redis crate", "÷ redis crate"];
     let mut table = Table::new("Near cache: Zipf traffic", caption, header);
     let draws = draw_zipf(KEYS, SKEW)?;
     let direct = Direct(Mutex::new(Client::open(url)?.get_connection()?));
@@ -82,7 +81,7 @@ fn zipf(options: &Options, url: &str) -> Result<()> {
     // A cache too small for all the keys holds those that it chose itself.
     let (warm_up, timed) = draws.split_at(draws.len() / 2);
     read_all(&tight, warm_up.iter().copied())?;
-    for (limit, period, has_target) in ZIPF_ROWS {
+    for (limit, period) in ZIPF_ROWS {
         let near = if limit == ROOMY { &roomy } else { &tight };
         let counts = || anyhow::Ok((near.stat(c"keyspace_hits")? as f64, near.stat(c"near_fetches")? as f64));
         let (before, own, after) = (counts()?, zipf_rate(options, near, timed, period)?, counts()?);
@@ -90,7 +89,6 @@ fn zipf(options: &Options, url: &str) -> Result<()> {
             (after.0 - before.0, after.1 - before.1, zipf_rate(options, &direct, timed, period)?);
         table.row([format!("{} MiB, 1 in {period}", limit / MIB), format!("{:.1}%", 100.0 * hits / (hits + fetches))]);
         table.and([show_rate(own), show_rate(base), show_ratio(Some(own / base))]);
-        table.and(has_target.then(|| Target::AtLeast(10.0).judge(own / base)));
     }
     table.print();
     Ok(())

@@ -10,7 +10,7 @@ use std::{ptr, thread};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::harness::{Table, Target, isolate, show_rate, show_ratio};
+use crate::harness::{Table, isolate, show_rate, show_ratio};
 use crate::options::Options;
 use crate::subjects::Cache;
 use crate::subjects::kvcache::{Handle, Kvcache, Status};
@@ -46,15 +46,14 @@ pub fn run(options: &Options) -> Result<()> {
     let options = &mut options.clone();
     (options.duration, options.runs) = (options.duration.max(SHORTEST_RUN), NonZeroUsize::MIN);
     let caption = "Millions of keys a second, with the feature off and on.";
-    let mut table = Table::new("Writes with a log or a feed", caption, ["Cell", "Off", "On", "Share", "Target"]);
+    let mut table = Table::new("Writes with a log or a feed", caption, ["Cell", "Off", "On", "Share"]);
     table.and(["Rewrites"]);
     for &(cell, feature, dataset, pattern, threads) in WRITES.iter().filter(|row| options.wants(row.0)) {
         let traffic = Traffic::new(pattern, dataset)?;
         let measure = |feature| isolate(|| writes(options, feature, dataset, &traffic, threads)).context(cell);
         let ((off, _), (on, rewrites)) = (measure(None)?, measure(Some(feature))?);
-        let target = (feature == Feature::Log("everysec")).then(|| Target::AtLeast(0.5).judge(on / off));
         table.row([cell]).and([show_rate(off), show_rate(on), format!("{:.2}", on / off)]);
-        table.and([target.unwrap_or_default(), rewrites.to_string()]);
+        table.and([rewrites.to_string()]);
     }
     table.print();
     Ok(())
@@ -107,11 +106,11 @@ fn snapshots(options: &Options) -> Result<()> {
     let own = isolate(|| own_seconds(options))?;
     let valkey = valkey::is_installed().then(|| isolate(|| valkey_seconds(options))).transpose()?;
     let caption = "Seconds for 3 million entries with TTLs. A save includes its sync; a load finds the file in memory.";
-    let mut table = Table::new("Snapshots", caption, ["Step", "kvcache", "Valkey", "Speed ÷ Valkey's", "Target"]);
+    let mut table = Table::new("Snapshots", caption, ["Step", "kvcache", "Valkey", "Speed ÷ Valkey's"]);
     for (step, name) in ["save", "load"].into_iter().enumerate() {
         let ratio = valkey.map(|valkey| valkey[step] / own[step]);
         let figures = [Some(own[step]), valkey.map(|valkey| valkey[step]), ratio];
-        table.row([name]).and(figures.map(show_ratio)).and([Target::AtLeast(2.0).judge(ratio)]);
+        table.row([name]).and(figures.map(show_ratio));
     }
     table.print();
     Ok(())

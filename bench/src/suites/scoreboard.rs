@@ -28,6 +28,13 @@ pub fn unless_peer_fails<T>(cell: &str, subject: Subject, result: Result<T>) -> 
     }
 }
 
+/// Shows a cell's speeds on standard error, since a whole suite takes minutes.
+pub fn show_progress(cell: &str, subjects: &[Subject], row: &Row) {
+    let speeds =
+        subjects.iter().zip(row).filter_map(|(subject, &it)| Some(format!("{subject} {}", show_rate(it?.rate))));
+    eprintln!("{cell}: {}", speeds.collect::<Vec<_>>().join(", "));
+}
+
 impl Scoreboard {
     /// Calls `run` as often as `--repeat` says. It returns a row for each of `cells`.
     pub fn measure(

@@ -3,16 +3,27 @@
 //! Four numbers of each cluster are published: twitter/cache-trace, CC BY 4.0, from Yang, Yue and Rashmi, "A large
 //! scale analysis of hundreds of in-memory cache clusters at Twitter", OSDI 2020. The rest is our model.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::scoreboard::{Row, Scoreboard, unless_peer_fails};
+use super::scoreboard::{Row, Scoreboard, show_progress, unless_peer_fails};
 use crate::harness::{MIB, Spread, Table};
 use crate::options::Options;
 use crate::subjects::{Budget, Goal, Subject};
 use crate::workload::{Keys, Model, Script, Sizes};
 
+/// segcache's fastest policy depends on the traffic.
+const SUBJECTS: &[Subject] = &[
+    Subject::Kvcache,
+    Subject::QuickCache,
+    Subject::Segcache,
+    Subject::SegcacheMerge,
+    Subject::SegcacheS3fifo,
+    Subject::Foyer,
+    Subject::Moka,
+];
 const LIMIT: usize = 128 * MIB;
 /// All keys and values would take this many times the limit.
 const TIMES_LIMIT: usize = 4;
@@ -42,8 +53,8 @@ struct Cell {
 /// The memory that the subjects were given.
 #[derive(Default)]
 struct Memory {
-    /// The last limit that fitted, by cluster and subject.
-    limits: HashMap<(u32, Subject), usize>,
+    /// By cell and subject, the last limit that fitted, as a share of the resident memory that it gave.
+    shares: BTreeMap<String, f64>,
     /// Resident MiB in every cell.
     resident: HashMap<Subject, Vec<f64>>,
 }
@@ -52,9 +63,12 @@ pub fn run(options: &Options) -> Result<()> {
     let mut cells = cells();
     options.require_any(cells.iter().map(|cell| &cell.name))?;
     cells.retain(|cell| options.wants(&cell.name));
-    let subjects = options.subjects(Subject::IN_PROCESS)?;
+    let subjects = options.subjects(SUBJECTS)?;
 
     let mut memory = Memory::default();
+    if let Some(path) = options.peer_limits.as_ref().filter(|path| path.exists()) {
+        memory.shares = serde_json::from_slice(&fs::read(path)?).with_context(|| path.display().to_string())?;
+    }
     let board = Scoreboard::measure(options, &subjects, cells.iter().map(|cell| cell.name.clone()), || {
         let mut rows = Vec::new();
         for cells in cells.chunk_by(|cell, next| cell.cluster == next.cluster) {
@@ -65,6 +79,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         Ok(rows)
     })?;
+    if let Some(path) = &options.peer_limits {
+        fs::write(path, serde_json::to_vec(&memory.shares)?).with_context(|| path.display().to_string())?;
+    }
     board.print_speed("Service");
     board.print_misses("Service: misses");
 
@@ -91,15 +108,17 @@ fn measure(options: &Options, subjects: &[Subject], cell: &Cell, script: &Script
     let mut bytes = LIMIT;
     let mut row = Row::new();
     for &subject in subjects {
+        let name = |threads| format!("c{}-{threads} {subject}", cell.cluster);
+        let share = memory.shares.get(&name(cell.threads)).or(memory.shares.get(&name(1)));
         let fitted = Budget { subject, goal: Goal::Speed, bytes, mean_payload: script.mean_payload() }.fit(
             options,
-            memory.limits.get(&(cell.cluster, subject)).copied(),
+            share.map(|share| (share * Budget::aim(bytes)) as usize),
             |cache| script.prepare(cache, cell.threads),
             |cache, ()| script.measure(options, cache, cell.threads),
         );
         let fitted = unless_peer_fails(&cell.name, subject, fitted)?;
         if let Some(fitted) = &fitted {
-            memory.limits.insert((cell.cluster, subject), fitted.limit);
+            memory.shares.insert(name(cell.threads), fitted.limit as f64 / fitted.resident as f64);
             memory.resident.entry(subject).or_default().push(fitted.resident as f64 / MIB as f64);
             if subject == Subject::Kvcache {
                 bytes = fitted.resident;
@@ -107,5 +126,6 @@ fn measure(options: &Options, subjects: &[Subject], cell: &Cell, script: &Script
         }
         row.push(fitted.map(|fitted| fitted.result));
     }
+    show_progress(&cell.name, subjects, &row);
     Ok(row)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::scoreboard::{Row, Scoreboard, unless_peer_fails};
+use super::scoreboard::{Row, Scoreboard, show_progress, unless_peer_fails};
 use crate::harness::{MIB, isolate};
 use crate::options::Options;
 use crate::subjects::{Setup, Subject, abandon};
@@ -81,7 +81,8 @@ fn groups() -> Vec<Group> {
 
 /// Runs `measure` for each subject in a process of its own.
 fn row(subjects: &[Subject], cell: &str, measure: impl Fn(Subject) -> Result<Throughput>) -> Result<Row> {
-    subjects.iter().map(|&subject| unless_peer_fails(cell, subject, isolate(|| measure(subject)))).collect()
+    let results = subjects.iter().map(|&subject| unless_peer_fails(cell, subject, isolate(|| measure(subject))));
+    results.collect::<Result<_>>().inspect(|row| show_progress(cell, subjects, row))
 }
 
 fn scripted(options: &Options, subjects: &[Subject], model: Model, cells: &[(String, usize)]) -> Result<Vec<Row>> {

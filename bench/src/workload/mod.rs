@@ -6,7 +6,7 @@ pub mod shift;
 mod traffic;
 
 pub use block::{BLOCK_LEN, Block, Request, Shape, Values};
-pub use script::{Keys, Model, Player, Script, Sizes, Step};
+pub use script::{Keys, MAX_VALUE_LEN, Model, Player, Script, Sizes, Step};
 pub use traffic::{Dataset, Pattern, Throughput, Traffic, draw_zipf};
 
 /// Multiplying by a prime, modulo a smaller count, visits every number below the count in a scattered order.

@@ -21,7 +21,10 @@ use crate::options::Options;
 use crate::subjects::Cache;
 
 const SCRIPT_LEN: usize = 1 << 20;
-const MAX_VALUE_LEN: u32 = 60_000;
+pub const MAX_VALUE_LEN: u32 = 60_000;
+/// A warm-up stores this many times the limit, unless that takes more than [`MAX_WARMING_REQUESTS`].
+const WARMING_TURNOVERS: usize = 2;
+const MAX_WARMING_REQUESTS: usize = 3_000_000;
 /// A lap keeps this many leading bits of a rank, so popularity changes by under 1%.
 const KEPT_RANK_BITS: u32 = 8;
 /// A key that keeps its size has one of `1 << KEY_SIZE_BITS`: few enough to stay in the processor's cache.
@@ -135,10 +138,7 @@ impl Script {
     /// The threads are as many as will be timed, so that the peers' allocator has
     /// its memory in the arenas that the timed threads will use.
     pub fn prepare(&self, cache: &dyn Cache, threads: usize) -> Result<()> {
-        let (filled, warming) = match self.model.keys {
-            Keys::New => (0, 2 * self.fitting),
-            Keys::Zipf { .. } => (self.fitting, 2 * self.fitting + SCRIPT_LEN),
-        };
+        let filled = if matches!(self.model.keys, Keys::New) { 0 } else { self.fitting };
         on_threads(threads, |thread| {
             let mut player = Player::new(self);
             // The most popular keys, in a scattered order: a policy that began with the
@@ -155,9 +155,11 @@ impl Script {
         })?;
         on_threads(threads, |_| {
             let mut player = Player::new(self);
-            for _ in 0..(warming / threads).div_ceil(BLOCK_LEN) {
+            let (mut requests, mut stored) = (0, 0);
+            while stored * threads < WARMING_TURNOVERS * self.fitting && requests * threads < MAX_WARMING_REQUESTS {
                 player.advance();
-                player.play(cache)?;
+                stored += player.play(cache)? + player.steps.iter().filter(|step| step.is_write()).count();
+                requests += BLOCK_LEN;
             }
             Ok(())
         })?;

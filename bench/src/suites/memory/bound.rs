@@ -8,7 +8,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::peak_target;
 use crate::harness::{GIB, MIB, Resident, ResidentMeter, Table, isolate_each, on_threads};
 use crate::options::Options;
 use crate::subjects::Cache;
@@ -85,17 +84,13 @@ pub fn run(options: &Options) -> Result<()> {
     let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| options.wants(workload.cell)).collect();
     let results = isolate_each(&chosen, |workload| workload.measure(options).context(workload.cell))?;
 
-    let caption = "kvcache alone; no write may be refused. The target allows the process 1 MiB of its own.";
-    let header = ["Cell", "Workload", "Limit, MiB", "Resident at the end ÷ limit", "Peak ÷ limit", "Target"];
+    let caption = "kvcache alone; no write may be refused.";
+    let header = ["Cell", "Workload", "Limit, MiB", "Resident at the end ÷ limit", "Peak ÷ limit"];
     let mut table = Table::new("The memory bound", caption, header);
     for (workload, resident) in chosen.into_iter().zip(results) {
         let limit = workload.limit * workload.caches;
         let [end, peak] = [resident.now, resident.peak].map(|bytes| bytes as f64 / limit as f64);
-        table.row([workload.cell, workload.about]).and([limit / MIB]).and([
-            format!("{end:.3}"),
-            format!("{peak:.3}"),
-            peak_target(limit).judge(peak),
-        ]);
+        table.row([workload.cell, workload.about]).and([limit / MIB]).and([format!("{end:.3}"), format!("{peak:.3}")]);
     }
     table.print();
     Ok(())

@@ -24,7 +24,7 @@ fn colour(subject: Subject) -> RGBColor {
     match subject {
         Subject::Kvcache => RGBColor(0x00, 0x72, 0xb2),
         Subject::QuickCache => RGBColor(0xe6, 0x9f, 0x00),
-        Subject::Segcache => RGBColor(0x00, 0x9e, 0x73),
+        Subject::Segcache | Subject::SegcacheMerge | Subject::SegcacheS3fifo => RGBColor(0x00, 0x9e, 0x73),
         Subject::Foyer => RGBColor(0xcc, 0x79, 0xa7),
         Subject::Moka => RGBColor(0x77, 0x77, 0x77),
         Subject::Valkey => RGBColor(0xd5, 0x5e, 0x00),

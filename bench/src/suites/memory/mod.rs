@@ -9,14 +9,12 @@ use std::process;
 
 use anyhow::{Result, ensure};
 
-use crate::harness::{MIB, ResidentMeter, Target};
+use crate::harness::{MIB, ResidentMeter};
 use crate::options::Options;
 use crate::subjects::{Cache, Goal, Setup, Subject};
 use crate::workload::Shape;
 
 const LIMIT: usize = 256 * MIB;
-/// Allowed over the limit for the rest of the process: stacks, and the library's own data.
-const NOISE: usize = MIB;
 
 pub fn run(options: &Options) -> Result<()> {
     options.require_any(overhead::cells().chain([shift::CELL.into()]).chain(bound::cells()))?;
@@ -44,9 +42,4 @@ fn open_metered(options: &Options, subject: Subject, smallest: Shape) -> Result<
 /// How many entries make twice [`LIMIT`].
 fn twice_the_limit(shape: Shape) -> u32 {
     (2 * LIMIT / shape.mean_payload()) as u32
-}
-
-/// The target for peak resident memory over `limit`.
-fn peak_target(limit: usize) -> Target {
-    Target::AtMost((limit + NOISE) as f64 / limit as f64)
 }

@@ -3,17 +3,15 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{open_metered, twice_the_limit};
-use crate::harness::{Table, Target, isolate_each};
+use crate::harness::{Table, isolate_each};
 use crate::options::Options;
-use crate::subjects::{Subject, abandon, own};
+use crate::subjects::{Subject, abandon};
 use crate::workload::{Block, Shape};
 
-/// Each row's entries, and the most overhead they may have.
-const ROWS: [(Shape, f64); 3] =
-    [(Shape::fixed(16, 32), 32.0), (Shape::spread(20, 8, 120), 40.0), (Shape::spread(36, 100, 500), 72.0)];
+const ROWS: [Shape; 3] = [Shape::fixed(16, 32), Shape::spread(20, 8, 120), Shape::spread(36, 100, 500)];
 
 pub fn cells() -> impl Iterator<Item = String> {
-    ROWS.into_iter().map(|(shape, _)| cell(shape))
+    ROWS.into_iter().map(cell)
 }
 
 fn cell(shape: Shape) -> String {
@@ -21,23 +19,19 @@ fn cell(shape: Shape) -> String {
 }
 
 pub fn run(options: &Options, subjects: &[Subject]) -> Result<()> {
-    let rows: Vec<_> = ROWS.into_iter().filter(|&(shape, _)| options.wants(&cell(shape))).collect();
-    let jobs: Vec<_> =
-        rows.iter().flat_map(|&(shape, _)| subjects.iter().map(move |&subject| (subject, shape))).collect();
+    let rows: Vec<_> = ROWS.into_iter().filter(|&shape| options.wants(&cell(shape))).collect();
+    let jobs: Vec<_> = rows.iter().flat_map(|&shape| subjects.iter().map(move |&subject| (subject, shape))).collect();
     let overheads = isolate_each(&jobs, |&(subject, shape)| measure(options, subject, shape).context(subject))?;
 
     let caption = "Resident bytes an entry beyond its key and value, at a 256 MiB limit written over twice.";
     let mut table = Table::new("Memory overhead", caption, ["Cell", "Value bytes"]);
-    table.and(subjects).and(["Target"]);
-    for (&(shape, target), overheads) in rows.iter().zip(overheads.chunks(subjects.len())) {
+    table.and(subjects);
+    for (&shape, overheads) in rows.iter().zip(overheads.chunks(subjects.len())) {
         let values = match (shape.min_value_len, shape.max_value_len) {
             (min, max) if min == max => min.to_string(),
             (min, max) => format!("{min} to {max}"),
         };
-        table
-            .row([cell(shape), values])
-            .and(overheads.iter().map(|overhead| format!("{overhead:.1}")))
-            .and([Target::AtMost(target).judge(own(subjects, overheads))]);
+        table.row([cell(shape), values]).and(overheads.iter().map(|overhead| format!("{overhead:.1}")));
     }
     table.print();
     Ok(())

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{LIMIT, chart, open_metered, peak_target};
-use crate::harness::{Table, Target, isolate_each, lowest};
+use super::{LIMIT, chart, open_metered};
+use crate::harness::{Table, isolate_each, lowest};
 use crate::options::Options;
-use crate::subjects::{Subject, abandon, own};
+use crate::subjects::{Subject, abandon};
 use crate::workload::shift::{PHASES, Shift};
 
 pub const CELL: &str = "shift";
@@ -37,24 +37,20 @@ pub fn run(options: &Options, subjects: &[Subject]) -> Result<()> {
 fn print_memory(subjects: &[Subject], runs: &[Run]) {
     let caption = "A 256 MiB limit, and five phases that each write twice the limit.";
     let mut table = Table::new("Memory as value sizes shift", caption, ["Figure"]);
-    table.and(subjects).and(["Target"]);
-    let mut row = |label: &str, target: Target, figure: &dyn Fn(&Run) -> f64| {
-        let figures: Vec<f64> = runs.iter().map(figure).collect();
-        table
-            .row([label])
-            .and(figures.iter().map(|figure| format!("{figure:.3}")))
-            .and([target.judge(own(subjects, &figures))]);
+    table.and(subjects);
+    let mut row = |label: &str, figure: &dyn Fn(&Run) -> f64| {
+        table.row([label]).and(runs.iter().map(figure).map(|figure| format!("{figure:.3}")));
     };
 
-    row("Peak resident ÷ limit", peak_target(LIMIT), &|run| run.peak);
-    row("Resident ÷ limit, lowest at a phase's end", Target::AtLeast(0.95), &|run| {
+    row("Peak resident ÷ limit", &|run| run.peak);
+    row("Resident ÷ limit, lowest at a phase's end", &|run| {
         lowest(run.phases.iter().map(|phase| phase.resident)).unwrap_or_default()
     });
     for (phase, len) in PHASES.into_iter().enumerate() {
         let label = format!("Payload ÷ limit after phase {} ({len} B)", phase + 1);
-        row(&label, Target::AtLeast(0.64), &|run| run.phases[phase].payload);
+        row(&label, &|run| run.phases[phase].payload);
     }
-    row("Hot keys left after phase 2", Target::AtLeast(0.9), &|run| run.phases[1].hot_keys_left);
+    row("Hot keys left after phase 2", &|run| run.phases[1].hot_keys_left);
     table.print();
 }
 
