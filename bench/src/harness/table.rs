@@ -1,4 +1,6 @@
-//! Markdown tables that also line up in a terminal, and the targets in them.
+//! Markdown tables that also line up in a terminal, and the figures in them.
+
+use std::fmt;
 
 /// A titled table: labels in the first column, figures in the rest.
 pub struct Table {
@@ -63,27 +65,29 @@ impl Table {
     }
 }
 
-/// What a figure should be.
+/// The median of repeated measurements, and their range.
 #[derive(Clone, Copy)]
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
+pub struct Spread {
+    pub median: f64,
+    lowest: f64,
+    highest: f64,
 }
 
-impl Target {
-    /// The cell that goes beside `figure`: the target, and whether it was met.
-    pub fn judge(self, figure: impl Into<Option<f64>>) -> String {
-        let figure = figure.into();
-        let (sign, bound, met) = match self {
-            Self::AtLeast(bound) => ('≥', bound, figure.map(|figure| figure >= bound)),
-            Self::AtMost(bound) => ('≤', bound, figure.map(|figure| figure <= bound)),
-        };
-        let verdict = match met {
-            Some(true) => " met",
-            Some(false) => " **missed**",
-            None => "",
-        };
-        format!("{sign} {}{verdict}", (bound * 1000.0).round() / 1000.0)
+impl Spread {
+    pub fn of(figures: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut figures: Vec<f64> = figures.into_iter().collect();
+        figures.sort_by(f64::total_cmp);
+        let (&lowest, &highest) = figures.first().zip(figures.last())?;
+        let median = f64::midpoint(figures[(figures.len() - 1) / 2], figures[figures.len() / 2]);
+        Some(Self { median, lowest, highest })
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { median, lowest, highest } = self;
+        write!(formatter, "{median:.2}")?;
+        if lowest < highest { write!(formatter, " ({lowest:.2} to {highest:.2})") } else { Ok(()) }
     }
 }
 

@@ -7,9 +7,10 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::LIMIT;
-use super::shift::{PHASES, Run, STEPS};
+use super::shift::Run;
 use crate::harness::{MIB, highest};
 use crate::subjects::Subject;
+use crate::workload::shift::{PHASES, STEPS};
 
 const SIZE: (u32, u32) = (860, 440);
 const INK: RGBColor = RGBColor(0x24, 0x29, 0x2f);
@@ -23,7 +24,7 @@ fn colour(subject: Subject) -> RGBColor {
     match subject {
         Subject::Kvcache => RGBColor(0x00, 0x72, 0xb2),
         Subject::QuickCache => RGBColor(0xe6, 0x9f, 0x00),
-        Subject::Segcache => RGBColor(0x00, 0x9e, 0x73),
+        Subject::Segcache | Subject::SegcacheMerge | Subject::SegcacheS3fifo => RGBColor(0x00, 0x9e, 0x73),
         Subject::Foyer => RGBColor(0xcc, 0x79, 0xa7),
         Subject::Moka => RGBColor(0x77, 0x77, 0x77),
         Subject::Valkey => RGBColor(0xd5, 0x5e, 0x00),
