@@ -788,7 +788,7 @@ void kvcache_near_close(struct kvcache_near_t *near);
 
 /**
  * As `kvcache_get`. A miss asks the server, once however many threads want the key.
- * KVCACHE_NOT_FOUND is only ever the server's answer.
+ * KVCACHE_NOT_FOUND is only ever the server's answer, which is remembered as a value would be.
  */
 kvcache_status_t kvcache_near_get(struct kvcache_near_t *near,
                                   const void *key,
@@ -803,23 +803,6 @@ kvcache_status_t kvcache_near_get(struct kvcache_near_t *near,
 kvcache_status_t kvcache_near_get_many(struct kvcache_near_t *near,
                                        struct kvcache_lookup_t *lookups,
                                        size_t count);
-
-/**
- * As `kvcache_set`, on the server. Once it returns, no thread reads an older value through this handle.
- *
- * A write is never sent twice: if its reply is lost, the status is KVCACHE_ERR_OUTCOME_UNKNOWN.
- */
-kvcache_status_t kvcache_near_set(struct kvcache_near_t *near,
-                                  const void *key,
-                                  size_t key_len,
-                                  const void *value,
-                                  size_t value_len,
-                                  int64_t ttl_ms);
-
-/**
- * As `kvcache_del`, on the server, and otherwise like `kvcache_near_set`.
- */
-kvcache_status_t kvcache_near_del(struct kvcache_near_t *near, const void *key, size_t key_len);
 
 /**
  * As `kvcache_config_set`, for the local copies. The server is not told.
@@ -849,6 +832,90 @@ kvcache_status_t kvcache_near_info(struct kvcache_near_t *near, char *buf, size_
  * As `kvcache_metrics`, for this one cache.
  */
 kvcache_status_t kvcache_near_metrics(struct kvcache_near_t *near, char *buf, size_t buf_len, size_t *needed);
+
+/**
+ * As `kvcache_set`, on the server. Once it returns, no thread reads an older value through this handle.
+ *
+ * A write is never sent twice: if its reply is lost, the status is KVCACHE_ERR_OUTCOME_UNKNOWN.
+ */
+kvcache_status_t kvcache_near_set(struct kvcache_near_t *near,
+                                  const void *key,
+                                  size_t key_len,
+                                  const void *value,
+                                  size_t value_len,
+                                  int64_t ttl_ms);
+
+/**
+ * As `kvcache_set_if`, on the server, and otherwise like `kvcache_near_set`.
+ * KVCACHE_SET_IFEQ needs a server whose SET has IFEQ.
+ */
+kvcache_status_t kvcache_near_set_if(struct kvcache_near_t *near,
+                                     const void *key,
+                                     size_t key_len,
+                                     const void *value,
+                                     size_t value_len,
+                                     int64_t time_ms,
+                                     uint32_t flags,
+                                     const void *expected,
+                                     size_t expected_len);
+
+/**
+ * As `kvcache_del`, on the server, and otherwise like `kvcache_near_set`.
+ */
+kvcache_status_t kvcache_near_del(struct kvcache_near_t *near, const void *key, size_t key_len);
+
+/**
+ * As `kvcache_getdel`, on the server: of all its clients, one gets the value.
+ * If the value does not fit, the key stays.
+ */
+kvcache_status_t kvcache_near_getdel(struct kvcache_near_t *near,
+                                     const void *key,
+                                     size_t key_len,
+                                     void *buf,
+                                     size_t buf_len,
+                                     size_t *value_len);
+
+/**
+ * As `kvcache_incrby`, on the server, and otherwise like `kvcache_near_set`.
+ */
+kvcache_status_t kvcache_near_incrby(struct kvcache_near_t *near,
+                                     const void *key,
+                                     size_t key_len,
+                                     int64_t delta,
+                                     int64_t *value);
+
+/**
+ * As `kvcache_incrby_ex`, in one atomic step on the server: a rate limiter for all of its clients.
+ */
+kvcache_status_t kvcache_near_incrby_ex(struct kvcache_near_t *near,
+                                        const void *key,
+                                        size_t key_len,
+                                        int64_t delta,
+                                        int64_t ttl_ms,
+                                        int64_t *value);
+
+/**
+ * As `kvcache_pexpire`, on the server. Flags other than 0 need Valkey, or Redis 7 or later.
+ */
+kvcache_status_t kvcache_near_pexpire(struct kvcache_near_t *near,
+                                      const void *key,
+                                      size_t key_len,
+                                      int64_t ttl_ms,
+                                      uint32_t flags);
+
+/**
+ * As `kvcache_near_pexpire`, with a Unix time in milliseconds.
+ */
+kvcache_status_t kvcache_near_pexpireat(struct kvcache_near_t *near,
+                                        const void *key,
+                                        size_t key_len,
+                                        int64_t unix_ms,
+                                        uint32_t flags);
+
+/**
+ * As `kvcache_persist`, on the server.
+ */
+kvcache_status_t kvcache_near_persist(struct kvcache_near_t *near, const void *key, size_t key_len);
 
 /**
  * SAVE: writes the live keys to an RDB file that Redis 7 and later, and Valkey, load.

@@ -3,6 +3,7 @@
 #ifndef KVCACHE_NEAR_HPP
 #define KVCACHE_NEAR_HPP
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "boundary.hpp"
+#include "commands.hpp"
 #include "time.hpp"
 
 namespace kvcache {
@@ -25,15 +27,15 @@ public:
         near_.reset(opened);
     }
 
-    kvcache_near_t *native_handle() const noexcept { return near_.get(); }
+    [[nodiscard]] kvcache_near_t *native_handle() const noexcept { return near_.get(); }
 
-    std::optional<std::string> get(std::string_view key) const {
+    [[nodiscard]] std::optional<std::string> get(std::string_view key) const {
         const auto read = [&](auto... out) { return kvcache_near_get(near_.get(), key.data(), key.size(), out...); };
         return detail::read_string(read).second;
     }
 
     /// The misses go to the servers in a pipeline.
-    std::vector<std::optional<std::string>> get_many(const std::vector<std::string_view> &keys) const {
+    [[nodiscard]] std::vector<std::optional<std::string>> get_many(const std::vector<std::string_view> &keys) const {
         constexpr std::size_t room = 256;
         std::string buffers(keys.size() * room, '\0');
         std::vector<kvcache_lookup_t> lookups;
@@ -48,34 +50,72 @@ public:
         return values;
     }
 
-    void set(std::string_view key, std::string_view value, Span ttl = forever) const {
-        detail::check(kvcache_near_set(near_.get(), key.data(), key.size(), value.data(), value.size(), ttl.ms));
+    void set(std::string_view key, std::string_view value, Expiry expiry = forever) const {
+        (void)set_if(key, value, expiry, Condition::always());
     }
+
+    /// Returns whether the condition held on the server.
+    [[nodiscard]] bool set_if(std::string_view key, std::string_view value, Expiry expiry, Condition only) const {
+        return detail::is_ok(kvcache_near_set_if(near_.get(), key.data(), key.size(), value.data(), value.size(),
+                                                 expiry.ms, expiry.flags | only.flags, only.expected.data(),
+                                                 only.expected.size()));
+    }
+
+    /// A key that this creates gets `ttl_if_new`, in the same atomic step. Returns the sum.
+    std::int64_t incr_by(std::string_view key, std::int64_t delta, Span ttl_if_new = forever) const {
+        std::int64_t sum;
+        detail::check(kvcache_near_incrby_ex(near_.get(), key.data(), key.size(), delta, ttl_if_new.ms, &sum));
+        return sum;
+    }
+
     bool del(std::string_view key) const {
         return detail::is_ok(kvcache_near_del(near_.get(), key.data(), key.size()));
+    }
+
+    /// Of all the server's clients, one gets the value. One of over 4 KiB takes a second round trip.
+    [[nodiscard]] std::optional<std::string> get_del(std::string_view key) const {
+        const auto read = [&](auto... out) { return kvcache_near_getdel(near_.get(), key.data(), key.size(), out...); };
+        return detail::read_string(read, 4 << 10).second;
+    }
+
+    template <class Rep, class Period>
+    Outcome expire(std::string_view key, std::chrono::duration<Rep, Period> ttl, ExpireIf only = {}) const {
+        const auto status = kvcache_near_pexpire(near_.get(), key.data(), key.size(), Span(ttl).ms, bits(only));
+        return Outcome(detail::check(status));
+    }
+    template <class Duration>
+    Outcome expire(std::string_view key, std::chrono::time_point<std::chrono::system_clock, Duration> time,
+                   ExpireIf only = {}) const {
+        const auto status = kvcache_near_pexpireat(near_.get(), key.data(), key.size(), Expiry(time).ms, bits(only));
+        return Outcome(detail::check(status));
+    }
+    Outcome persist(std::string_view key) const {
+        return Outcome(detail::check(kvcache_near_persist(near_.get(), key.data(), key.size())));
     }
 
     void config_set(const std::string &name, const std::string &value) const {
         detail::check(kvcache_near_config_set(near_.get(), detail::c_str(name), detail::c_str(value)));
     }
-    std::string config_get(const std::string &name) const {
+    [[nodiscard]] std::string config_get(const std::string &name) const {
         const char *text = detail::c_str(name);
         return detail::read_text([&](auto... out) { return kvcache_near_config_get(near_.get(), text, out...); });
     }
 
-    std::uint64_t stat(const std::string &name) const {
+    [[nodiscard]] std::uint64_t stat(const std::string &name) const {
         std::uint64_t value;
         detail::check(kvcache_near_stat(near_.get(), detail::c_str(name), &value));
         return value;
     }
-    std::string info() const {
+    [[nodiscard]] std::string info() const {
         return detail::read_text([&](auto... out) { return kvcache_near_info(near_.get(), out...); }, 8 << 10);
     }
-    std::string metrics() const {
+    [[nodiscard]] std::string metrics() const {
         return detail::read_text([&](auto... out) { return kvcache_near_metrics(near_.get(), out...); }, 64 << 10);
     }
 
 private:
+    static std::uint32_t bits(ExpireIf flags) { return static_cast<std::uint32_t>(flags); }
+
     detail::Owner<kvcache_near_t, kvcache_near_close> near_;
 };
 

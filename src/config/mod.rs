@@ -101,6 +101,7 @@ pub(crate) struct Config {
     pub(crate) dashboard: listen::Listen,
     pub(crate) near_timeout_ms: u64,
     pub(crate) near_max_staleness_ms: u64,
+    pub(crate) near_touch_rate: u64,
     pub(crate) tls_ca_cert_file: SharedText,
     pub(crate) tls_cert_file: SharedText,
     pub(crate) tls_key_file: SharedText,

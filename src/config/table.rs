@@ -129,6 +129,8 @@ settings! {
         "Milliseconds that opening, a miss or a write of a near cache may take, 10 to 600,000.";
     "near-max-staleness" = "1500", AT_OPEN, near_max_staleness_ms by number(20..=600_000),
         "Milliseconds for which a near cache serves copies after their server last proved to be there, 20 to 600,000.";
+    "near-touch-rate" = "2000", AT_OPEN, near_touch_rate by number(0..=100_000),
+        "Hot keys a second that a near cache may TOUCH on its servers, so that they are not evicted there, 0 to 100,000.";
     "tls-ca-cert-file" = "", AT_OPEN, tls_ca_cert_file by optional_path,
         "The PEM certificates that a near cache verifies its servers against. Empty for the system's.";
     "tls-cert-file" = "", AT_OPEN, tls_cert_file by optional_path,

@@ -16,6 +16,8 @@ mod handle;
 mod lifecycle;
 #[cfg(feature = "near")]
 mod near;
+#[cfg(feature = "near")]
+mod near_write;
 mod options;
 mod persist;
 mod read;

@@ -1,26 +1,28 @@
 //! The near cache. The header declares these calls whether or not the library has them.
 
 use std::ffi::{c_char, c_void};
-use std::ptr;
+use std::{ptr, slice};
 
 use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_config, borrow_text, boundary};
 use super::handle::{borrow_handle, free_handle, into_handle};
 use super::lifecycle::{kvcache_config_get, kvcache_t};
-use super::read::{kvcache_get_many, kvcache_lookup_t};
+use super::read::kvcache_lookup_t;
 use super::stats::{kvcache_info, kvcache_stat};
-use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
-use super::ttl::when_in;
+use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, kvcache_status_t, report};
 use crate::cache::{check_key, copy_out};
 use crate::fallible::NoMemory;
 use crate::near::{Batch, Lookup, PIPELINE_KEYS};
-use crate::{NearCache, Result, metrics};
+use crate::{MAX_KEY_LEN, NearCache, Result, metrics};
+
+/// Marks a lookup that no copy has answered. It is not a status of any call.
+const TO_LOAD: kvcache_status_t = kvcache_status_t::MAX;
 
 /// An open near cache: local copies of the string keys of a Valkey or Redis server or cluster.
 ///
 /// The kvcache_near_ calls are only in a library built with `make FEATURES=near`. Misses and writes
 /// block for up to near-timeout, and can fail with any of the KVCACHE_ERR_NEAR_ statuses.
 pub struct kvcache_near_t {
-    near: NearCache,
+    pub(super) near: NearCache,
     /// The copies, for the calls that only look at them.
     local: kvcache_t,
 }
@@ -29,7 +31,7 @@ pub struct kvcache_near_t {
 ///
 /// `near` is NULL or a handle that stays open for `'a`.
 #[inline(always)]
-unsafe fn borrow_near<'a>(near: *mut kvcache_near_t) -> Result<&'a kvcache_near_t> {
+pub(super) unsafe fn borrow_near<'a>(near: *mut kvcache_near_t) -> Result<&'a kvcache_near_t> {
     // SAFETY: passed on to the caller.
     unsafe { borrow_handle(near, "near") }
 }
@@ -71,7 +73,7 @@ pub unsafe extern "C" fn kvcache_near_close(near: *mut kvcache_near_t) {
 }
 
 /// As `kvcache_get`. A miss asks the server, once however many threads want the key.
-/// KVCACHE_NOT_FOUND is only ever the server's answer.
+/// KVCACHE_NOT_FOUND is only ever the server's answer, which is remembered as a value would be.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_near_get(
     near: *mut kvcache_near_t,
@@ -109,20 +111,52 @@ pub unsafe extern "C" fn kvcache_near_get_many(
         let (handle, lookups) = unsafe { (borrow_near(near)?, borrow_array_mut(lookups, count, "lookups")?) };
         let mut batch = Batch::new(&handle.near);
         for chunk in lookups.chunks_mut(PIPELINE_KEYS) {
-            let lookup = batch.lookup();
-            if lookup == Lookup::NotMade {
-                chunk.iter_mut().for_each(|lookup| lookup.status = KVCACHE_NOT_FOUND);
-            // SAFETY: the handle is open, and the lookups are the caller's.
-            } else if let error @ ..0 = unsafe { kvcache_get_many(handle.local(), chunk.as_mut_ptr(), chunk.len()) } {
-                return Ok(error);
+            // Those that cannot be looked up together are left to `load_missing`, which says what is wrong with each.
+            let lookup = if chunk.iter().all(has_ordinary_key) { batch.lookup() } else { Lookup::NotMade };
+            chunk.iter_mut().for_each(|lookup| lookup.status = TO_LOAD);
+            if lookup == Lookup::Missed {
+                // SAFETY: the keys have been checked, and the caller keeps the header's rules for each lookup too.
+                unsafe { read_copies(&handle.near, chunk) }?;
             }
-            if chunk.iter().any(|lookup| lookup.status == KVCACHE_NOT_FOUND) {
-                // SAFETY: the caller keeps the header's rules for each lookup too.
+            if chunk.iter().any(|lookup| lookup.status == TO_LOAD) {
+                // SAFETY: the caller keeps those rules.
                 unsafe { load_missing(&mut batch, chunk, lookup) }?;
             }
         }
         Ok(KVCACHE_OK)
     })
+}
+
+/// Whether the key can be made a slice as it is, and looked up.
+#[inline(always)]
+fn has_ordinary_key(lookup: &kvcache_lookup_t) -> bool {
+    !lookup.key.is_null() && lookup.key_len <= MAX_KEY_LEN
+}
+
+/// Answers the lookups whose keys have copies.
+///
+/// # Safety
+///
+/// Each lookup [`has_ordinary_key`], and keeps the header's rules for pointers.
+#[inline(always)]
+unsafe fn read_copies(near: &NearCache, lookups: &mut [kvcache_lookup_t]) -> Result<()> {
+    let (count, lookups) = (lookups.len(), lookups.as_mut_ptr());
+    // SAFETY: only positions below `count` are named, and the caller vouches for each key.
+    let key_at = |position| unsafe {
+        let lookup: &kvcache_lookup_t = &*lookups.add(position);
+        slice::from_raw_parts(lookup.key.cast(), lookup.key_len)
+    };
+    near.read_copies(
+        count,
+        key_at,
+        #[inline(always)]
+        |position, found| {
+            if let Some(value) = found {
+                // SAFETY: as above, and the caller vouches for each buffer.
+                unsafe { answer(&mut *lookups.add(position), value) };
+            }
+        },
+    )
 }
 
 /// # Safety
@@ -132,7 +166,7 @@ pub unsafe extern "C" fn kvcache_near_get_many(
 unsafe fn load_missing(batch: &mut Batch<'_>, lookups: &mut [kvcache_lookup_t], made: Lookup) -> Result<()> {
     let (mut keys, mut missing) = (Vec::new(), Vec::new());
     keys.try_reserve_exact(lookups.len()).and(missing.try_reserve_exact(lookups.len())).map_err(NoMemory::from)?;
-    for lookup in lookups.iter_mut().filter(|lookup| lookup.status == KVCACHE_NOT_FOUND) {
+    for lookup in lookups.iter_mut().filter(|lookup| lookup.status == TO_LOAD) {
         lookup.value_len = 0;
         // SAFETY: passed on to the caller.
         match unsafe { lookup.borrow() }.and_then(|(key, _)| check_key(key).map(|()| key)) {
@@ -144,50 +178,24 @@ unsafe fn load_missing(batch: &mut Batch<'_>, lookups: &mut [kvcache_lookup_t], 
         }
     }
     for (lookup, loaded) in missing.into_iter().zip(batch.load(&keys, made)?) {
-        let copied = loaded.and_then(|value| {
-            let Some(value) = value else { return Ok(KVCACHE_NOT_FOUND) };
-            lookup.value_len = value.len();
+        match loaded {
             // SAFETY: passed on to the caller.
-            copy_out(&value, unsafe { lookup.borrow() }?.1).map(|_| KVCACHE_OK)
-        });
-        lookup.status = copied.unwrap_or_else(report);
+            Ok(value) => unsafe { answer(lookup, value.as_deref()) },
+            Err(error) => lookup.status = report(error),
+        }
     }
     Ok(())
 }
 
-/// As `kvcache_set`, on the server. Once it returns, no thread reads an older value through this handle.
+/// # Safety
 ///
-/// A write is never sent twice: if its reply is lost, the status is KVCACHE_ERR_OUTCOME_UNKNOWN.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvcache_near_set(
-    near: *mut kvcache_near_t,
-    key: *const c_void,
-    key_len: usize,
-    value: *const c_void,
-    value_len: usize,
-    ttl_ms: i64,
-) -> kvcache_status_t {
-    boundary(|| {
-        // SAFETY: the caller keeps the header's rules for pointers.
-        let (handle, key, value) = unsafe {
-            (borrow_near(near)?, borrow_bytes(key, key_len, "key")?, borrow_bytes(value, value_len, "value")?)
-        };
-        handle.near.set_plainly(key, value, when_in(ttl_ms)).map(|()| KVCACHE_OK)
-    })
-}
-
-/// As `kvcache_del`, on the server, and otherwise like `kvcache_near_set`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvcache_near_del(
-    near: *mut kvcache_near_t,
-    key: *const c_void,
-    key_len: usize,
-) -> kvcache_status_t {
-    boundary(|| {
-        // SAFETY: the caller keeps the header's rules for pointers.
-        let (handle, key) = unsafe { (borrow_near(near)?, borrow_bytes(key, key_len, "key")?) };
-        handle.near.delete(key).map(found)
-    })
+/// The lookup keeps the header's rules for pointers.
+#[inline(always)]
+unsafe fn answer(lookup: &mut kvcache_lookup_t, value: Option<&[u8]>) {
+    lookup.value_len = value.map_or(0, <[u8]>::len);
+    // SAFETY: passed on to the caller.
+    let copy = |value| copy_out(value, unsafe { borrow_array_mut(lookup.buf.cast(), lookup.buf_len, "buf") }?);
+    lookup.status = value.map_or(KVCACHE_NOT_FOUND, |value| copy(value).map_or_else(report, |_| KVCACHE_OK));
 }
 
 /// As `kvcache_config_set`, for the local copies. The server is not told.

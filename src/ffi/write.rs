@@ -20,7 +20,7 @@ pub const KVCACHE_SET_IFEQ: u32 = 4;
 /// The length that `kvcache_set_get` stores for a key that had no value.
 pub const KVCACHE_NO_VALUE: u64 = u64::MAX;
 
-const CONDITIONS: u32 = KVCACHE_SET_NX | KVCACHE_SET_XX | KVCACHE_SET_IFEQ;
+pub(super) const CONDITIONS: u32 = KVCACHE_SET_NX | KVCACHE_SET_XX | KVCACHE_SET_IFEQ;
 
 /// One write of `kvcache_set_many`.
 #[repr(C)]
@@ -37,7 +37,7 @@ pub struct kvcache_write_t {
 /// # Safety
 ///
 /// As for [`borrow_bytes`].
-unsafe fn condition<'a>(flags: u32, expected: *const c_void, expected_len: usize) -> Result<Condition<'a>> {
+pub(super) unsafe fn condition<'a>(flags: u32, expected: *const c_void, expected_len: usize) -> Result<Condition<'a>> {
     match flags & CONDITIONS {
         0 => Ok(Condition::Always),
         KVCACHE_SET_NX => Ok(Condition::Absent),
@@ -48,7 +48,7 @@ unsafe fn condition<'a>(flags: u32, expected: *const c_void, expected_len: usize
     }
 }
 
-fn written(is_written: bool) -> kvcache_status_t {
+pub(super) fn written(is_written: bool) -> kvcache_status_t {
     if is_written { KVCACHE_OK } else { KVCACHE_UNCHANGED }
 }
 

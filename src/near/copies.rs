@@ -1,9 +1,11 @@
 //! Dropping local copies: one key, all that a link vouched for, or some of its slots.
 
+use std::fmt;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+use super::hot::HotKeys;
 use super::slots::slot_of;
 use super::trust::{LinkId, Trust, Verdict};
 use crate::stats::{NearCounters, count};
@@ -12,9 +14,20 @@ use crate::{Cache, Result};
 /// Keys examined between two turns of the connections.
 const SWEEP_STEP: usize = 256;
 
+/// The copy of a key that the server does not have. Storing it as a value puts it under `maxmemory`,
+/// eviction and invalidation like any other. A real value with these bytes is never kept.
+pub(super) const ABSENT: [u8; 8] = *b"\xffabsent\xfe";
+
+/// The value that a copy stands for.
+#[inline(always)]
+pub(super) fn value_of<V: AsRef<[u8]>>(copy: V) -> Option<V> {
+    if copy.as_ref() == ABSENT { None } else { Some(copy) }
+}
+
 pub(super) struct Copies {
     pub(super) local: Cache,
     pub(super) trust: Arc<Trust>,
+    pub(super) hot: Arc<HotKeys>,
     pub(super) counters: Arc<NearCounters>,
     needs_sweep: Notify,
 }
@@ -22,16 +35,21 @@ pub(super) struct Copies {
 impl Copies {
     pub(super) fn new(local: Cache) -> Self {
         let (trust, counters) = (Arc::new(Trust::new()), NearCounters::attach_to(&local));
-        Self { local, trust, counters, needs_sweep: Notify::new() }
+        Self { local, trust, hot: Arc::default(), counters, needs_sweep: Notify::new() }
     }
 
     /// The check for one key, for when not all copies may be served.
     #[cold]
     pub(super) fn may_serve(&self, key: &[u8]) -> Result<bool> {
         self.local.engine.check_process()?;
-        let is_covered = self.trust.covers(key, &self.local.engine.time);
+        let is_covered = self.trust.covers(key);
         count(&self.counters.bypassed_reads, u64::from(!is_covered));
         Ok(is_covered)
+    }
+
+    /// Tells the host's log callback.
+    pub(super) fn log(&self, message: fmt::Arguments<'_>) {
+        self.local.engine.log(message);
     }
 
     /// Notes that `link` has sent a value for `key`. False if that may not be kept.

@@ -6,6 +6,7 @@ use tokio::sync::oneshot;
 
 use super::copies::Copies;
 use super::endpoint::Endpoint;
+use super::hot;
 use super::router::Router;
 use crate::config::Config;
 use crate::{Error, Result, os};
@@ -31,6 +32,7 @@ impl Driver {
             let router = Arc::new(Router::new(copies, endpoint, &config, runtime.handle().clone()));
             let copies = router.copies.clone();
             runtime.spawn(async move { copies.sweep_for_ever().await });
+            runtime.spawn(hot::touch_for_ever(router.clone(), config.near_touch_rate));
             let connected = runtime.block_on(router.connect());
             let _ = report.send((router, connected));
             let _ = runtime.block_on(stopped);

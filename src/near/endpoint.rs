@@ -3,12 +3,13 @@
 //! A URL can hold a password, so no message here quotes any part of one but its host and port.
 
 use std::fmt::{self, Display};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_native_tls::TlsConnector;
 use tokio_native_tls::native_tls::{self, Certificate, Identity};
 
@@ -21,7 +22,30 @@ pub(super) enum Address {
     Unix(Arc<Path>),
 }
 
+/// One of the places that an [`Address`] resolves to.
+#[derive(Clone)]
+pub(super) enum Peer {
+    /// The name is kept for checking the server's certificate.
+    Tcp(Arc<str>, SocketAddr),
+    Unix(Arc<Path>),
+}
+
 impl Address {
+    /// Asks the system's resolver, and keeps its order.
+    pub(super) async fn resolve(&self) -> Result<Vec<Peer>> {
+        match self {
+            Self::Tcp(host, port) => {
+                let sockets = lookup_host((&**host, *port)).await.map_err(|cause| self.unreachable(cause))?;
+                Ok(sockets.map(|socket| Peer::Tcp(host.clone(), socket)).collect())
+            }
+            Self::Unix(path) => Ok(vec![Peer::Unix(path.clone())]),
+        }
+    }
+
+    fn unreachable(&self, cause: std::io::Error) -> Error {
+        RemoteFault::Unavailable.because(format_args!("cannot connect to {self}: {cause}"))
+    }
+
     /// An address that this node has named. An empty host means its own.
     pub(super) fn neighbour(&self, host: &str, port: u16) -> Self {
         match (host, self) {
@@ -141,14 +165,13 @@ impl Endpoint {
         Ok(Self { tls: Some(connector.into()), ..self })
     }
 
-    pub(super) async fn dial(&self, address: &Address) -> Result<Box<dyn Stream>> {
-        let unreachable =
-            |cause| RemoteFault::Unavailable.because(format_args!("cannot connect to {address}: {cause}"));
-        let (host, port) = match address {
-            Address::Tcp(host, port) => (&**host, *port),
-            Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await.map_err(unreachable)?)),
+    pub(super) async fn dial(&self, address: &Address, peer: &Peer) -> Result<Box<dyn Stream>> {
+        let unreachable = |cause| address.unreachable(cause);
+        let (host, socket) = match peer {
+            Peer::Tcp(host, socket) => (host, socket),
+            Peer::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await.map_err(unreachable)?)),
         };
-        let stream = TcpStream::connect((host, port)).await.map_err(unreachable)?;
+        let stream = TcpStream::connect(socket).await.map_err(unreachable)?;
         stream.set_nodelay(true).map_err(unreachable)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         match tls.connect(host, stream).await {

@@ -6,17 +6,23 @@
 //! hit:   trust, local cache |                     replies       -> back to the caller, who stores
 //! miss:  join a load -------+-> router -> links:  invalidations -> copies: forget
 //! write: -------------------+                     heartbeats    -> trust: renew
+//! a sample of the hits -----+-> TOUCH
 //! ```
 //!
 //! A server sends an invalidation on the connection that read the key, and in order with its
 //! replies. So a copy is good for as long as that connection is known to be alive, and every
 //! answered heartbeat proves that no older invalidation is still on its way.
 
+mod connection;
 mod copies;
+mod dial;
 mod driver;
 mod endpoint;
+mod greeting;
+mod heartbeat;
+mod hot;
 mod link;
-mod node;
+mod redial;
 mod remote;
 mod request;
 mod router;
@@ -25,19 +31,20 @@ mod slots;
 mod swaps;
 mod trust;
 mod wire;
+mod writes;
 
 use std::fmt;
 use std::sync::Arc;
 
-use copies::Copies;
+use copies::{Copies, value_of};
 use driver::Driver;
 use endpoint::Endpoint;
+use hot::HotKeys;
 pub(crate) use remote::{Batch, Lookup, PIPELINE_KEYS};
 use trust::Trust;
-use wire::Pipeline;
 
-use crate::cache::{Access, When, check_key, copy_out};
-use crate::{Builder, Cache, Error, Expiry, MAX_VALUE_LEN, Result, Stats, ValueRef};
+use crate::cache::{Access, check_key, copy_out};
+use crate::{Builder, Cache, Error, Result, Stats, ValueRef};
 
 /// A cache of the string keys of a Valkey or Redis server or cluster.
 ///
@@ -60,8 +67,9 @@ use crate::{Builder, Cache, Error, Expiry, MAX_VALUE_LEN, Result, Stats, ValueRe
 pub struct NearCache {
     // First, so that the thread has stopped by the time that the local cache closes.
     driver: Arc<Driver>,
-    /// Both are also reachable through `driver`; kept here to spare every hit some loads.
+    /// These are also reachable through `driver`; kept here to spare every hit some loads.
     trust: Arc<Trust>,
+    hot: Arc<HotKeys>,
     pub(crate) local: Cache,
 }
 
@@ -79,8 +87,8 @@ impl Builder {
         let config = settings::check_builder(&self)?;
         let endpoint = endpoint.with_certificates(&config)?;
         let copies = Copies::new(self.build()?);
-        let (trust, local) = (copies.trust.clone(), copies.local.clone());
-        Ok(NearCache { driver: Arc::new(Driver::start(copies, endpoint, &config)?), trust, local })
+        let (trust, hot, local) = (copies.trust.clone(), copies.hot.clone(), copies.local.clone());
+        Ok(NearCache { driver: Arc::new(Driver::start(copies, endpoint, &config)?), trust, hot, local })
     }
 }
 
@@ -92,13 +100,14 @@ impl NearCache {
     }
 
     /// GET. A hit makes no copy; a miss asks the server, once however many threads want the key.
+    /// That a key does not exist is remembered too.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<ValueRef<'_>>> {
         let key = key.as_ref();
         if self.may_serve(key)?
-            && let Some(value) = self.local.get(key)?
+            && let Some(copy) = self.local.get(key)?
         {
-            return Ok(Some(value));
+            return Ok(self.serve(key, copy));
         }
         Ok(self.load_one(key)?.map(ValueRef::pinned))
     }
@@ -113,9 +122,10 @@ impl NearCache {
     #[inline(always)]
     pub(crate) fn read<T>(&self, key: &[u8], mut view: impl FnMut(&[u8]) -> T) -> Result<Option<T>> {
         if self.may_serve(key)?
-            && let Some(seen) = self.local.read(key, Access::Counts, |entry| view(entry.value()))?
+            && let Some(seen) =
+                self.local.read(key, Access::Counts, |entry| self.serve(key, entry.value()).map(&mut view))?
         {
-            return Ok(Some(seen));
+            return Ok(seen);
         }
         Ok(self.load_one(key)?.map(|value| view(&value)))
     }
@@ -137,14 +147,20 @@ impl NearCache {
             let lookup = batch.lookup();
             match lookup {
                 Lookup::NotMade => waiting.resize(chunk.len(), None),
-                Lookup::Missed => self.local.get_many(chunk, |position, value| match value {
-                    Some(value) if waiting.is_empty() => visit(first + position, Ok(Some(value))),
-                    Some(value) if hits.try_reserve(value.len()).is_err() => is_short = true,
-                    _ => waiting.push(value.map(|value| {
-                        hits.extend_from_slice(value);
-                        hits.len() - value.len()..hits.len()
-                    })),
-                })?,
+                Lookup::Missed => self.read_copies(
+                    chunk.len(),
+                    |position| chunk[position].as_ref(),
+                    |position, answer| match answer {
+                        Some(value) if waiting.is_empty() => visit(first + position, Ok(value)),
+                        Some(Some(value)) if hits.try_reserve(value.len()).is_err() => is_short = true,
+                        Some(Some(value)) => {
+                            hits.extend_from_slice(value);
+                            waiting.push(Some(Some(hits.len() - value.len()..hits.len())));
+                        }
+                        Some(None) => waiting.push(Some(None)),
+                        None => waiting.push(None),
+                    },
+                )?,
             }
             if is_short {
                 return Err(Error::AllocationFailed("the hits of a batch"));
@@ -158,7 +174,7 @@ impl NearCache {
             let mut loaded = batch.load(&missed, lookup)?;
             for (position, hit) in (first + visited..).zip(waiting) {
                 match hit {
-                    Some(range) => visit(position, Ok(Some(&hits[range]))),
+                    Some(range) => visit(position, Ok(range.map(|range| &hits[range]))),
                     None => match loaded.next().unwrap_or(Ok(None)) {
                         Ok(value) => visit(position, Ok(value.as_deref())),
                         Err(error) => visit(position, Err(error)),
@@ -167,36 +183,6 @@ impl NearCache {
             }
         }
         Ok(())
-    }
-
-    /// SET, on the server. Once it returns, no thread reads an older value through this cache.
-    ///
-    /// A write is never sent twice: if its reply is lost, the error is [`Error::OutcomeUnknown`].
-    pub fn set(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, expiry: impl Into<Expiry>) -> Result<()> {
-        self.set_plainly(key.as_ref(), value.as_ref(), When::of(expiry))
-    }
-
-    pub(crate) fn set_plainly(&self, key: &[u8], value: &[u8], when: When) -> Result<()> {
-        check_key(key)?;
-        if value.len() > MAX_VALUE_LEN {
-            return Err(Error::ValueTooLarge { len: value.len(), max: MAX_VALUE_LEN });
-        }
-        when.resolve_for_write(&self.local.engine.time)?;
-        let mut digits = itoa::Buffer::new();
-        let command = match when {
-            When::Never => Pipeline::of(&[b"SET", key, value]),
-            When::In(ms) => Pipeline::of(&[b"SET", key, value, b"PX", digits.format(ms).as_bytes()]),
-            When::AtUnix(ms) => Pipeline::of(&[b"SET", key, value, b"PXAT", digits.format(ms).as_bytes()]),
-            When::Keep => Pipeline::of(&[b"SET", key, value, b"KEEPTTL"]),
-        };
-        self.write(key, command?).map(drop)
-    }
-
-    /// DEL, on the server, and otherwise like [`set`](Self::set). Returns whether the key existed.
-    pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool> {
-        let key = key.as_ref();
-        check_key(key)?;
-        self.write(key, Pipeline::of(&[b"DEL", key])?)
     }
 
     /// Changes a live setting of the local cache, such as `maxmemory`. The server is not told.
@@ -225,11 +211,36 @@ impl NearCache {
         self.local.info()
     }
 
+    /// The answer that a copy gives to a read.
+    #[inline(always)]
+    fn serve<V: AsRef<[u8]>>(&self, key: &[u8], copy: V) -> Option<V> {
+        let value = value_of(copy)?;
+        self.hot.note_hit(key);
+        Some(value)
+    }
+
+    /// Looks up `count` keys, whose lengths the caller has checked, after [`Batch::lookup`] has said to.
+    /// `visit` gets `None` for a key without a copy, and otherwise the copy's answer.
+    #[inline(always)]
+    pub(crate) fn read_copies<'k>(
+        &self,
+        count: usize,
+        key_at: impl Fn(usize) -> &'k [u8],
+        mut visit: impl FnMut(usize, Option<Option<&[u8]>>),
+    ) -> Result<()> {
+        self.local.read_many(
+            count,
+            &key_at,
+            #[inline(always)]
+            |position, copy| visit(position, copy.map(|copy| self.serve(key_at(position), copy))),
+        )
+    }
+
     /// Whether a copy of `key` may be served. Ask before looking: a copy that is found first
     /// may be one that was dropped while trust was being regained.
     #[inline(always)]
     fn may_serve(&self, key: &[u8]) -> Result<bool> {
-        if self.trust.covers_all(&self.local.engine.time) { Ok(true) } else { self.copies().may_serve(key) }
+        if self.trust.covers_all() { Ok(true) } else { self.copies().may_serve(key) }
     }
 
     fn copies(&self) -> &Copies {

@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::NearCache;
+use super::copies::{ABSENT, value_of};
 use super::request::{Caller, Reply, Request, Warrant};
 use super::wire::{Allowance, Pipeline, Unread};
 use crate::cache::{Joined, Lead, check_key};
@@ -45,6 +46,11 @@ impl NearCache {
         self.load(&[key], Lookup::Missed)?.swap_remove(0)
     }
 
+    /// The longest value that a call takes from a server.
+    pub(super) fn longest_value(&self) -> usize {
+        TRANSIT_BYTES.max(self.local.engine.budget.max_value())
+    }
+
     /// Reads `keys` through. Returns a result for each, up to the first whose value there was no room
     /// for. A single key always has a result.
     fn load(&self, keys: &[&[u8]], lookup: Lookup) -> Result<Vec<Loaded>> {
@@ -53,7 +59,7 @@ impl NearCache {
         let (router, counters) = (&self.driver.router, &self.copies().counters);
         let mut deadline = Instant::now() + router.timeout;
         let mut results: Vec<Option<Loaded>> = keys.iter().map(|_| None).collect();
-        let room = if keys.len() == 1 { TRANSIT_BYTES.max(engine.budget.max_value()) } else { TRANSIT_BYTES };
+        let room = if keys.len() == 1 { self.longest_value() } else { TRANSIT_BYTES };
         let allowance = Allowance::of(room);
         // A further round is for the keys whose fetch by another thread has failed, or that there was no room for.
         while results.iter().any(Option::is_none) && Instant::now() < deadline {
@@ -69,6 +75,7 @@ impl NearCache {
                     break;
                 }
                 match self.join(keys[position], lookup) {
+                    Ok(Joined::Hit(copy)) if value_of(&copy).is_none() => *result = Some(Ok(None)),
                     // No result holds an entry: a large batch would leave itself nothing to evict.
                     Ok(Joined::Hit(value)) => match allowance.take(value.len()) {
                         Some(mut copy) => {
@@ -120,7 +127,7 @@ impl NearCache {
 
     fn join<'a>(&'a self, key: &'a [u8], lookup: Lookup) -> Result<Joined<'a>> {
         let is_covered = match lookup {
-            Lookup::Missed => self.trust.covers(key, &self.local.engine.time),
+            Lookup::Missed => self.trust.covers(key),
             Lookup::NotMade => self.may_serve(key)?,
         };
         if is_covered
@@ -140,34 +147,39 @@ impl NearCache {
     fn finish(&self, key: &[u8], lead: Lead<'_>, reply: Reply) -> Result<Option<Value>> {
         let counters = &self.copies().counters;
         count(&counters.fetches, 1);
-        let Reply::Value(value, warrant) = reply else { return Ok(lead.share(None)) };
+        let Reply::Fetched(value, warrant) = reply else { return Ok(lead.share(None)) };
+        let copy = value.as_deref().map_or(Some(&ABSENT[..]), value_of);
         let (time, trust) = (&self.local.engine.time, &self.trust);
         let store = |warrant: Warrant| {
             let target = warrant.expiry(time).resolve_for_write(time).ok()?;
             // A failure is no error of the read's: the value may just be too large for `maxmemory`.
-            trust.while_vouched(key, warrant.link, || lead.store(&value, target).ok().flatten())
+            trust.while_vouched(key, warrant.link, || lead.store(copy?, target).ok().flatten())
         };
         count(&counters.unkept_fetches, warrant.and_then(store).is_none().into());
-        Ok(lead.share(Some(share(value)?)))
+        Ok(lead.share(value.map(share).transpose()?))
     }
 
-    /// Returns whether the command changed a key.
-    pub(super) fn write(&self, key: &[u8], command: Pipeline) -> Result<bool> {
+    /// Runs `command`, and returns its reply, which may be a value of up to `room` bytes.
+    pub(super) fn write(&self, key: &[u8], command: Pipeline, room: usize) -> Result<redis::Value> {
         self.local.engine.check_process()?;
         let (router, counters, (sender, replies)) = (&self.driver.router, &self.copies().counters, mpsc::channel());
         let deadline = Instant::now() + router.timeout;
-        let caller = Caller { results: sender, allowance: Allowance::of(0) };
+        let caller = Caller { results: sender, allowance: Allowance::of(room) };
         router.dispatch(vec![Request::new(key, Some(command), 0, caller)], deadline);
-        let reply =
-            receive(&replies, deadline).map_or_else(|| Err(Request::unknown_outcome(&NO_REPLY)), |(_, reply)| reply);
-        // The server's own invalidation follows the reply, which is too late for the caller's next read.
+        let result = match receive(&replies, deadline) {
+            Some((_, Ok(Reply::Written(reply)))) => Ok(reply),
+            Some((_, Ok(_))) => Err(Request::unknown_outcome(&"there was no memory for its reply")),
+            Some((_, Err(error))) => Err(error),
+            None => Err(Request::unknown_outcome(&NO_REPLY)),
+        };
+        // The server's own invalidation may come too late for the caller's next read.
         self.copies().forget(key);
-        count(if reply.is_ok() { &counters.writes } else { &counters.errors }, 1);
-        reply.map(|reply| matches!(reply, Reply::Done))
+        count(if result.is_ok() { &counters.writes } else { &counters.errors }, 1);
+        result
     }
 }
 
-fn no_room(len: usize, max: usize) -> Error {
+pub(super) fn no_room(len: usize, max: usize) -> Error {
     if len > max { Error::ValueTooLarge { len, max } } else { Error::AllocationFailed("a value from the server") }
 }
 
@@ -190,7 +202,7 @@ impl<'c> Batch<'c> {
     /// Whether the caller is to look the next keys up in the local cache, and load only those that miss.
     #[inline]
     pub(crate) fn lookup(&self) -> Lookup {
-        if self.near.trust.covers_all(&self.near.local.engine.time) { Lookup::Missed } else { Lookup::NotMade }
+        if self.near.trust.covers_all() { Lookup::Missed } else { Lookup::NotMade }
     }
 
     /// Reads at most [`PIPELINE_KEYS`] keys through, and yields a result for each. Those whose values

@@ -1,13 +1,15 @@
 //! One key's command: what is sent for it, and what its replies mean.
 
 use std::fmt::Display;
+use std::slice;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 use redis::{ServerError, Value};
 
-use super::copies::Copies;
 use super::endpoint::Address;
 use super::link::Link;
+use super::router::Router;
 use super::trust::LinkId;
 use super::wire::{Allowance, Frame, Pipeline, Unread};
 use crate::cache::When;
@@ -28,7 +30,7 @@ pub(super) struct Request {
     pub(super) key: Box<[u8]>,
     /// The node that is importing the key's slot, if the owner has said to ask there.
     pub(super) importer: Option<Address>,
-    /// `None` is a fetch.
+    /// One command or one transaction. `None` is a fetch.
     write: Option<Pipeline>,
     /// Tells the caller which of its requests a result is for.
     ticket: usize,
@@ -36,11 +38,10 @@ pub(super) struct Request {
 }
 
 pub(super) enum Reply {
-    /// There was no such key to read or to delete.
-    Missing,
-    /// The write changed the key.
-    Done,
-    Value(Vec<u8>, Option<Warrant>),
+    /// A fetch's value, or `None` if there is no such key.
+    Fetched(Option<Vec<u8>>, Option<Warrant>),
+    /// The reply to a write. That of a transaction is an array, with no error in it.
+    Written(Value),
     Unread(Unread),
 }
 
@@ -53,12 +54,14 @@ pub(super) struct Warrant {
 
 impl Warrant {
     /// Counts the TTL from when the request was sent, so that the copy never outlives the key.
-    fn new(link: &Link, pttl: &Value, sent_ms: u64) -> Option<Self> {
+    fn new(link: &Link, exists: bool, pttl: &Value, sent_ms: u64, lease: Duration) -> Option<Self> {
         /// Both the server's clock and this one round to a millisecond.
         const ROUNDING_MS: i64 = 2;
-        let ttl = match *pttl {
-            Value::Int(-1) => None,
-            Value::Int(ms @ 0..) => Some(ms),
+        let ttl = match (exists, pttl) {
+            (true, Value::Int(-1)) => None,
+            (true, &Value::Int(ms @ 0..)) => Some(ms),
+            // Once its slot starts to move, a new key is made on another node, and this one says nothing.
+            (false, Value::Int(-2)) => link.is_cluster().then_some(lease.as_millis() as i64),
             _ => return None,
         };
         let ttl = ttl.into_iter().chain(link.is_blind_to_swaps().then_some(BLIND_COPY_MS)).min();
@@ -92,32 +95,76 @@ impl Request {
         self.write.is_none() && self.importer.is_none()
     }
 
+    pub(super) fn is_write(&self) -> bool {
+        self.write.is_some()
+    }
+
+    pub(super) fn is_transaction(&self) -> bool {
+        self.write.as_ref().is_some_and(|write| write.commands() > 1)
+    }
+
     /// Takes this request's replies, and delivers its result. If the server refused it, it comes back.
     pub(super) fn complete(
         self,
         replies: &mut impl Iterator<Item = Frame>,
         link: &Link,
         sent_ms: u64,
-        copies: &Copies,
+        router: &Router,
     ) -> Option<(Self, ServerError)> {
         let asking = replies.take(self.importer.is_some().into()).flatten().last();
-        let (reply, pttl) = (replies.next(), replies.take(self.wants_ttl().into()).flatten().last());
-        let reply = match (asking, reply, pttl) {
-            (Some(Value::ServerError(error)), Some(Ok(Value::ServerError(_))), _)
-            | (_, Some(Ok(Value::ServerError(error))), _) => return Some((self, error)),
-            // Without its TTL no value could ever be kept, which should not go unnoticed.
-            (.., Some(Value::ServerError(error))) if error.code() == "NOPERM" => return Some((self, error)),
-            (_, Some(Ok(Value::Nil | Value::Int(0))), _) => Ok(Reply::Missing),
-            (_, Some(Ok(Value::Okay | Value::Int(1))), _) if self.write.is_some() => Ok(Reply::Done),
-            (_, Some(Ok(Value::BulkString(value))), pttl) => {
-                let warrant = pttl.and_then(|pttl| Warrant::new(link, &pttl, sent_ms));
-                Ok(Reply::Value(value, warrant.filter(|_| copies.claim(&self.key, link.id))))
-            }
-            (_, Some(Err(unread)), _) => Ok(Reply::Unread(unread)),
-            _ => Err(link.nonsense("a command")),
+        let outcome = match &self.write {
+            Some(write) => self.write_outcome(replies.take(write.commands()), link),
+            None => self.fetch_outcome(replies, link, sent_ms, router),
         };
-        self.answer(reply);
-        None
+        match (outcome, asking) {
+            (Ok(result), _) => {
+                self.answer(result);
+                None
+            }
+            (Err(_), Some(Value::ServerError(error))) | (Err(error), _) => Some((self, error)),
+        }
+    }
+
+    fn fetch_outcome(
+        &self,
+        replies: &mut impl Iterator<Item = Frame>,
+        link: &Link,
+        sent_ms: u64,
+        router: &Router,
+    ) -> Result<Result<Reply>, ServerError> {
+        let (reply, pttl) = (replies.next(), replies.take(self.wants_ttl().into()).flatten().last());
+        let value = match (reply, &pttl) {
+            (Some(Ok(Value::ServerError(error))), _) => return Err(error),
+            // Without its TTL no value could ever be kept, which should not go unnoticed.
+            (_, Some(Value::ServerError(error))) if error.code() == "NOPERM" => return Err(error.clone()),
+            (Some(Ok(Value::Nil)), _) => None,
+            (Some(Ok(Value::BulkString(value))), _) => Some(value),
+            (Some(Err(unread)), _) => return Ok(Ok(Reply::Unread(unread))),
+            _ => return Ok(Err(link.reads.nonsense("GET"))),
+        };
+        let warrant = pttl.and_then(|pttl| Warrant::new(link, value.is_some(), &pttl, sent_ms, router.lease));
+        Ok(Ok(Reply::Fetched(value, warrant.filter(|_| router.copies.claim(&self.key, link.id)))))
+    }
+
+    fn write_outcome(&self, replies: impl Iterator<Item = Frame>, link: &Link) -> Result<Result<Reply>, ServerError> {
+        let mut replies: Vec<_> = replies.collect();
+        // A transaction is refused as its commands are queued, or else in the array that EXEC returns.
+        let mut results = replies.iter().flatten().flat_map(|reply| match reply {
+            Value::Array(results) => results,
+            reply => slice::from_ref(reply),
+        });
+        let refusal = results.find_map(|reply| if let Value::ServerError(error) = reply { Some(error) } else { None });
+        match (refusal, &replies[..]) {
+            (Some(error), [Ok(Value::ServerError(_)), Ok(Value::Okay | Value::Nil | Value::Int(_)), ..]) => {
+                let cause = format_args!("{} refused MULTI ({}), and ran what followed", link.address(), error.code());
+                Ok(Err(Self::unknown_outcome(&cause)))
+            }
+            (Some(error), _) => Err(error.clone()),
+            (None, _) => Ok(match replies.pop() {
+                Some(frame) => Ok(frame.map_or_else(Reply::Unread, Reply::Written)),
+                None => Err(link.reads.nonsense("a write")),
+            }),
+        }
     }
 
     /// The request was sent and no reply came. A fetch comes back, to be tried again.

@@ -1,7 +1,8 @@
 //! Getting each request to the server that has its key, through redirections and broken connections.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,10 +10,13 @@ use redis::ServerError;
 use tokio::runtime::Handle;
 use tokio::time::{sleep_until, timeout_at};
 
+use super::connection::{Connection, is_outage, refusal};
 use super::copies::Copies;
+use super::dial::Wanted;
 use super::endpoint::{Address, Endpoint};
-use super::link::{Link, is_outage, refusal};
-use super::node::Node;
+use super::heartbeat;
+use super::link::Link;
+use super::redial::Redial;
 use super::request::Request;
 use super::slots::{SlotMap, slot_of};
 use super::wire::Pipeline;
@@ -34,11 +38,14 @@ pub(super) struct Router {
     pub(super) endpoint: Endpoint,
     pub(super) timeout: Duration,
     pub(super) lease: Duration,
-    pub(super) links_opened: AtomicU32,
+    links_opened: AtomicU32,
+    /// Whether the URL is known to name a single primary. After a failover, its name may lead to the
+    /// demoted server for a while, which would refuse writes, and serve old values once it is cut off.
+    needs_primary: AtomicBool,
     runtime: Handle,
     /// `None` for a single server.
     map: Mutex<Option<SlotMap>>,
-    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    nodes: Mutex<HashMap<Address, Arc<Redial<Link>>>>,
     search: tokio::sync::Mutex<Search>,
 }
 
@@ -64,6 +71,7 @@ impl Router {
             timeout: Duration::from_millis(config.near_timeout_ms),
             lease: Duration::from_millis(config.near_max_staleness_ms),
             links_opened: AtomicU32::new(0),
+            needs_primary: AtomicBool::new(false),
             runtime,
             map: Mutex::new(None),
             nodes: Mutex::default(),
@@ -86,15 +94,17 @@ impl Router {
 
     async fn connect_to(self: &Arc<Self>, seed: &Address, deadline: Instant) -> Result<()> {
         let link = self.link(seed, deadline).await?;
-        if link.greeting.is_cluster() {
+        if link.is_cluster() {
             self.copies.trust.divide_into_slots();
             *unpoisoned(self.map.lock()) = Some(SlotMap::default());
             // The heartbeat's command, so that a missing permission shows now.
-            link.ask::<()>(&[b"CLUSTER", b"INFO"], deadline).await?;
+            link.reads.ask::<()>(&[b"CLUSTER", b"INFO"], deadline).await?;
             self.read_map(&link, deadline).await?;
         } else if self.endpoint.seeds.len() > 1 {
             return Err(RemoteFault::InvalidUrl
                 .because(format_args!("several URLs were given, but {seed} is not in a cluster")));
+        } else {
+            self.needs_primary.store(!link.reads.greeting.is_replica(), Relaxed);
         }
         Ok(())
     }
@@ -124,15 +134,26 @@ impl Router {
     }
 
     fn route(&self, request: &Request) -> Address {
+        request.importer.clone().unwrap_or_else(|| self.owner(&request.key))
+    }
+
+    fn owner(&self, key: &[u8]) -> Address {
         let map = unpoisoned(self.map.lock());
         // Any node will say what has become of a slot that has no known owner.
-        let owner = || map.as_ref().and_then(|map| map.primary(slot_of(&request.key)).or(map.nodes.first()));
-        request.importer.as_ref().or_else(owner).unwrap_or(&self.endpoint.seeds[0]).clone()
+        let owner = map.as_ref().and_then(|map| map.primary(slot_of(key)).or(map.nodes.first()));
+        owner.unwrap_or(&self.endpoint.seeds[0]).clone()
     }
 
     async fn deliver(self: Arc<Self>, address: Address, requests: Vec<Request>, trip: Trip) {
         let unfinished = match self.link(&address, trip.deadline).await {
-            Ok(link) => self.exchange(&link, requests, trip.deadline).await,
+            Ok(link) => match self.connection_for(&requests[0], &link, trip.deadline).await {
+                Ok(connection) => self.exchange(&link, &connection, requests, trip.deadline).await,
+                Err(error) if link.reads.is_open() => {
+                    self.find_way_round(&address, requests, error, trip.deadline).await
+                }
+                // Nothing has been sent, and the next link may do better.
+                Err(error) => requests.into_iter().map(|request| (request, error.clone())).collect(),
+            },
             Err(error) => self.find_way_round(&address, requests, error, trip.deadline).await,
         };
         if unfinished.is_empty() {
@@ -148,10 +169,23 @@ impl Router {
         self.send(unfinished.into_iter().map(|(request, _)| request).collect(), Trip { tries: trip.tries + 1, ..trip });
     }
 
+    /// A write travels alone, so its kind decides for all the requests of a trip.
+    async fn connection_for(&self, request: &Request, link: &Link, deadline: Instant) -> Result<Arc<Connection>> {
+        if !request.is_write() {
+            return Ok(link.reads.clone());
+        }
+        let writer = link.writer(&self.endpoint, deadline).await?;
+        if request.is_transaction() {
+            writer.check_transactions(deadline).await?;
+        }
+        Ok(writer)
+    }
+
     /// One round trip. Returns the requests that are worth another try, each with the error to give if time is up.
     async fn exchange(
         self: &Arc<Self>,
         link: &Link,
+        connection: &Connection,
         requests: Vec<Request>,
         deadline: Instant,
     ) -> Vec<(Request, Error)> {
@@ -162,19 +196,42 @@ impl Router {
         }
         count(&self.copies.counters.round_trips, 1);
         let sent_ms = time::boot_ms();
-        match link.send(pipeline, requests[0].caller.allowance.clone(), deadline).await {
+        match connection.send(pipeline, requests[0].caller.allowance.clone(), deadline).await {
             Ok(replies) => {
                 let mut replies = replies.into_iter();
-                let refused = requests
-                    .into_iter()
-                    .filter_map(|request| request.complete(&mut replies, link, sent_ms, &self.copies));
-                refused.filter_map(|(request, error)| self.redirect(link, request, &error)).collect()
+                let refused =
+                    requests.into_iter().filter_map(|request| request.complete(&mut replies, link, sent_ms, self));
+                let mut unfinished = Vec::new();
+                for (request, error) in refused.collect::<Vec<_>>() {
+                    unfinished.extend(match error.code() {
+                        "READONLY" if !link.is_cluster() => self.follow_failover(link, request, &error, deadline).await,
+                        _ => self.redirect(link, request, &error),
+                    });
+                }
+                unfinished
             }
             Err(error) => {
-                self.start_search(&link.address);
+                self.start_search(link.address());
                 requests.into_iter().filter_map(|request| Some((request.lose(&error)?, error.clone()))).collect()
             }
         }
+    }
+
+    /// A single server has refused a write as READONLY. Returns the request if a new link could take it.
+    async fn follow_failover(
+        &self,
+        link: &Link,
+        request: Request,
+        error: &ServerError,
+        deadline: Instant,
+    ) -> Option<(Request, Error)> {
+        let error = refusal(link.address(), error);
+        if Box::pin(link.ends_for_failover(&self.endpoint, deadline)).await {
+            self.needs_primary.store(true, Relaxed);
+            return Some((request, error));
+        }
+        request.answer(Err(error));
+        None
     }
 
     /// Follows the server's directions, if its refusal has any.
@@ -182,7 +239,7 @@ impl Router {
         // The details are the slot, then `host:port`.
         let target = error.details().filter(|_| self.is_cluster()).and_then(|details| {
             let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
-            Some(link.address.neighbour(host, port.parse().ok()?))
+            Some(link.address().neighbour(host, port.parse().ok()?))
         });
         request.importer = None;
         match (error.code(), target) {
@@ -197,14 +254,14 @@ impl Router {
             ("TRYAGAIN", _) => {}
             (code, _) => {
                 if code == "CLUSTERDOWN" {
-                    self.start_search(&link.address);
+                    self.start_search(link.address());
                 }
-                request.answer(Err(refusal(&link.address, error)));
+                request.answer(Err(refusal(link.address(), error)));
                 return None;
             }
         }
         count(&self.copies.counters.redirects, 1);
-        let cause = refusal(&link.address, error);
+        let cause = refusal(link.address(), error);
         Some((
             request,
             RemoteFault::Timeout.because(format_args!("the cluster did not settle within near-timeout: {cause}")),
@@ -255,10 +312,10 @@ impl Router {
     /// Adopts a node's view of the cluster, and drops its copies of the slots that it says are not its own.
     /// Returns whether it has any slot.
     pub(super) async fn read_map(&self, link: &Link, deadline: Instant) -> Result<bool> {
-        let reply = link.ask(&[b"CLUSTER", b"SLOTS"], deadline).await?;
-        let map = SlotMap::parse(&reply, &link.address).ok_or_else(|| link.nonsense("CLUSTER SLOTS"))?;
-        self.copies.condemn(link.id, |slot| map.primary(slot) != Some(&link.address));
-        let has_slots = map.has_primary(&link.address);
+        let reply = link.reads.ask(&[b"CLUSTER", b"SLOTS"], deadline).await?;
+        let map = SlotMap::parse(&reply, link.address()).ok_or_else(|| link.reads.nonsense("CLUSTER SLOTS"))?;
+        self.copies.condemn(link.id, |slot| map.primary(slot) != Some(link.address()));
+        let has_slots = map.has_primary(link.address());
         // A node that has been reset knows no other, and would leave nobody to ask.
         if !map.nodes.is_empty() {
             let is_known = |address: &Address| map.nodes.binary_search(address).is_ok();
@@ -270,6 +327,19 @@ impl Router {
 
     async fn link(self: &Arc<Self>, address: &Address, deadline: Instant) -> Result<Arc<Link>> {
         let node = unpoisoned(self.nodes.lock()).entry(address.clone()).or_default().clone();
-        node.link(self, address, deadline).await
+        let open = || async move {
+            let (id, dialled_ms) = (self.links_opened.fetch_add(1, Relaxed), time::boot_ms());
+            let wanted = if self.needs_primary.load(Relaxed) { Wanted::Primary } else { Wanted::AnyRole };
+            let link = Arc::new(Link::open(id, address, wanted, &self.endpoint, &self.copies, deadline).await?);
+            heartbeat::start(self, &link, dialled_ms);
+            Ok(link)
+        };
+        node.get(address, deadline, open).await
+    }
+
+    /// The link to the server that has `key`, if one is open.
+    pub(super) fn open_link_for(&self, key: &[u8]) -> Option<Arc<Link>> {
+        let address = self.owner(key);
+        unpoisoned(self.nodes.lock()).get(&address)?.current()
     }
 }

@@ -7,6 +7,11 @@
 //! served nor stored to, until their copies have been swept away.
 //!
 //! A single server has one slot.
+//!
+//! Leases count time since boot, which takes longer to read than a whole hit does. So a hit asks two
+//! cheap clocks instead. The coarse monotonic clock cannot be set, but stands still while the machine is
+//! suspended. The wall clock goes on then, but can be set back. A copy is served only if both find time
+//! left; if either doubts it, the time since boot decides.
 
 use std::collections::HashMap;
 use std::sync::RwLock;
@@ -14,14 +19,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::slots::{SLOTS, slot_of};
-use crate::clock::{Deadline, Timebase};
+use crate::clock::Deadline;
 use crate::os::lock::unpoisoned;
 use crate::os::time;
 
 /// Names one connection, and is not reused for the next.
 pub(super) type LinkId = u32;
 
-/// The kernel's second may begin this late.
+/// The kernel's coarse clocks may be this far behind.
 const TICK_MS: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,11 +39,11 @@ enum Slot {
 }
 
 pub(super) struct Trust {
-    /// `all_until`, rounded down to a second of the wall clock, which is the cheapest to read.
-    /// The default lease always has over a second left, so this settles every hit.
-    all_before_second: AtomicU64,
     /// The earliest lease, or 0 while any slot is condemned.
     all_until: AtomicU64,
+    /// The same moment, or a little before, by each of the cheap clocks.
+    all_until_coarse_ns: AtomicU64,
+    all_until_wall_ms: AtomicU64,
     table: RwLock<Table>,
 }
 
@@ -66,7 +71,8 @@ impl Table {
 impl Trust {
     pub(super) fn new() -> Self {
         let table = Table { slots: vec![Slot::Empty], leases: HashMap::new(), has_condemned: false };
-        Self { all_before_second: AtomicU64::new(0), all_until: AtomicU64::new(0), table: RwLock::new(table) }
+        let [all_until, all_until_coarse_ns, all_until_wall_ms] = Default::default();
+        Self { all_until, all_until_coarse_ns, all_until_wall_ms, table: RwLock::new(table) }
     }
 
     /// Tells the slots of a cluster apart from now on. There must be no copies yet.
@@ -76,20 +82,29 @@ impl Trust {
 
     /// Whether every copy may be served.
     #[inline(always)]
-    pub(super) fn covers_all(&self, time: &Timebase) -> bool {
-        time::second() < self.all_before_second.load(Acquire) || self.covers_all_exactly(time)
+    pub(super) fn covers_all(&self) -> bool {
+        // The default lease always has over a second left, so the wall clock's second is fine enough.
+        let next_second_ms = time::second().wrapping_add(1).wrapping_mul(1000);
+        (next_second_ms <= self.all_until_wall_ms.load(Acquire) && self.has_coarse_time_left())
+            || self.covers_all_by_finer_clocks()
     }
 
     #[inline(never)]
-    fn covers_all_exactly(&self, time: &Timebase) -> bool {
-        !time.has_passed(Deadline(self.all_until.load(Acquire)))
+    fn covers_all_by_finer_clocks(&self) -> bool {
+        (time::coarse_unix_ms() < self.all_until_wall_ms.load(Acquire) && self.has_coarse_time_left())
+            || time::boot_ms() <= self.all_until.load(Acquire)
     }
 
-    pub(super) fn covers(&self, key: &[u8], time: &Timebase) -> bool {
+    #[inline(always)]
+    fn has_coarse_time_left(&self) -> bool {
+        time::coarse_monotonic_ns() < self.all_until_coarse_ns.load(Acquire)
+    }
+
+    pub(super) fn covers(&self, key: &[u8]) -> bool {
         let table = unpoisoned(self.table.read());
         match table.slots[table.index(key)] {
             Slot::Empty => true,
-            Slot::Vouched(link) => table.leases.get(&link).is_some_and(|&lease| !time.has_passed(lease)),
+            Slot::Vouched(link) => table.leases.get(&link).is_some_and(|lease| time::boot_ms() <= lease.0),
             Slot::Condemned | Slot::Sweeping => false,
         }
     }
@@ -181,11 +196,12 @@ impl Trust {
         let mut table = unpoisoned(self.table.write());
         let result = change(&mut table);
         let earliest = table.leases.values().min().filter(|_| !table.has_condemned).map_or(0, |lease| lease.0);
-        // In this order, a delay between the two readings can only shorten the lease.
-        let (wall_ms, now) = (time::unix_ms().max(0) as u64, time::boot_ms());
-        let second = earliest.checked_sub(now + TICK_MS).map_or(0, |left| (wall_ms + left) / 1000);
+        // In this order, a delay between the readings can only shorten the lease.
+        let (coarse_ns, wall_ms, now) = (time::coarse_monotonic_ns(), time::coarse_unix_ms(), time::boot_ms());
+        let left_ms = earliest.checked_sub(now + TICK_MS);
         self.all_until.store(earliest, Release);
-        self.all_before_second.store(second, Release);
+        self.all_until_coarse_ns.store(left_ms.map_or(0, |left| coarse_ns + left * 1_000_000), Release);
+        self.all_until_wall_ms.store(left_ms.map_or(0, |left| wall_ms + left), Release);
         result
     }
 }
@@ -195,30 +211,30 @@ mod tests {
     use super::*;
 
     /// Trust in a cluster whose links 1 and 2 vouch for the keys "a" and "b".
-    fn two_links() -> (Trust, Timebase, Deadline) {
-        let (trust, time) = (Trust::new(), Timebase::new(None));
-        let later = Deadline(time.now() + 3_600_000);
+    fn two_links() -> (Trust, Deadline) {
+        let trust = Trust::new();
+        let later = Deadline(time::boot_ms() + 3_600_000);
         trust.divide_into_slots();
         for (link, key) in [(1, b"a"), (2, b"b")] {
             trust.renew(link, later);
             assert_eq!(trust.claim(key, link), Ok(()));
         }
-        assert!(trust.covers_all(&time));
-        (trust, time, later)
+        assert!(trust.covers_all());
+        (trust, later)
     }
 
     #[test]
     fn a_lease_that_runs_out_affects_its_own_slots_until_it_is_renewed() {
-        let (trust, time, later) = two_links();
-        trust.renew(1, Deadline(time.now() - 1));
-        assert!(!trust.covers_all(&time) && !trust.covers(b"a", &time) && trust.covers(b"b", &time));
+        let (trust, later) = two_links();
+        trust.renew(1, Deadline(time::boot_ms() - 1));
+        assert!(!trust.covers_all() && !trust.covers(b"a") && trust.covers(b"b"));
         trust.renew(1, later);
-        assert!(trust.covers_all(&time));
+        assert!(trust.covers_all());
     }
 
     #[test]
     fn a_slot_condemned_during_a_sweep_waits_for_the_next() {
-        let (trust, time, later) = two_links();
+        let (trust, later) = two_links();
         trust.renew(3, later);
         assert_eq!(trust.claim(b"a", 3), Err(Some(1)));
         assert_eq!(trust.release(1), Verdict::Sweep);
@@ -227,9 +243,9 @@ mod tests {
         assert_eq!(trust.release(2), Verdict::Flush);
         trust.end_sweep();
         assert_eq!((trust.claim(b"a", 1), trust.claim(b"a", 3)), (Err(None), Ok(())));
-        assert!(!trust.covers_all(&time) && trust.covers(b"a", &time) && !trust.covers(b"b", &time));
+        assert!(!trust.covers_all() && trust.covers(b"a") && !trust.covers(b"b"));
         assert!(trust.begin_sweep());
         trust.end_sweep();
-        assert!(trust.covers_all(&time) && !trust.begin_sweep());
+        assert!(trust.covers_all() && !trust.begin_sweep());
     }
 }

@@ -38,6 +38,17 @@ impl Pipeline {
         pipeline.push(words).map(|()| pipeline)
     }
 
+    /// `commands` between MULTI and EXEC.
+    pub(super) fn transaction(commands: &[&[&[u8]]]) -> Result<Self> {
+        let mut pipeline = Self::of(&[b"MULTI"])?;
+        commands.iter().try_for_each(|words| pipeline.push(words))?;
+        pipeline.push(&[b"EXEC"]).map(|()| pipeline)
+    }
+
+    pub(super) fn commands(&self) -> usize {
+        self.commands
+    }
+
     pub(super) fn push(&mut self, words: &[&[u8]]) -> Result<()> {
         /// More than a count or a length takes, with its line ends.
         const FRAMING: usize = 32;
@@ -133,6 +144,16 @@ impl Wire {
         self.outbox.closed().await;
         let copy = |cause: &io::Error| io::Error::new(cause.kind(), cause.to_string());
         self.failure.get().map_or_else(|| io::Error::other("it was given up"), copy)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.outbox.is_closed()
+    }
+
+    /// Hangs up, and gives `cause` to those who wait for replies.
+    pub(super) fn fail(&self, cause: io::Error) {
+        self.failure.get_or_init(|| cause);
+        self.hang_up();
     }
 
     pub(super) fn hang_up(&self) {

@@ -28,6 +28,20 @@ pub(crate) fn jiffy() -> u64 {
     (time.tv_sec as u64) << 30 | time.tv_nsec as u64
 }
 
+/// Nanoseconds on a clock that nobody can set, as of the last kernel tick. It stands still during a suspend.
+#[cfg(feature = "near")]
+#[inline]
+pub(crate) fn coarse_monotonic_ns() -> u64 {
+    let time = read(libc::CLOCK_MONOTONIC_COARSE);
+    (time.tv_sec * 1_000_000_000 + time.tv_nsec) as u64
+}
+
+/// Milliseconds since the Unix epoch, as of the last kernel tick.
+#[cfg(feature = "near")]
+pub(crate) fn coarse_unix_ms() -> u64 {
+    millis(read(libc::CLOCK_REALTIME_COARSE)).max(0) as u64
+}
+
 /// Milliseconds since boot, time spent suspended included.
 pub(crate) fn boot_ms() -> u64 {
     millis(read(libc::CLOCK_BOOTTIME)) as u64

@@ -164,15 +164,16 @@ figures! {
         "near_enabled" Gauge Count = s.near.is_enabled.into(), "1 if this is a near cache.";
         "near_fetches" Counter Count = s.near.fetches, "Keys read from a server, found or not.";
         "near_shared_fetches" Counter Count = s.near.shared_fetches, "Misses that another thread's fetch answered.";
-        "near_unkept_fetches" Counter Count = s.near.unkept_fetches, "Values that were not kept: overtaken by a change, in a moving slot, or without room.";
+        "near_unkept_fetches" Counter Count = s.near.unkept_fetches, "Answers that were not kept: overtaken by a change, in a moving slot, or without room.";
         "near_bypassed_reads" Counter Count = s.near.bypassed_reads, "Reads that passed over the copies, for which no server was vouching.";
-        "near_writes" Counter Count = s.near.writes, "Sets and deletes that a server confirmed.";
+        "near_writes" Counter Count = s.near.writes, "Writes that a server confirmed.";
+        "near_touches" Counter Count = s.near.touches, "Hot keys that a server was told of, so that it does not evict them.";
         "near_round_trips" Counter Count = s.near.round_trips, "Pipelines of fetches or writes that were sent.";
         "near_invalidations" Counter Count = s.near.invalidations, "Keys that a server reported as changed.";
         "near_redirects" Counter Count = s.near.redirects, "Requests that a cluster sent on to another node.";
         "near_errors" Counter Count = s.near.errors, "Misses and writes that failed.";
         "near_lost_connections" Counter Count = s.near.lost_connections, "Connections that broke or went silent, and took their copies with them.";
-        "near_connections" Gauge Count = s.near.connections, "Connections that are open.";
+        "near_connections" Gauge Count = s.near.connections, "Servers that the near cache is connected to.";
     }
     Keyspace {
         "keys" Gauge Count = s.keys, "Keys, counting expired ones that have not been removed yet.";

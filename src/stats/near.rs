@@ -39,6 +39,7 @@ near_figures!(
     unkept_fetches,
     bypassed_reads,
     writes,
+    touches,
     round_trips,
     invalidations,
     redirects,

@@ -76,12 +76,59 @@ static void batch(kvcache_near_t *near) {
     CHECK(kvcache_near_get_many(near, NULL, 0) == KVCACHE_OK);
 }
 
+/* Neither the server nor the caller's buffer is touched for a key that is known to be absent. */
+static void absent_keys(kvcache_near_t *near) {
+    char value[16] = "untouched", other[8];
+    size_t len = 9;
+    kvcache_lookup_t lookups[] = {
+        {"none", 4, value, sizeof value, 9, 9}, {"none", 4, NULL, 0, 9, 9}, {"b", 1, other, 8, 9, 9},
+        {"b", 1, other, 2, 9, 9}, {"b", 1, NULL, 8, 9, 9},
+    };
+    uint64_t trips = figure(near, "near_round_trips");
+    CHECK(kvcache_near_get(near, "none", 4, value, sizeof value, &len) == KVCACHE_NOT_FOUND && len == 0);
+    CHECK(kvcache_near_get_many(near, lookups, 5) == KVCACHE_OK && figure(near, "near_round_trips") == trips);
+    CHECK(lookups[0].status == KVCACHE_NOT_FOUND && lookups[0].value_len == 0 && !strcmp(value, "untouched"));
+    CHECK(lookups[1].status == KVCACHE_NOT_FOUND && lookups[2].status == KVCACHE_OK && !memcmp(other, "second", 6));
+    CHECK(lookups[3].status == KVCACHE_ERR_BUFFER_TOO_SMALL && lookups[3].value_len == 6);
+    CHECK(lookups[4].status == KVCACHE_ERR_NULL);
+}
+
+static void writes(kvcache_near_t *near) {
+    char value[8];
+    size_t len;
+    int64_t sum;
+    CHECK(kvcache_near_incrby_ex(near, "n", 1, 1, 0, &sum) == KVCACHE_ERR_INVALID_TTL);
+    CHECK(kvcache_near_incrby_ex(near, "n", 1, 40, 60000, &sum) == KVCACHE_OK && sum == 40);
+    CHECK(kvcache_near_incrby(near, "n", 1, 2, &sum) == KVCACHE_OK && sum == 42);
+    CHECK(kvcache_near_incrby(near, "n", 1, INT64_MAX, NULL) == KVCACHE_ERR_OVERFLOW);
+    CHECK(kvcache_near_incrby(near, "kept", 4, 1, NULL) == KVCACHE_ERR_NOT_INTEGER);
+    CHECK(kvcache_near_incrby(NULL, "n", 1, 1, NULL) == KVCACHE_ERR_NULL);
+
+    CHECK(kvcache_near_pexpire(near, "n", 1, 90000, KVCACHE_EXPIRE_NX) == KVCACHE_UNCHANGED);
+    CHECK(kvcache_near_pexpire(near, "n", 1, 90000, KVCACHE_EXPIRE_GT) == KVCACHE_OK);
+    CHECK(kvcache_near_pexpire(near, "n", 1, 90000, 64) == KVCACHE_ERR_INVALID_ARGUMENT);
+    CHECK(kvcache_near_pexpire(near, "none", 4, 90000, 0) == KVCACHE_NOT_FOUND);
+    CHECK(kvcache_near_persist(near, "n", 1) == KVCACHE_OK && kvcache_near_persist(near, "n", 1) == KVCACHE_UNCHANGED);
+
+    CHECK(kvcache_near_getdel(near, "n", 1, value, 1, &len) == KVCACHE_ERR_BUFFER_TOO_SMALL && len == 2);
+    CHECK(kvcache_near_getdel(near, "n", 1, value, 2, &len) == KVCACHE_OK && len == 2 && !memcmp(value, "42", 2));
+    CHECK(kvcache_near_getdel(near, "n", 1, value, 2, &len) == KVCACHE_NOT_FOUND && len == 0);
+
+    CHECK(kvcache_near_set_if(near, "n", 1, "1", 1, 60000, KVCACHE_SET_XX, NULL, 0) == KVCACHE_UNCHANGED);
+    CHECK(kvcache_near_set_if(near, "n", 1, "1", 1, 60000, KVCACHE_SET_NX, NULL, 0) == KVCACHE_OK);
+    CHECK(kvcache_near_set_if(near, "n", 1, "2", 1, 60000, KVCACHE_SET_NX, NULL, 0) == KVCACHE_UNCHANGED);
+    CHECK(kvcache_near_set_if(near, "n", 1, "2", 1, 60000, KVCACHE_SET_NX | KVCACHE_SET_XX, NULL, 0) ==
+          KVCACHE_ERR_INVALID_ARGUMENT);
+    CHECK(kvcache_near_pexpireat(near, "n", 1, INT64_MIN, 0) == KVCACHE_OK);
+    CHECK(kvcache_near_del(near, "n", 1) == KVCACHE_NOT_FOUND);
+}
+
 /* The child gets errors, and its close leaves the parent's connection alone. */
 static void after_fork(kvcache_near_t *near) {
     int status;
     pid_t child = fork();
     if (child == 0) {
-        CHECK(kvcache_near_get(near, "none", 4, NULL, 0, NULL) == KVCACHE_ERR_FORKED);
+        CHECK(kvcache_near_get(near, "unread", 6, NULL, 0, NULL) == KVCACHE_ERR_FORKED);
         CHECK(kvcache_near_del(near, "a", 1) == KVCACHE_ERR_FORKED);
         kvcache_near_close(near);
         _exit(0);
@@ -103,6 +150,8 @@ int main(int argc, char **argv) {
 
     single_calls(near);
     batch(near);
+    absent_keys(near);
+    writes(near);
     after_fork(near);
     CHECK(kvcache_near_config_set(near, "maxkeys", "7") == KVCACHE_OK);
     CHECK(kvcache_near_config_get(near, "maxkeys", text, sizeof text, NULL) == KVCACHE_OK && !strcmp(text, "7"));

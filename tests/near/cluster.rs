@@ -1,6 +1,6 @@
 //! A cluster, through slot moves and failovers.
 
-use kvcache::{NearCache, RemoteFault};
+use kvcache::{ExpireIf, NearCache, Outcome, RemoteFault};
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ fn id(node: &Server) -> String {
     node.ask("CLUSTER MYID")
 }
 
-fn begin_move(from: &Server, to: &Server) {
+pub fn begin_move(from: &Server, to: &Server) {
     to.run(&format!("CLUSTER SETSLOT {SLOT} IMPORTING {}", id(from)));
     from.run(&format!("CLUSTER SETSLOT {SLOT} MIGRATING {}", id(to)));
 }
@@ -70,8 +70,12 @@ fn reads_and_writes_follow_a_slot_at_each_step_of_its_move() {
     near.set("{b}new", "new", None).unwrap();
     assert!(has(&near, "{b}early", "moved") && has(&near, "{b}new", "new") && has(&near, "{b}late", "old"));
     assert_eq!((text(&near, "{b}none"), stat(&near, "keys")), (Ok(None), 1));
+    assert_eq!([1, 2].map(|_| near.incr_by_expiring("{b}count", 1, HOUR)), [Ok(1), Ok(2)]);
+    assert_eq!(near.expire("{b}count", HOUR, ExpireIf::NX), Ok(Outcome::Unchanged));
+    assert_eq!(near.get_del("{b}count").unwrap().as_deref(), Some(&b"2"[..]));
 
     finish_move(from, to);
+    assert_eq!(near.incr_by_expiring("{b}count", 1, HOUR), Ok(1));
     for value in ["first", "second"] {
         to.run(&format!("SET {{b}}late {value}"));
         eventually("the new owner's value is kept", || has(&near, "{b}late", value) && stat(&near, "keys") == 1);

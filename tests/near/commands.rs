@@ -1,4 +1,4 @@
-//! The four calls, against one healthy server.
+//! Reads and plain writes, against one healthy server.
 
 use std::io::{Read, Write};
 use std::sync::atomic::AtomicBool;
@@ -110,8 +110,7 @@ fn ttls_reach_the_server_and_copies_die_with_their_keys() {
     let server = Server::start();
     let relay = Relay::to(&server);
     let near = NearCache::open(&relay.url(), "near-max-staleness 60000").unwrap();
-    let hour = Duration::from_secs(3600);
-    for expiry in [Expiry::After(hour), Expiry::Keep, Expiry::At(SystemTime::now() + hour)] {
+    for expiry in [Expiry::After(HOUR), Expiry::Keep, Expiry::At(SystemTime::now() + HOUR)] {
         near.set("key", "value", expiry).unwrap();
         assert!((3_500_000..=3_600_000).contains(&server.ask::<i64>("PTTL key")));
     }
@@ -212,7 +211,7 @@ fn what_the_server_evicts_or_stops_tracking_is_dropped() {
         assert!(keys.iter().all(|key| has(&near, key, value)));
     }
     server.run("CONFIG SET maxmemory 1 maxmemory-policy allkeys-random");
-    eventually("the copies have gone too", || stat(&near, "keys") == 0);
+    eventually("the copies have gone too", || keys.iter().all(|key| text(&near, key) == Ok(None)));
 }
 
 #[test]

@@ -157,5 +157,5 @@ fn a_primary_that_is_demoted_no_longer_vouches() {
     successor.signal("STOP");
     server.run(&format!("REPLICAOF 127.0.0.1 {}", successor.port));
     eventually("the connection has been dropped", || stat(&near, "near_lost_connections") == 1);
-    fails(near.set("key", "value", None), RemoteFault::Refused, "READONLY");
+    fails(near.set("key", "value", None), RemoteFault::Unavailable, "has become a replica");
 }

@@ -88,6 +88,34 @@ fn a_server_without_tracking_is_refused() {
     }
 }
 
+/// No package offers these versions, so a mock answers as they would, and accepts every later command.
+#[test]
+fn a_server_that_is_too_old_to_report_a_flush_is_refused() {
+    for (version, is_refused) in
+        [("5.9.104", true), ("6.0.0", true), ("6.0.5", true), ("6.0.6", false), ("6.0.10", false), ("10.0.0", false)]
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("redis://{}", listener.local_addr().unwrap());
+        let hello = format!(
+            "%4\r\n+server\r\n+redis\r\n+version\r\n+{version}\r\n+mode\r\n+standalone\r\n+role\r\n+master\r\n"
+        );
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (mut stream, mut reply) = (listener.accept().unwrap().0, hello.as_str());
+                while stream.read(&mut [0; 4096]).is_ok_and(|len| len > 0) {
+                    stream.write_all(std::mem::replace(&mut reply, "+OK\r\n").as_bytes()).unwrap();
+                }
+            });
+            let opened = NearCache::open(&url, PATIENT);
+            if is_refused {
+                assert!(fails(opened, RemoteFault::NoTracking, "6.0.6 or later").to_string().contains(version));
+            } else {
+                opened.unwrap();
+            }
+        });
+    }
+}
+
 #[test]
 fn something_that_is_no_server_is_refused() {
     let endless_line = vec![b'+'; 9 << 20];

@@ -1,20 +1,29 @@
 //! Passwords, ACL users and TLS.
 
 use std::process::Command;
+use std::time::SystemTime;
 
-use kvcache::{Error, NearCache, RemoteFault};
+use kvcache::{Error, ExpireIf, NearCache, Outcome, RemoteFault};
 use tempfile::TempDir;
 
 use crate::support::*;
 
 /// What the manual says that a user needs.
-const COMMANDS: &str = "+get +pttl +set +del +client|tracking +info";
+const COMMANDS: &str =
+    "+get +pttl +set +del +touch +client|tracking +info +incrby +multi +exec +pexpire +pexpireat +persist +eval";
 const CLUSTER_COMMANDS: &str = "+cluster|slots +cluster|info +asking";
 
 fn works(near: &NearCache, key: &str) {
     near.set(key, "value", None).unwrap();
     assert!(has(near, key, "value") && stat(near, "keys") == 1);
     assert_eq!(near.delete(key), Ok(true));
+    assert_eq!(near.incr_by_expiring(key, 1, HOUR), Ok(1));
+    let changes = [
+        near.persist(key),
+        near.expire(key, HOUR, ExpireIf::NX),
+        near.expire(key, SystemTime::now() + HOUR, ExpireIf::ALWAYS),
+    ];
+    assert!(changes.iter().all(|change| *change == Ok(Outcome::Changed)) && near.get_del(key).unwrap().is_some());
 }
 
 #[test]

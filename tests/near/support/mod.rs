@@ -4,6 +4,7 @@ mod cluster;
 mod race;
 mod relay;
 mod server;
+mod system;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -12,7 +13,10 @@ pub use cluster::Cluster;
 use kvcache::{Error, NearCache, RemoteFault, Result};
 pub use race::race;
 pub use relay::Relay;
-pub use server::{Server, free_port};
+pub use server::{Server, free_port, signal};
+pub use system::{point, step_wall_clock};
+
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// So that a busy machine causes neither a timeout nor a lease to run out.
 pub const PATIENT: &str = "near-timeout 20000; near-max-staleness 60000";
@@ -45,7 +49,7 @@ pub fn stat(near: &NearCache, name: &str) -> u64 {
 
 /// Makes a round trip to a single server, and so waits for every invalidation that it has sent.
 pub fn catch_up(near: &NearCache) {
-    assert_eq!(text(near, "no such key"), Ok(None));
+    assert_eq!(text(near, &format!("no such key {}", stat(near, "near_fetches"))), Ok(None));
 }
 
 #[track_caller]

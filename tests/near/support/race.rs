@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use kvcache::{Error, NearCache, RemoteFault};
+use kvcache::{Condition, Error, ExpireIf, NearCache, RemoteFault};
 
-use super::{Cluster, Server, eventually, many, stat, text};
+use super::{Cluster, HOUR, Server, eventually, many, stat, text};
 
 /// Runs `trouble` amid reads and writes. Afterwards both caches must come to agree with `nodes`, from their copies.
 pub fn race(nodes: &[Server], config: &str, trouble: impl FnOnce()) {
@@ -38,9 +38,8 @@ pub fn race(nodes: &[Server], config: &str, trouble: impl FnOnce()) {
     for near in &caches {
         eventually("the cache agrees with the servers", || {
             let truth: Vec<_> = keys.iter().map(|key| Ok(Cluster::run_on(nodes, &format!("GET {key}")))).collect();
-            let (present, hits) =
-                (truth.iter().filter(|value| **value != Ok(None)).count(), stat(near, "keyspace_hits"));
-            many(near, keys) == truth && stat(near, "keyspace_hits") == hits + present as u64
+            let hits = stat(near, "keyspace_hits");
+            many(near, keys) == truth && stat(near, "keyspace_hits") == hits + keys.len() as u64
         });
     }
 }
@@ -58,10 +57,13 @@ fn work(near: &NearCache, keys: &[String], seed: u64, is_over: &AtomicBool) {
     let mut random = fastrand::Rng::with_seed(seed);
     while !is_over.load(Relaxed) {
         let key = &keys[random.usize(..keys.len())];
-        let result = match random.u8(..20) {
+        let result = match random.u8(..30) {
             0 => near.set(key, format!("{seed}-{}", random.u32(..)), None),
             1 => near.delete(key).map(drop),
-            2 => many(near, keys).into_iter().try_for_each(|value| value.map(drop)),
+            2 => near.get_del(key).map(drop),
+            3 => near.set_if(key, "new", HOUR, Condition::Absent).map(drop),
+            4 => near.expire(key, HOUR, ExpireIf::NX).map(drop),
+            5 => many(near, keys).into_iter().try_for_each(|value| value.map(drop)),
             _ => text(near, key).map(drop),
         };
         if let Err(error) = result {

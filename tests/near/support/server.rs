@@ -13,8 +13,14 @@ pub fn free_port() -> u16 {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
 }
 
+pub fn signal(process: &Child, name: &str) {
+    let script = format!("kill -{name} {}", process.id());
+    assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+}
+
 /// Ends when dropped.
 pub struct Server {
+    pub host: Ipv4Addr,
     pub port: u16,
     process: Child,
     settings: String,
@@ -29,20 +35,27 @@ impl Server {
     /// `settings` are lines of valkey.conf, in which `$PORT` is the server's port and `$SPARE` another.
     pub fn with(settings: &str) -> Self {
         // Something else may take a port between its choice and its use.
-        let attempt = |_| {
-            let (port, directory) = (free_port(), TempDir::new().unwrap());
-            let settings = format!("bind 127.0.0.1\nport $PORT\nsave ''\nunixsocket socket\n{settings}\n");
-            let settings = settings.replace("$PORT", &port.to_string()).replace("$SPARE", &free_port().to_string());
-            let mut server = Self { port, process: spawn(&settings, &directory), settings, directory };
-            server.comes_up().then_some(server)
-        };
+        let attempt = |_| Self::try_at(Ipv4Addr::LOCALHOST, free_port(), settings);
         (0..5).find_map(attempt).expect("valkey-server keeps ending at once")
+    }
+
+    /// For the same port as another server's, on another loopback address.
+    pub fn at(host: Ipv4Addr, port: u16, settings: &str) -> Self {
+        Self::try_at(host, port, settings).expect("valkey-server ended at once")
+    }
+
+    fn try_at(host: Ipv4Addr, port: u16, settings: &str) -> Option<Self> {
+        let directory = TempDir::new().unwrap();
+        let settings = format!("bind {host}\nport $PORT\nsave ''\nunixsocket socket\n{settings}\n");
+        let settings = settings.replace("$PORT", &port.to_string()).replace("$SPARE", &free_port().to_string());
+        let mut server = Self { host, port, process: spawn(&settings, &directory), settings, directory };
+        server.comes_up().then_some(server)
     }
 
     fn comes_up(&mut self) -> bool {
         let mut is_up = false;
         eventually("the server listens", || {
-            is_up = self.socket().exists() && TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok();
+            is_up = self.socket().exists() && TcpStream::connect((self.host, self.port)).is_ok();
             is_up || self.process.try_wait().unwrap().is_some()
         });
         is_up
@@ -53,7 +66,7 @@ impl Server {
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://{}:{}", self.host, self.port)
     }
 
     /// A connection that needs neither TLS nor the near cache.
@@ -86,8 +99,7 @@ impl Server {
 
     /// `STOP` or `CONT`.
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+        signal(&self.process, name);
     }
 
     pub fn kill(&mut self) {
