@@ -1,6 +1,6 @@
 # make FEATURES=near            the library with the near cache; needs OpenSSL's headers and pkg-config
 # make test-near                its tests, against servers that they start; needs valkey-server and openssl
-# make prefork-limiter           a pre-forking web server whose workers share one rate limit, kept at NEAR_URL
+# make prefork-limiter          a pre-forking web server whose workers share one rate limit, kept at NEAR_URL
 
 NEAR_URL ?= redis://127.0.0.1:6379
 

@@ -162,7 +162,7 @@ impl Request {
             (Some(error), _) => Err(error.clone()),
             (None, _) => Ok(match replies.pop() {
                 Some(frame) => Ok(frame.map_or_else(Reply::Unread, Reply::Written)),
-                None => Err(link.reads.nonsense("a write")),
+                None => Err(Self::unknown_outcome(&link.reads.nonsense("a write"))),
             }),
         }
     }

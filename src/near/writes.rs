@@ -6,11 +6,12 @@ use redis::Value as Reply;
 
 use super::NearCache;
 use super::remote::no_room;
+use super::request::Request;
 use super::wire::Pipeline;
 use crate::cache::{When, check_key};
 use crate::clock::to_unix_ms;
 use crate::engine::share;
-use crate::{Condition, Error, ExpireIf, Expiry, MAX_VALUE_LEN, Outcome, RemoteFault, Result, Value};
+use crate::{Condition, Error, ExpireIf, Expiry, MAX_VALUE_LEN, Outcome, Result, Value};
 
 /// GETDEL, unless the value is longer than `ARGV[1]` bytes: then the key stays, and the reply is the length.
 /// A plain GETDEL would lose a value that the caller has no room for. `pcall` keeps an error's code.
@@ -80,7 +81,8 @@ impl NearCache {
     /// GETDEL: of all the server's clients, one gets the value. If it is too large to be read, the key stays.
     pub fn get_del(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
         let taken = self.take_if_it_fits(key.as_ref(), usize::MAX)?;
-        Ok(taken.map(share).transpose()?.map(Value::shared))
+        let shared = taken.map(share).transpose().map_err(|cause| Request::unknown_outcome(&cause))?;
+        Ok(shared.map(Value::shared))
     }
 
     pub(crate) fn take_if_it_fits(&self, key: &[u8], buffer_len: usize) -> Result<Option<Vec<u8>>> {
@@ -221,5 +223,5 @@ fn outcome(old_ttl: i64, is_changed: bool) -> Outcome {
 }
 
 fn nonsense(command: &str) -> Error {
-    RemoteFault::Refused.because(format_args!("the server sent a reply to {command} that makes no sense"))
+    Request::unknown_outcome(&format_args!("the server sent a reply to {command} that makes no sense"))
 }

@@ -21,12 +21,14 @@ int main(int, char **argv) {
 
     using kvcache::Condition, kvcache::ExpireIf, kvcache::Outcome;
     EXPECT(near.incr_by("count", 40, 1h) == 40 && near.incr_by("count", 2) == 42 && near.get("count") == "42");
-    EXPECT(near.expire("count", 2h, ExpireIf::lt) == Outcome::unchanged && near.expire("count", 2h) == Outcome::changed);
+    EXPECT(near.expire("count", 2h, ExpireIf::lt) == Outcome::unchanged);
+    EXPECT(near.expire("count", 2h) == Outcome::changed);
     near.set("count", "0", kvcache::keep_ttl);
     EXPECT(near.persist("count") == Outcome::changed && near.persist("missing") == Outcome::missing);
     EXPECT(near.expire("count", std::chrono::system_clock::now() - 1h) == Outcome::changed && !near.get("count"));
     EXPECT(!near.set_if("once", "x", 1h, Condition::present()) && near.set_if("once", large, 1h, Condition::absent()));
-    EXPECT(!near.set_if("once", "x", 1h, Condition::absent()) && near.get_del("once") == large && !near.get_del("once"));
+    EXPECT(!near.set_if("once", "x", 1h, Condition::absent()));
+    EXPECT(near.get_del("once") == large && !near.get_del("once"));
 
     near.config_set("maxkeys", "100");
     EXPECT(near.config_get("maxkeys") == "100" && near.stat("maxmemory") == 8 << 20);

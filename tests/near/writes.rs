@@ -33,12 +33,16 @@ fn every_write_does_what_it_does_in_a_plain_cache() {
     let (near, plain, mut random) = (open(&server.url()), Cache::open("").unwrap(), fastrand::Rng::with_seed(21));
     let flags = [ExpireIf::ALWAYS, ExpireIf::ALWAYS, ExpireIf::NX, ExpireIf::XX, ExpireIf::GT, ExpireIf::LT];
     let mut connection = server.connect().unwrap();
+    let mut conditions = vec![Condition::Always, Condition::Absent, Condition::Present];
+    match server.try_run::<()>("SET none 0 IFEQ 0") {
+        Ok(()) => conditions.push(Condition::Equals(b"0")),
+        Err(_) => drop(fails(near.set_if("none", "0", None, Condition::Equals(b"0")), RemoteFault::Refused, "syntax")),
+    }
     for step in 0..4000 {
         let (key, value, delta) = (random.u8(..4).to_string(), any_value(&mut random), random.i64(-2..3));
         let expiry = any_expiry(&mut random, 1 + step * 1237 % 4001);
         let only = random.choice(flags).unwrap() | random.choice(flags).unwrap();
-        let conditions = [Condition::Always, Condition::Absent, Condition::Present, Condition::Equals(b"0")];
-        let condition = random.choice(conditions).unwrap();
+        let condition = *random.choice(&conditions).unwrap();
         macro_rules! compare {
             ($($call:tt)*) => {
                 assert_eq!(format!("{:?}", near.$($call)*), format!("{:?}", plain.$($call)*), "step {step}")

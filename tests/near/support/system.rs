@@ -23,7 +23,11 @@ pub fn point(name: &str, addresses: &[Ipv4Addr]) {
 
 /// Moves the wall clock for the calling thread only, so that other tests are not disturbed.
 pub fn step_wall_clock(seconds: time_t) {
+    // SAFETY: `time` accepts a null pointer.
+    let second = || unsafe { libc::time(ptr::null_mut()) };
+    let before = second();
     WALL_CLOCK_STEP.set(WALL_CLOCK_STEP.get() + seconds);
+    assert!((second() - before - seconds).abs() <= 1, "libc's clock has not been replaced");
 }
 
 type Resolve = unsafe extern "C" fn(*const c_char, *const c_char, *const addrinfo, *mut *mut addrinfo) -> c_int;
