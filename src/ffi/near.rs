@@ -113,12 +113,15 @@ pub unsafe extern "C" fn kvcache_near_get_many(
         for chunk in lookups.chunks_mut(PIPELINE_KEYS) {
             // Those that cannot be looked up together are left to `load_missing`, which says what is wrong with each.
             let lookup = if chunk.iter().all(has_ordinary_key) { batch.lookup() } else { Lookup::NotMade };
-            chunk.iter_mut().for_each(|lookup| lookup.status = TO_LOAD);
-            if lookup == Lookup::Missed {
+            let has_misses = match lookup {
                 // SAFETY: the keys have been checked, and the caller keeps the header's rules for each lookup too.
-                unsafe { read_copies(&handle.near, chunk) }?;
-            }
-            if chunk.iter().any(|lookup| lookup.status == TO_LOAD) {
+                Lookup::Missed => unsafe { read_copies(&handle.near, chunk) }?,
+                Lookup::NotMade => {
+                    chunk.iter_mut().for_each(|lookup| lookup.status = TO_LOAD);
+                    true
+                }
+            };
+            if has_misses {
                 // SAFETY: the caller keeps those rules.
                 unsafe { load_missing(&mut batch, chunk, lookup) }?;
             }
@@ -133,14 +136,14 @@ fn has_ordinary_key(lookup: &kvcache_lookup_t) -> bool {
     !lookup.key.is_null() && lookup.key_len <= MAX_KEY_LEN
 }
 
-/// Answers the lookups whose keys have copies.
+/// Answers the lookups whose keys have copies, and marks the rest. Returns whether there are any of those.
 ///
 /// # Safety
 ///
 /// Each lookup [`has_ordinary_key`], and keeps the header's rules for pointers.
 #[inline(always)]
-unsafe fn read_copies(near: &NearCache, lookups: &mut [kvcache_lookup_t]) -> Result<()> {
-    let (count, lookups) = (lookups.len(), lookups.as_mut_ptr());
+unsafe fn read_copies(near: &NearCache, lookups: &mut [kvcache_lookup_t]) -> Result<bool> {
+    let (count, lookups, mut has_misses) = (lookups.len(), lookups.as_mut_ptr(), false);
     // SAFETY: only positions below `count` are named, and the caller vouches for each key.
     let key_at = |position| unsafe {
         let lookup: &kvcache_lookup_t = &*lookups.add(position);
@@ -151,12 +154,16 @@ unsafe fn read_copies(near: &NearCache, lookups: &mut [kvcache_lookup_t]) -> Res
         key_at,
         #[inline(always)]
         |position, found| {
-            if let Some(value) = found {
-                // SAFETY: as above, and the caller vouches for each buffer.
-                unsafe { answer(&mut *lookups.add(position), value) };
+            // SAFETY: as above.
+            let lookup = unsafe { &mut *lookups.add(position) };
+            match found {
+                // SAFETY: the caller vouches for each buffer.
+                Some(value) => unsafe { answer(lookup, value) },
+                None => (lookup.status, has_misses) = (TO_LOAD, true),
             }
         },
-    )
+    )?;
+    Ok(has_misses)
 }
 
 /// # Safety
