@@ -150,6 +150,7 @@ impl NearCache {
                 Lookup::Missed => self.read_copies(
                     chunk.len(),
                     |position| chunk[position].as_ref(),
+                    #[inline(always)]
                     |position, answer| match answer {
                         Some(value) if waiting.is_empty() => visit(first + position, Ok(value)),
                         Some(Some(value)) if hits.try_reserve(value.len()).is_err() => is_short = true,

@@ -1,6 +1,7 @@
 //! One `valkey-server` process.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -55,7 +56,7 @@ impl Server {
     fn comes_up(&mut self) -> bool {
         let mut is_up = false;
         eventually("the server listens", || {
-            is_up = self.socket().exists() && TcpStream::connect((self.host, self.port)).is_ok();
+            is_up = UnixStream::connect(self.socket()).is_ok() && TcpStream::connect((self.host, self.port)).is_ok();
             is_up || self.process.try_wait().unwrap().is_some()
         });
         is_up
