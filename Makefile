@@ -57,7 +57,7 @@ test-c: $(C_PROGRAMS)
 	@set -e; for program in $^; do echo "$$program"; $$program > /dev/null; done
 
 test-loom:
-	$(CARGO) test --package kvcache --lib --features loom index::tests
+	$(CARGO) test --package kvcache --lib --features loom engine::index::tests
 
 clean:
 	$(CARGO) clean

@@ -24,8 +24,8 @@ fn c_api() {
     println!("cargo::rustc-link-arg=-Wl,-soname,libkvcache.so.0");
 
     // As link arguments, these reach this package's shared library, tests and examples only.
-    println!("cargo::rerun-if-changed=src/heap/private_jemalloc.c");
-    for object in cc::Build::new().file("src/heap/private_jemalloc.c").compile_intermediates() {
+    println!("cargo::rerun-if-changed=src/engine/heap/private_jemalloc.c");
+    for object in cc::Build::new().file("src/engine/heap/private_jemalloc.c").compile_intermediates() {
         println!("cargo::rustc-link-arg={}", object.display());
     }
 

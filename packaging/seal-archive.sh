@@ -12,7 +12,7 @@ mapfile -t exports < <(nm --dynamic --defined-only --format=just-symbols "$build
 # Groups are dissolved, or the final link would drop ours in favour of another library's.
 "$CC" -r -nostdlib -fPIC -o "$work/kvcache.o" "${exports[@]/#/-Wl,--undefined=}" \
     -Wl,--gc-sections,--force-group-allocation,--strip-debug \
-    "$(dirname "$0")/../src/heap/private_jemalloc.c" "$build/libkvcache.a"
+    "$(dirname "$0")/../src/engine/heap/private_jemalloc.c" "$build/libkvcache.a"
 "$OBJCOPY" "${exports[@]/#/--keep-global-symbol=}" --remove-section=.llvmbc --remove-section=.llvmcmd "$work/kvcache.o"
 "$AR" rcsD "$work/libkvcache.a" "$work/kvcache.o"
 install -D -m 644 "$work/libkvcache.a" "$output"

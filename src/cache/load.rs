@@ -9,7 +9,7 @@ use super::{Cache, Expiry, Value, ValueRef};
 use crate::engine::{Duty, Flight, Landing, Origin, Request, Shared, Target, share};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::index::Key;
+use crate::engine::index::Key;
 
 impl Cache {
     /// GET, and on a miss `load`, which returns the value and its expiry, or `None` if there is no such thing.

@@ -34,10 +34,10 @@ pub(crate) use write::IGNORE_OLD;
 
 use crate::config::Setting;
 use crate::engine::{Engine, Maintainer, Origin, Removal};
-use crate::entry::MAX_KEY_LEN;
+use crate::engine::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak, message, try_box, try_to_string};
-use crate::index::Key;
+use crate::engine::index::Key;
 use crate::os::thread::Striped;
 use crate::persist::Files;
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::value::Borrow;
 use super::{Cache, Value, ValueRef};
 use crate::engine::{Engine, ReaderState};
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
-use crate::index::{BATCH, Guard};
+use crate::engine::index::{BATCH, Guard};
 use crate::os::copy::copy_into;
 
 /// Whether a lookup tells the eviction policy that the key is in use.

@@ -8,7 +8,7 @@ use super::read::Access;
 use super::{Cache, Expiry, Value};
 use crate::clock::{self, Deadline};
 use crate::engine::{Lifetime, Origin, Request, Target};
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
 
 /// What has to be true for [`Cache::expire`] to change a deadline. `XX` combines with `GT` or `LT` by `|`.

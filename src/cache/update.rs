@@ -11,7 +11,7 @@ use super::write::IGNORE_OLD;
 use super::{Cache, Condition, Expiry, Outcome};
 use crate::engine::{Origin, Request};
 use crate::error::{Error, Result};
-use crate::index::Key;
+use crate::engine::index::Key;
 
 /// An update gives up when it has lost this many races, and has been at it for [`PATIENCE`].
 const ATTEMPTS: u64 = 100;

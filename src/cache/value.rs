@@ -5,10 +5,10 @@ use std::ops::Deref;
 
 use super::Cache;
 use crate::engine::{Engine, Shared};
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::index::{Guard, Pin};
+use crate::engine::index::{Guard, Pin};
 use crate::os::cpu::Padded;
 use crate::os::thread::Striped;
 

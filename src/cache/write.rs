@@ -3,9 +3,9 @@
 use super::expiry::When;
 use super::{Cache, Expiry, Value};
 use crate::engine::{Edit, Origin, Request};
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
-use crate::index::{BATCH, Key};
+use crate::engine::index::{BATCH, Key};
 
 /// What has to be true of a key for a write to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

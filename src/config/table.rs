@@ -8,9 +8,9 @@ use super::size::size;
 use super::{Config, Switch};
 use crate::choices::listed;
 use crate::error::{Error, Result};
-use crate::evict::POOL_SIZE;
+use crate::engine::evict::POOL_SIZE;
 use crate::fallible::{NoMemory, SharedText, message};
-use crate::heap;
+use crate::engine::heap;
 
 /// The description of one setting.
 #[non_exhaustive]

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use serde_json::Value;
 
 use super::*;
-use crate::heap::Account;
+use crate::engine::heap::Account;
 use crate::{Error, Expiry, FIGURES};
 
 fn get(address: SocketAddr, target: &str) -> String {

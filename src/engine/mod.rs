@@ -33,13 +33,13 @@ pub(crate) use write::{Change, Count, Edit, Halt, Journal, Lifetime, Origin, Req
 
 use crate::clock::{Clock, Timebase};
 use crate::config::Config;
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
-use crate::evict::{Pulse, Terrain, Tracker, Tuning};
-use crate::expire::Timers;
+use crate::engine::evict::{Pulse, Terrain, Tracker, Tuning};
+use crate::engine::expiry::Timers;
 use crate::fallible::Line;
-use crate::heap::{Heap, Ledger};
-use crate::index::{Hasher, Index, Key, Pin, Pins, Readers};
+use crate::engine::heap::{Heap, Ledger};
+use crate::engine::index::{Hasher, Index, Key, Pin, Pins, Readers};
 use crate::os::cpu::Padded;
 use crate::os::fork::Process;
 use crate::os::lock::Lock;

@@ -1,8 +1,8 @@
 //! Checking that the engine's parts agree with one another.
 
 use super::{Count, Engine, SizeTally};
-use crate::entry::{Entry, Head};
-use crate::heap::Occupied;
+use crate::engine::entry::{Entry, Head};
+use crate::engine::heap::Occupied;
 
 /// What is wrong.
 pub(crate) type Flaw = &'static str;

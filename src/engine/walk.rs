@@ -1,7 +1,7 @@
 //! Walking the keyspace while it changes.
 
 use super::Engine;
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::Result;
 
 /// Buckets that are loaded ahead of a walk, which visits them in no useful order.

@@ -7,7 +7,7 @@ use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_cache,
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
 use crate::cache::{Access, copy_out};
-use crate::index::BATCH;
+use crate::engine::index::BATCH;
 use crate::{Cache, Error, MAX_KEY_LEN, Result};
 
 /// One key of `kvcache_get_many`.

@@ -7,10 +7,10 @@ use std::io::{self, Write};
 
 use super::format::rdb::Encoder;
 use crate::engine::{Buffer, Count, Engine};
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::index::Pin;
+use crate::engine::index::Pin;
 use crate::os::cpu::{self, CACHE_LINE};
 
 /// How many classes ahead of the walk their buckets, and then their entries, start to load.

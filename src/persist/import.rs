@@ -5,7 +5,7 @@ use crate::clock::Deadline;
 use crate::engine::{Count, Edit, Engine, Lifetime, Origin, Request, Target, Tenure};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::index::{BATCH, Key};
+use crate::engine::index::{BATCH, Key};
 
 /// What became of the keys in a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use super::disk::Handle;
 use super::file::{Consumer, Input, failed};
 use super::format::rdb::Item;
 use super::format::{Command, Scratch, Span};
-use crate::entry::{Layout, MAX_KEY_LEN, MAX_VALUE_LEN};
+use crate::engine::entry::{Layout, MAX_KEY_LEN, MAX_VALUE_LEN};
 use crate::error::Result;
 use crate::fallible::try_to_string;
 

@@ -14,7 +14,7 @@ pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
 use crate::Cache;
 use crate::error::Result;
 use crate::fallible::try_to_string;
-use crate::heap::Freshness;
+use crate::engine::heap::Freshness;
 
 impl Cache {
     /// Every figure, as of now. It takes some tens of microseconds, and stops no writer.

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::NearStats;
 use crate::Policy;
 use crate::engine::{Count, Engine, JournalStats, SizeTally};
-use crate::entry::HEADER_LEN;
+use crate::engine::entry::HEADER_LEN;
 use crate::error::Result;
 use crate::fallible::{NoMemory, try_to_string};
-use crate::heap::{Account, Freshness};
+use crate::engine::heap::{Account, Freshness};
 
 /// Buckets with TTLs that the average TTL is estimated from.
 const TTL_SAMPLE_BUCKETS: usize = 16;

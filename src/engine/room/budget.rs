@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::plan::{self, Figures};
-use crate::entry::MAX_VALUE_LEN;
+use crate::engine::entry::MAX_VALUE_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{self, Allowance, Heap, Ledger, Quota};
+use crate::engine::heap::{self, Allowance, Heap, Ledger, Quota};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::{addresses, system, thread};

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak};
-use crate::heap::{Account, Charge};
+use crate::engine::heap::{Account, Charge};
 use crate::os::bytes::MappedBytes;
 use crate::os::cpu::{self, CACHE_LINE};
 use crate::os::system::page_size;

@@ -12,8 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::evict::Lack;
 use super::fit::{ALLOCATIONS_PER_SEARCH, Occupants};
 use crate::engine::{Engine, Writer};
-use crate::heap::{Block, Cursor, Heap, Passed, Shortage, Thrift};
-use crate::index::Key;
+use crate::engine::heap::{Block, Cursor, Heap, Passed, Shortage, Thrift};
+use crate::engine::index::Key;
 
 /// Blocks that one step passes at the most.
 const BLOCKS_PER_STEP: usize = 512;

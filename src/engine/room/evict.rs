@@ -8,10 +8,10 @@ use std::num::NonZero;
 use crate::Policy;
 use crate::engine::write::LaneState;
 use crate::engine::{Cause, Engine, Writer};
-use crate::entry::{Entry, Head};
-use crate::evict::Candidate;
-use crate::heap::Occupant;
-use crate::index::{Chain, Key};
+use crate::engine::entry::{Entry, Head};
+use crate::engine::evict::Candidate;
+use crate::engine::heap::Occupant;
+use crate::engine::index::{Chain, Key};
 use crate::os::cpu;
 
 /// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers

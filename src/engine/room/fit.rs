@@ -6,9 +6,9 @@ use super::evict::Lack;
 use super::plan::Growth;
 use crate::engine::write::Count;
 use crate::engine::{Cause, Engine, Writer};
-use crate::entry::{Draft, Head};
-use crate::heap::{Block, Cursor, Occupant, Occupied, Passed, Shortage, Thrift};
-use crate::index::Key;
+use crate::engine::entry::{Draft, Head};
+use crate::engine::heap::{Block, Cursor, Occupant, Occupied, Passed, Shortage, Thrift};
+use crate::engine::index::Key;
 use crate::os::cpu;
 
 /// Rounds of the sweep to try before moving entries. A move costs as much as a round or two.

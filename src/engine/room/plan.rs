@@ -1,6 +1,6 @@
 //! Decisions about memory, as functions from figures to actions. The module above explains the terms.
 
-use crate::heap::{Allowance, Caps, Occupancy};
+use crate::engine::heap::{Allowance, Caps, Occupancy};
 
 /// A share of some number of bytes.
 #[derive(Clone, Copy)]

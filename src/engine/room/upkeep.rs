@@ -10,7 +10,7 @@ use super::compact::{Client, Compaction, Step};
 use super::plan::{Figures, Occasion};
 use crate::engine::{Engine, Writer};
 use crate::error::Result;
-use crate::heap::{Account, Freshness, Usage};
+use crate::engine::heap::{Account, Freshness, Usage};
 
 /// Allocations that add 8 KiB to the arena's metadata, which makes it worth reading jemalloc's statistics again.
 const ALLOCATIONS_PER_SURVEY: usize = 64;

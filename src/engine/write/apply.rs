@@ -6,10 +6,10 @@
 use super::{Edit, Lifetime, Target, Tenure, Writer};
 use crate::engine::room::Need;
 use crate::engine::{Engine, Flight};
-use crate::entry::Draft;
+use crate::engine::entry::Draft;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::index::Key;
+use crate::engine::index::Key;
 
 /// Where a change comes from.
 #[derive(Clone, Copy)]

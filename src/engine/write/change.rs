@@ -9,9 +9,9 @@ use super::{Change, Count, Halt, Origin, Writer};
 use crate::clock::Deadline;
 use crate::engine::Engine;
 use crate::engine::room::Need;
-use crate::entry::{Draft, Entry, Unlinked};
-use crate::heap::Shortage;
-use crate::index::{Chain, Key};
+use crate::engine::entry::{Draft, Entry, Unlinked};
+use crate::engine::heap::Shortage;
+use crate::engine::index::{Chain, Key};
 
 /// Credit for this many keys is taken at a time, unless `maxkeys` needs the count exact.
 pub(crate) const KEY_BATCH: usize = 32;

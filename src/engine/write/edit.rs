@@ -3,9 +3,9 @@
 use super::apply::Prepared;
 use super::{Cause, Change, Count, Halt, Lifetime, Origin, Request, Target, Writer};
 use crate::engine::Engine;
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::Result;
-use crate::index::{Chain, Key};
+use crate::engine::index::{Chain, Key};
 
 /// A longer value is copied with the bucket unlocked, so that the writers of other keys in it do not wait.
 const LONGEST_COPY_UNDER_LOCK: usize = 16 << 10;

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{Cause, Writer};
 use crate::engine::Engine;
-use crate::entry::Unlinked;
+use crate::engine::entry::Unlinked;
 use crate::error::{Error, Result};
 
 pub(crate) type Listener = Box<dyn Fn(&Removal<'_>) + Send + Sync>;

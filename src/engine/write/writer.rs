@@ -5,9 +5,9 @@ use super::lane::{Count, Held, Lane, LaneState};
 use super::listener::Notices;
 use crate::engine::Engine;
 use crate::engine::room::{Need, Occasion};
-use crate::entry::{Draft, Layout, Unlinked};
+use crate::engine::entry::{Draft, Layout, Unlinked};
 use crate::error::{Error, Result};
-use crate::index::Key;
+use crate::engine::index::Key;
 use crate::os::lock::Guard;
 
 const NO_LANE: Error = Error::AllocationFailed("a writer's buffers");

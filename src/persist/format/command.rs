@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::source::{Parsed, Source};
 use crate::engine::{Buffer, Engine};
-use crate::entry::MAX_KEY_LEN;
+use crate::engine::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::heap::{Account, Ledger, Table};
+use crate::engine::heap::{Account, Ledger, Table};
 use crate::os::cpu;
 
 const SLOT_BITS: u32 = 12;

@@ -40,7 +40,7 @@ use shape::Shape;
 pub(crate) use shape::Span;
 
 use crate::error::{Error, Result};
-use crate::heap::{Account, Heap, Table};
+use crate::engine::heap::{Account, Heap, Table};
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{AcqRel, Acquire};
 use crate::os::cpu::{self, Padded};
@@ -137,7 +137,7 @@ impl Index {
     pub(crate) fn prefetch_keys(&self, bucket: usize) {
         self.peek_addresses(bucket, |address| {
             cpu::prefetch(address);
-            crate::entry::prefetch_key(address);
+            crate::engine::entry::prefetch_key(address);
         });
     }
 

@@ -8,7 +8,7 @@ use super::hazard::{BATCH, BatchSlots, Guard, Hazard, Slot};
 use super::line::Line;
 use super::shape::Shape;
 use super::{Index, Key};
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::os::atomic::Ordering::{Acquire, SeqCst};
 use crate::os::atomic::{AtomicU64, fence};
 use crate::os::cpu::{self, CACHE_LINE};

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crate::clock::Deadline;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{Account, Ledger, Table};
+use crate::engine::heap::{Account, Ledger, Table};
 
 /// Twelve days.
 const HORIZON_MS: u64 = 1 << 30;

@@ -32,7 +32,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::clock::Deadline;
-use crate::heap::{self, Block, Form, GRAIN, Heap, Occupied};
+use crate::engine::heap::{self, Block, Form, GRAIN, Heap, Occupied};
 use crate::os::copy::copy;
 
 /// The longest key, in bytes.

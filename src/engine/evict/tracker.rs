@@ -10,10 +10,10 @@ use super::lfu::{self, Lfu};
 use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
 use crate::clock::Timebase;
-use crate::entry::{Entry, Head};
+use crate::engine::entry::{Entry, Head};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::Ledger;
+use crate::engine::heap::Ledger;
 use crate::os::cpu::Padded;
 use crate::os::region::zeroable;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::index::Key;
+use crate::engine::index::Key;
 use crate::os::cpu::Padded;
 use crate::os::lock::Backoff;
 use crate::os::thread::{self, MAX_THREADS};

@@ -14,8 +14,8 @@ use loom::cell::UnsafeCell;
 use loom::thread;
 
 use super::*;
-use crate::entry::{self, Draft, Entry};
-use crate::heap::{Allocator, Block, Ledger};
+use crate::engine::entry::{self, Draft, Entry};
+use crate::engine::heap::{Allocator, Block, Ledger};
 
 struct World {
     heap: Heap,

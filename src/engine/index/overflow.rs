@@ -6,7 +6,7 @@
 use super::line::Line;
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::heap::{Account, Ledger, Table};
+use crate::engine::heap::{Account, Ledger, Table};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicU64, AtomicUsize};
 use crate::os::lock::Lock;

@@ -10,10 +10,10 @@
 
 use std::marker::PhantomData;
 
-use crate::entry::Entry;
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{Account, Charge, Ledger};
+use crate::engine::heap::{Account, Charge, Ledger};
 use crate::os::atomic::AtomicUsize;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::region::{Region, Zeroable};

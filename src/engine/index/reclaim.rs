@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use super::{Pins, Readers};
-use crate::entry::Unlinked;
-use crate::heap::Block;
+use crate::engine::entry::Unlinked;
+use crate::engine::heap::Block;
 use crate::os::atomic::Ordering::SeqCst;
 use crate::os::atomic::fence;
 use crate::os::region::Zeroable;

@@ -8,7 +8,7 @@ use super::{Cause, Count, Engine, Writer};
 use crate::clock::Deadline;
 use crate::config::{ActiveExpire, Config};
 use crate::error::Result;
-use crate::expire::{Cycle, CycleSettings};
+use crate::engine::expiry::{Cycle, CycleSettings};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 

@@ -12,9 +12,9 @@ use super::route::Route;
 use super::{Pulse, Tracker};
 use crate::Policy;
 use crate::clock::{Deadline, Timebase};
-use crate::entry::Entry;
-use crate::expire::Timers;
-use crate::index::{Chain, Index};
+use crate::engine::entry::Entry;
+use crate::engine::expiry::Timers;
+use crate::engine::index::{Chain, Index};
 
 /// The score of an entry that was looked at, and is not to be evicted.
 pub(super) const SPARED: u64 = SCORE_LIMIT;

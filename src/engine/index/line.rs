@@ -17,7 +17,7 @@ use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use super::tags::{FILLER, FREE, SLOTS, Slots, Tags};
-use crate::heap::{self, Space};
+use crate::engine::heap::{self, Space};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicU32, AtomicU64};
 use crate::os::region::Zeroable;

@@ -17,8 +17,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use super::flight::Flight;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{Account, Charge, Ledger};
-use crate::index::{Chain, Key};
+use crate::engine::heap::{Account, Charge, Ledger};
+use crate::engine::index::{Chain, Key};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 

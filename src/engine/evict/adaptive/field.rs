@@ -3,7 +3,7 @@
 //! The stamp is the clock when the entry came in or was last promoted. The mark
 //! is 0, or one more than the [`Age`] at which the entry was first hit since.
 
-use crate::evict::word::Word;
+use crate::engine::evict::word::Word;
 
 const STAMP: u32 = (1 << CLASS_SHIFT) - 1;
 const CLASS_SHIFT: u32 = 15;
@@ -116,7 +116,7 @@ impl Field {
 /// Whether a hit changes nothing: the entry is marked already, or came in during this very tick,
 /// when a hit says little about later ones. False for a word of another epoch or scheme.
 #[inline(always)]
-pub(in crate::evict) fn ignores_hit(word: Word, current: Word) -> bool {
+pub(in crate::engine::evict) fn ignores_hit(word: Word, current: Word) -> bool {
     // `current` has no mark and class 0. One comparison, since either case may be the common one.
     let difference = word.0 ^ current.0;
     let difference = std::hint::select_unpredictable(difference == 0, 1 << MARK_SHIFT, difference);
@@ -124,20 +124,20 @@ pub(in crate::evict) fn ignores_hit(word: Word, current: Word) -> bool {
 }
 
 #[inline(always)]
-pub(in crate::evict) fn is_unmarked(field: u32) -> bool {
+pub(in crate::engine::evict) fn is_unmarked(field: u32) -> bool {
     Field(field).hit_age().is_none()
 }
 
 /// The field after a hit. `None` is an entry of another policy.
 #[inline]
-pub(in crate::evict) fn touched(field: Option<u32>, clock: u32) -> u32 {
+pub(in crate::engine::evict) fn touched(field: Option<u32>, clock: u32) -> u32 {
     let field = field.map_or(Field::new(Class::NEW, clock), Field);
     let mark = field.hit_age().or_else(|| field.age(clock)).unwrap_or(Age::OLDEST).0 as u32 + 1;
     field.0 | mark << MARK_SHIFT
 }
 
 /// The later of two readings of the clock, as a stamp.
-pub(in crate::evict) fn later(a: u32, b: u32) -> u32 {
+pub(in crate::engine::evict) fn later(a: u32, b: u32) -> u32 {
     (if b.wrapping_sub(a) & STAMP < STAMP / 2 { b } else { a }) & STAMP
 }
 

@@ -25,10 +25,10 @@ use ghost::Ghost;
 use model::{Counts, Model, Tally};
 
 use super::word::Word;
-use crate::entry::{Head, UNSTAMPED};
+use crate::engine::entry::{Head, UNSTAMPED};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::heap::Ledger;
+use crate::engine::heap::Ledger;
 use crate::os::cpu::Padded;
 
 /// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.

@@ -10,10 +10,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ptr::NonNull;
 
-use crate::entry::{Entry, Unlinked};
+use crate::engine::entry::{Entry, Unlinked};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::heap::{Account, Block, Charge, Ledger};
+use crate::engine::heap::{Account, Block, Charge, Ledger};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicBool, AtomicUsize};
 use crate::os::cpu::Padded;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::entry::{self, Entry};
+use crate::engine::entry::{self, Entry};
 
 /// Redis's pool size, and the largest.
 pub(crate) const POOL_SIZE: usize = 16;
