@@ -10,7 +10,7 @@ use tempfile::TempDir;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut log = b"REDIS0010\xff\0\0\0\0\0\0\0\0".to_vec();
     for command in bytes.split(|&byte| byte == b'#') {
-        log.extend(format!("#{:08x} {:08x}\r\n", command.len(), crc_fast::crc32_iscsi(command)).bytes());
+        log.extend(format!("#{:08x} {:08x}\r\n", command.len(), crc32c::crc32c(command)).bytes());
         log.extend(command);
     }
     let directory = TempDir::new().unwrap();

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::disk::Handle;
 use super::format::rdb::{self, Item};
-use super::format::record::{self, Line};
+use super::format::record::{self, Decoded};
 use super::format::{Command, Fault, Problem, Scratch, Source};
 use crate::engine::{Buffer, Engine};
 use crate::error::{Error, Result};
@@ -65,18 +65,18 @@ impl<'a> Input<'a> {
                 whole = source.offset();
             }
             let fault = match record::read(&mut source, consumer.scratch()) {
-                Ok(Some(Line::Group(len))) => {
+                Ok(Some(Decoded::Group(len))) => {
                     group_end = source.offset() + u64::from(len);
                     if group_end > end {
                         return Ok(whole);
                     }
                     continue;
                 }
-                Ok(Some(Line::Command(command))) => {
+                Ok(Some(Decoded::Command(command))) => {
                     consumer.command(command)?;
                     continue;
                 }
-                Ok(Some(Line::Notice(_))) => Fault::damaged(whole, "a line that only a replica's feed has"),
+                Ok(Some(Decoded::Notice(_))) => Fault::damaged(whole, "a line that only a replica's feed has"),
                 Ok(None) => return Ok(whole),
                 Err(fault) => fault,
             };

@@ -65,7 +65,7 @@ fn send_changes(cursor: &mut Cursor<'_>, buffer: &mut [u8], stream: &mut impl Wr
             if len == 0 { cursor.sleep(HEARTBEAT) } else { std::thread::sleep(NAP) }
         }
     }
-    // In the middle of a record, all that can be said is said by the stream ending.
+    // An error cannot be sent in the middle of a record, so the stream just ends.
     if cursor.offset == boundary {
         stream.write_all(Notice::Restart.line().as_bytes())?;
     }

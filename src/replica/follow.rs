@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::persist::file::explain;
 use crate::persist::format::rdb::{self, Item};
-use crate::persist::format::record::{self, Line, Notice};
+use crate::persist::format::record::{self, Decoded, Notice};
 use crate::persist::format::{Command, Fault, Problem, Source};
 use crate::persist::import::{Importer, Mode};
 use crate::persist::outlets::{Outlets, Standing};
@@ -89,7 +89,7 @@ impl<R: Read> Follower<'_, R> {
         self.read_snapshot(snapshot).or_else(|error| self.empty().and(Err(error)))?;
         while self.is_current() {
             let line = record::read(&mut self.source, &mut self.importer.scratch);
-            if let Ok(Some(Line::Command(command))) = line {
+            if let Ok(Some(Decoded::Command(command))) = line {
                 self.importer.push(command)?;
                 if !self.source.is_drained() {
                     continue;
@@ -98,12 +98,12 @@ impl<R: Read> Follower<'_, R> {
             // The next read may block, or there is none.
             self.importer.apply()?;
             match line.map_err(|fault| failed(&fault))? {
-                Some(Line::Command(_)) => {}
-                Some(Line::Notice(Notice::Offset(offset))) => self.reach(offset)?,
-                Some(Line::Notice(Notice::Restart)) => {
+                Some(Decoded::Command(_)) => {}
+                Some(Decoded::Notice(Notice::Offset(offset))) => self.reach(offset)?,
+                Some(Decoded::Notice(Notice::Restart)) => {
                     return Err(Error::FeedEnded("this replica has fallen behind the backlog, and has to start again"));
                 }
-                Some(Line::Group(_)) => {
+                Some(Decoded::Group(_)) => {
                     return Err(failed(&Fault::damaged(self.source.offset(), "a line that only a log has")));
                 }
                 None => return Err(Error::FeedEnded("the feed has ended")),

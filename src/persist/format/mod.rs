@@ -6,6 +6,7 @@
 //! ```
 
 mod command;
+mod crc64;
 pub(crate) mod rdb;
 pub(crate) mod record;
 mod source;

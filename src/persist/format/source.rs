@@ -6,8 +6,7 @@ use std::borrow::Cow;
 use std::io::{self, Read};
 use std::ops::Deref;
 
-use crc_fast::{CrcAlgorithm, Digest};
-
+use super::crc64;
 use crate::engine::Buffer;
 use crate::fallible::try_box;
 
@@ -27,7 +26,7 @@ pub(crate) enum Problem {
     /// The bytes belong to another format, or to a later version of this one.
     Unsupported(Cow<'static, str>),
     Io(io::Error),
-    /// One of the others, but there was no memory to say which.
+    /// There was no memory to go on, or to say what is wrong.
     Untold,
 }
 
@@ -40,6 +39,10 @@ impl Fault {
     #[cold]
     pub(crate) fn unsupported(offset: u64, reason: impl Into<Cow<'static, str>>) -> BoxedFault {
         BoxedFault::new(Self { offset, problem: Problem::Unsupported(reason.into()) })
+    }
+
+    pub(super) fn no_memory() -> BoxedFault {
+        BoxedFault(None)
     }
 }
 
@@ -64,6 +67,29 @@ impl Deref for BoxedFault {
 
 pub(crate) type Parsed<T> = Result<T, BoxedFault>;
 
+pub(super) enum RunningChecksum {
+    /// CRC-64.
+    OfSnapshot(u64),
+    /// CRC-32C.
+    OfRecord(u32),
+}
+
+impl RunningChecksum {
+    /// Returns the checksum so far.
+    fn extend(&mut self, bytes: &[u8]) -> u64 {
+        match self {
+            Self::OfSnapshot(checksum) => {
+                *checksum = crc64::extend(*checksum, bytes);
+                *checksum
+            }
+            Self::OfRecord(checksum) => {
+                *checksum = crc32c::crc32c_append(*checksum, bytes);
+                (*checksum).into()
+            }
+        }
+    }
+}
+
 pub(crate) struct Source<R> {
     input: R,
     buffer: Buffer,
@@ -73,15 +99,15 @@ pub(crate) struct Source<R> {
     /// The offset of `buffer[0]` in the input.
     base: u64,
     /// Covers everything from `start_checksum` up to `buffer[summed]`.
-    digest: Digest,
+    checksum: RunningChecksum,
     summed: usize,
 }
 
 impl<R: Read> Source<R> {
     /// Reads `input`, whose first byte is at `offset`, through `buffer`.
     pub(crate) fn new(input: R, buffer: Buffer, offset: u64) -> Self {
-        let digest = Digest::new(CrcAlgorithm::Crc64Redis);
-        Self { input, buffer: buffer.filled(), next: 0, end: 0, base: offset, digest, summed: 0 }
+        let checksum = RunningChecksum::OfSnapshot(0);
+        Self { input, buffer: buffer.filled(), next: 0, end: 0, base: offset, checksum, summed: 0 }
     }
 
     pub(crate) fn offset(&self) -> u64 {
@@ -93,15 +119,14 @@ impl<R: Read> Source<R> {
         self.next == self.end
     }
 
-    pub(super) fn start_checksum(&mut self, algorithm: CrcAlgorithm) {
-        self.digest = Digest::new(algorithm);
+    pub(super) fn start_checksum(&mut self, checksum: RunningChecksum) {
+        self.checksum = checksum;
         self.summed = self.next;
     }
 
     pub(super) fn checksum(&mut self) -> u64 {
-        self.digest.update(&self.buffer[self.summed..self.next]);
-        self.summed = self.next;
-        self.digest.finalize()
+        let summed = std::mem::replace(&mut self.summed, self.next);
+        self.checksum.extend(&self.buffer[summed..self.next])
     }
 
     /// The next byte, left unread; `None` at the end of the input.
@@ -164,7 +189,7 @@ impl<R: Read> Source<R> {
 
     #[cold]
     fn refill(&mut self) -> Parsed<bool> {
-        self.digest.update(&self.buffer[self.summed..self.end]);
+        self.checksum.extend(&self.buffer[self.summed..self.end]);
         self.base += self.end as u64;
         (self.next, self.end, self.summed) = (0, 0, 0);
         loop {

@@ -8,7 +8,7 @@ use super::{Health, Locked, Log, State, queue};
 use crate::engine::{Cause, Change};
 use crate::error::{Error, Result};
 use crate::fallible::message;
-use crate::persist::format::record::{self, Checksum, Record};
+use crate::persist::format::record::{self, Checksum, EncodedChange};
 
 impl Log {
     /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
@@ -34,7 +34,7 @@ impl Log {
         change: &Change<'_>,
         unix_offset: i64,
         checksum: Checksum,
-        also: impl FnOnce(&Record<'_>),
+        also: impl FnOnce(&EncodedChange<'_>),
     ) {
         // The lock comes first, so that the record to be replaced is on its way during the encoding.
         let mut state = self.lock();
@@ -51,7 +51,7 @@ impl Log {
 
     /// For a full queue, and for a record that is larger than the queue.
     #[cold]
-    fn append_slowly(&self, state: Locked<'_>, change: &Change<'_>, record: &Record<'_>) {
+    fn append_slowly(&self, state: Locked<'_>, change: &Change<'_>, record: &EncodedChange<'_>) {
         let len = record.len();
         let has_turn =
             |state: &State| state.streaming_from.is_none() && (state.queue.spare() >= len || state.queue.is_empty());

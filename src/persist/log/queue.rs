@@ -14,7 +14,7 @@ use rapidhash::v3::rapidhash_v3;
 use crate::engine::{Buffer, Engine};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::persist::format::record::{self, GROUP_LINE_LEN, Record};
+use crate::persist::format::record::{self, EncodedChange, GROUP_LINE_LEN};
 
 pub(super) const SMALLEST: usize = 16 << 10;
 const LARGEST: usize = 1 << OFFSET_BITS;
@@ -62,7 +62,7 @@ enum Group {
 }
 
 /// A key's place in the table.
-pub(super) struct Slot {
+pub(super) struct KeyPlace {
     number: usize,
     tag: u32,
     /// The offset of a record that may be the key's last.
@@ -142,7 +142,7 @@ impl Queue {
 
     /// Looks in the open group for `key`'s last record, and starts loading it.
     #[inline]
-    pub(super) fn find(&self, key: Option<&[u8]>) -> Option<Slot> {
+    pub(super) fn find(&self, key: Option<&[u8]>) -> Option<KeyPlace> {
         let hash = rapidhash_v3(key.filter(|_| matches!(self.group, Group::Open { .. }))?);
         let slots = self.table.as_chunks().0;
         let first = (((hash >> 32) * (slots.len() / WAYS) as u64) >> 32) as usize * WAYS;
@@ -155,17 +155,17 @@ impl Queue {
         let number = first + best % WAYS;
         let last = Some(u32::from_ne_bytes(slots[number]) as usize % LARGEST).filter(|&last| last > 0 && best < WAYS);
         last.inspect(|&last| self.batch.bytes.prefetch_at(last));
-        Some(Slot { number, tag, last })
+        Some(KeyPlace { number, tag, last })
     }
 
     /// Adds a record, for which there has to be room. `slot` is what has just been found for its key.
     /// Returns by how much the queue has grown.
     #[inline]
-    pub(super) fn add(&mut self, record: &Record<'_>, slot: Option<Slot>) -> usize {
+    pub(super) fn add(&mut self, record: &EncodedChange<'_>, slot: Option<KeyPlace>) -> usize {
         let before = self.batch.bytes.len();
         self.batch.unsealed_from.get_or_insert(before);
         match (&mut self.group, slot) {
-            (Group::Open { end, .. }, Some(Slot { number, tag, last })) => {
+            (Group::Open { end, .. }, Some(KeyPlace { number, tag, last })) => {
                 if last.is_some_and(|last| record.overwrite(&mut self.batch.bytes[last..])) {
                     *end = before;
                     return 0;

@@ -8,7 +8,7 @@ use std::any::Any;
 pub(crate) use backlog::Cursor;
 pub(crate) use standing::Standing;
 
-use super::format::record::{self, Checksum, Record};
+use super::format::record::{self, Checksum, EncodedChange};
 use super::log::Log;
 use crate::clock::Timebase;
 use crate::config::Config;
@@ -48,7 +48,7 @@ impl Journal for Outlets {
 
     fn record(&self, change: Change<'_>, time: &Timebase) {
         let is_fed = self.backlog.is_in_use();
-        let feed = |record: &Record<'_>| {
+        let feed = |record: &EncodedChange<'_>| {
             if is_fed {
                 self.backlog.append(record.pieces);
             }

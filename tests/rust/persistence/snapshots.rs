@@ -89,6 +89,33 @@ fn modules_data_and_cluster_records_are_passed_over() {
 }
 
 #[test]
+fn the_hash_templates_of_redis_8_10_are_passed_over() {
+    // The listpacks of the names `a` and `b`, and of a template's number and two values.
+    const NAMES: &[u8] = b"\x0d\x0d\0\0\0\x02\0\x81a\x02\x81b\x02\xff";
+    const VALUES: &[u8] = b"\x0d\x0d\0\0\0\x03\0\x07\x01\x01\x01\x02\x01\xff";
+    let load = |hashes: &[&[u8]]| {
+        let templates = b"\xf2\x07\x02\x01a\x01b\xf2\x00\x03\x01a\x01b\xc0\x05\xfe\0";
+        let mut bytes = snapshot_of(&[templates, &hashes.concat(), b"\0\x01k\x01v"]);
+        bytes[..9].copy_from_slice(b"REDIS0015");
+        load_bytes(&Cache::open("").unwrap(), &bytes)
+    };
+    let hashes: [&[&[u8]]; _] = [
+        &[b"\x1d\x01h\0", NAMES, VALUES],
+        &[b"\x1d\x01h\x01\x02\x01a\x01b", VALUES],
+        &[b"\x1e\x01h", VALUES],
+        &[b"\x1f\x01h\0", NAMES, b"\x01x\xc0\x02"],
+        &[b"\x1f\x01h\x01\x02\x01a\x01b\x01x\xc0\x02"],
+        &[b"\x20\x01h\x07\x01x\xc0\x02"],
+        &[b"\x20\x01h\x00\x01x\x01y\x01z"],
+    ];
+    for hash in hashes {
+        let report = load(hash).unwrap();
+        assert_eq!((report.loaded, report.other_type), (1, 1), "{}", hash[0].escape_ascii());
+    }
+    assert!(load(&[b"\x20\x01h\x05\x01x"]).unwrap_err().to_string().contains("template is unknown"));
+}
+
+#[test]
 fn a_bad_file_is_refused_with_its_reason_and_offset_and_changes_nothing() {
     let good = fs::read(fixture("servers/redis-8.8-newtypes.rdb")).unwrap();
     let cache = Cache::open("").unwrap();

@@ -10,6 +10,7 @@ mod lzf;
 mod read;
 mod skip;
 mod string;
+mod template;
 mod write;
 
 pub(crate) use read::{Item, Reader};
@@ -18,6 +19,7 @@ pub(crate) use write::Encoder;
 const TYPE_STRING: u8 = 0;
 
 mod opcode {
+    pub(super) const REDIS_HASH_TEMPLATE: u8 = 242;
     pub(super) const REDIS_KEY_METADATA: u8 = 243;
     pub(super) const VALKEY_SLOT_IMPORT: u8 = 243;
     pub(super) const SLOT_INFO: u8 = 244;

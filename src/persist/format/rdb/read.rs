@@ -3,17 +3,16 @@
 use std::fmt::Display;
 use std::io::Read;
 
-use crc_fast::CrcAlgorithm;
-
 use super::skip::Part::{self, Bytes, Length, ModuleFields, Repeated, Text};
+use super::template::{self, Templates};
 use super::{Dialect, TYPE_STRING, opcode, skip, string};
 use crate::fallible::message;
 use crate::persist::format::command::{Scratch, Span};
-use crate::persist::format::source::{Fault, Parsed, Source};
+use crate::persist::format::source::{Fault, Parsed, RunningChecksum, Source};
 
 const HEADER_LEN: usize = 9;
-/// Redis 8.8's and Valkey 9.1's.
-const NEWEST_REDIS: u32 = 14;
+/// Redis 8.10's and Valkey 9.1's.
+const NEWEST_REDIS: u32 = 15;
 const NEWEST_VALKEY: u32 = 80;
 /// Older files end without a checksum.
 const FIRST_CHECKSUMMED: u32 = 5;
@@ -29,13 +28,14 @@ pub(crate) struct Reader {
     dialect: Dialect,
     version: u32,
     database: u64,
+    templates: Templates,
 }
 
 impl Reader {
     /// Reads the header.
     pub(crate) fn start<R: Read>(source: &mut Source<R>) -> Parsed<Self> {
         let foreign = || Fault::unsupported(0, "not a snapshot or a log: it begins with neither REDIS nor VALKEY");
-        source.start_checksum(CrcAlgorithm::Crc64Redis);
+        source.start_checksum(RunningChecksum::OfSnapshot(0));
         let (dialect, magic, newest) = match source.peek()? {
             Some(b'R') | None => (Dialect::Redis, "REDIS", NEWEST_REDIS),
             Some(b'V') => (Dialect::Valkey, "VALKEY", NEWEST_VALKEY),
@@ -51,7 +51,7 @@ impl Reader {
             let reason = message!("format {magic} {version} is too new: the newest known is {newest}");
             return Err(Fault::unsupported(magic.len() as u64, reason));
         }
-        Ok(Self { header, dialect, version, database: 0 })
+        Ok(Self { header, dialect, version, database: 0, templates: Templates::default() })
     }
 
     /// Such as `REDIS0010`.
@@ -89,9 +89,19 @@ impl Reader {
 
     /// Passes over a record of type `code`. True if it held a key.
     #[inline(never)]
-    fn pass_over<R: Read>(&self, code: u8, source: &mut Source<R>) -> Parsed<bool> {
+    fn pass_over<R: Read>(&mut self, code: u8, source: &mut Source<R>) -> Parsed<bool> {
         if let Some(layout) = self.ignored(code) {
             return skip::parts(source, layout).map(|()| false);
+        }
+        match (code, self.dialect) {
+            (opcode::REDIS_HASH_TEMPLATE, Dialect::Redis) => {
+                return self.templates.read_definition(source).map(|()| false);
+            }
+            (template::OWN_NAMES_PACKED..=template::LISTED, Dialect::Redis) => {
+                string::skip(source)?;
+                return self.templates.skip_hash(code, source).map(|()| true);
+            }
+            _ => {}
         }
         let unknown = || Fault::damaged(source.offset() - 1, message!("record type {code} is unknown"));
         let layout = skip::layout(code, self.dialect).ok_or_else(unknown)?;

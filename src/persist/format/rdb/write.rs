@@ -4,10 +4,9 @@
 
 use std::io::{self, Write};
 
-use crc_fast::{CrcAlgorithm, Digest};
-
 use super::{LENGTH_14, LENGTH_32, TYPE_STRING, opcode};
 use crate::engine::Buffer;
+use crate::persist::format::crc64;
 
 /// The newest version that both Redis and Valkey load.
 const HEADER: &[u8] = b"REDIS0010";
@@ -18,13 +17,13 @@ pub(crate) struct Encoder<W> {
     out: W,
     /// Gathers small pieces, so that they are checksummed and written together.
     buffer: Buffer,
-    digest: Digest,
+    checksum: u64,
 }
 
 impl<W: Write> Encoder<W> {
     /// Begins database 0. The counts are hints, by which a server sizes its tables.
     pub(crate) fn start(out: W, buffer: Buffer, keys: u64, with_deadline: u64) -> io::Result<Self> {
-        let mut encoder = Self { out, buffer, digest: Digest::new(CrcAlgorithm::Crc64Redis) };
+        let mut encoder = Self { out, buffer, checksum: 0 };
         encoder.buffer.push(HEADER);
         encoder.buffer.push(&[opcode::PROPERTY]);
         encoder.string(b"kvcache-ver")?;
@@ -57,7 +56,7 @@ impl<W: Write> Encoder<W> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.digest.update(&self.buffer);
+        self.checksum = crc64::extend(self.checksum, &self.buffer);
         self.out.write_all(&self.buffer)?;
         self.buffer.clear();
         Ok(())
@@ -65,9 +64,9 @@ impl<W: Write> Encoder<W> {
 
     pub(crate) fn finish(mut self) -> io::Result<()> {
         self.flush()?;
-        self.digest.update(&[opcode::END]);
+        self.checksum = crc64::extend(self.checksum, &[opcode::END]);
         self.buffer.push(&[opcode::END]);
-        self.buffer.push(&self.digest.finalize().to_le_bytes());
+        self.buffer.push(&self.checksum.to_le_bytes());
         self.out.write_all(&self.buffer)
     }
 
@@ -78,7 +77,7 @@ impl<W: Write> Encoder<W> {
         if self.buffer.spare() < bytes.len() + ENTRY_OVERHEAD {
             self.flush()?;
             if self.buffer.spare() < bytes.len() + ENTRY_OVERHEAD {
-                self.digest.update(bytes);
+                self.checksum = crc64::extend(self.checksum, bytes);
                 return self.out.write_all(bytes);
             }
         }

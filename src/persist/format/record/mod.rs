@@ -17,8 +17,8 @@
 mod read;
 mod write;
 
-pub(crate) use read::{Line, read};
-pub(crate) use write::{Checksum, Notice, Record, encode, group_line, seal};
+pub(crate) use read::{Decoded, read};
+pub(crate) use write::{Checksum, EncodedChange, Notice, encode, group_line, seal};
 
 const HEADER_LEN: usize = 20;
 /// `#group`, the length of the group's records, and its complement.

@@ -2,16 +2,14 @@
 
 use std::io::Read;
 
-use crc_fast::CrcAlgorithm;
-
 use super::Notice;
 use crate::persist::format::command::{Command, Scratch, Span};
-use crate::persist::format::source::{BoxedFault, Fault, Parsed, Source};
+use crate::persist::format::source::{BoxedFault, Fault, Parsed, RunningChecksum, Source};
 
 /// Longer than any line of a record but its key and its value.
 const MAX_LINE: usize = 32;
 
-pub(crate) enum Line {
+pub(crate) enum Decoded {
     Command(Command),
     Notice(Notice),
     /// The records in this many bytes hold together or not at all. Only a log has groups.
@@ -19,7 +17,7 @@ pub(crate) enum Line {
 }
 
 /// The next record or notice, or `None` if the input ends cleanly here.
-pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Parsed<Option<Line>> {
+pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Parsed<Option<Decoded>> {
     let start = source.offset();
     match source.peek()? {
         None => return Ok(None),
@@ -30,13 +28,13 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
         }
         Some(_) => return Err(Fault::damaged(start, "no record begins here")),
     }
-    let mut record = Record { source, start, end: u64::MAX, line: [0; MAX_LINE] };
+    let mut record = RecordParser { source, start, end: u64::MAX, line: [0; MAX_LINE] };
     let line = record.line()?;
     let Some((len, checksum)) = line.strip_prefix(b"#").and_then(hex_pair) else {
         return annotation(line).map(Some).ok_or_else(|| record.malformed());
     };
     record.end = record.source.offset() + u64::from(len);
-    record.source.start_checksum(CrcAlgorithm::Crc32Iscsi);
+    record.source.start_checksum(RunningChecksum::OfRecord(0));
     let command = match record.command(scratch)? {
         Word::Change(command) => command,
         Word::Multi => record.rename(scratch)?,
@@ -48,7 +46,7 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
     if source.checksum() != u64::from(checksum) {
         return Err(Fault::damaged(start, "a record's checksum does not match"));
     }
-    Ok(Some(Line::Command(command)))
+    Ok(Some(Decoded::Command(command)))
 }
 
 /// Two numbers of eight digits, and the end of the line.
@@ -65,11 +63,11 @@ fn hex_pair(line: &[u8]) -> Option<(u32, u32)> {
     hex(&line[..8]).zip(hex(&line[9..])).filter(|_| line[8] == b' ')
 }
 
-fn annotation(line: &[u8]) -> Option<Line> {
+fn annotation(line: &[u8]) -> Option<Decoded> {
     if let Some(lengths) = line.strip_prefix(b"#group ") {
-        return hex_pair(lengths).filter(|&(len, twin)| len == !twin).map(|(len, _)| Line::Group(len));
+        return hex_pair(lengths).filter(|&(len, twin)| len == !twin).map(|(len, _)| Decoded::Group(len));
     }
-    Some(Line::Notice(match line {
+    Some(Decoded::Notice(match line {
         b"#restart\r\n" => Notice::Restart,
         _ => Notice::Offset(number(line.strip_prefix(b"#offset ")?)?),
     }))
@@ -84,7 +82,7 @@ fn number(line: &[u8]) -> Option<u64> {
         .try_fold(0_u64, |number, &digit| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into()))
 }
 
-struct Record<'a, R> {
+struct RecordParser<'a, R> {
     source: &'a mut Source<R>,
     start: u64,
     /// Where the header says that the record ends.
@@ -98,7 +96,7 @@ enum Word {
     Exec,
 }
 
-impl<R: Read> Record<'_, R> {
+impl<R: Read> RecordParser<'_, R> {
     /// What follows MULTI.
     #[cold]
     fn rename(&mut self, scratch: &mut Scratch) -> Parsed<Command> {

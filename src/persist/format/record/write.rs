@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crc_fast::{CrcAlgorithm, Digest};
-
 use super::{GROUP_LINE_LEN, HEADER_LEN, len_of};
 use crate::engine::{Cause, Change};
 use crate::fallible::Line;
@@ -27,14 +25,14 @@ pub(crate) enum Checksum {
 }
 
 /// An encoded change.
-pub(crate) struct Record<'a> {
+pub(crate) struct EncodedChange<'a> {
     /// To be joined. The first has all of the header.
     pub(crate) pieces: &'a [&'a [u8]],
     /// Where the key ends, if the record is short.
     key_end: Option<usize>,
 }
 
-impl Record<'_> {
+impl EncodedChange<'_> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.pieces.iter().map(|piece| piece.len()).sum()
@@ -54,7 +52,7 @@ impl Record<'_> {
 
 /// Passes `change`'s record to `emit`.
 #[inline]
-pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&Record<'_>)) {
+pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&EncodedChange<'_>)) {
     let Change::Renamed { from, to, value, deadline } = *change else {
         return encode_command(change, unix_offset, checksum, emit);
     };
@@ -66,7 +64,7 @@ pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, 
 }
 
 #[cold]
-fn encode_transaction(records: [&Record<'_>; 2], emit: impl FnOnce(&Record<'_>)) {
+fn encode_transaction(records: [&EncodedChange<'_>; 2], emit: impl FnOnce(&EncodedChange<'_>)) {
     /// The pieces of a long record.
     const MOST: usize = 5;
     let mut pieces: [&[u8]; 2 * MOST + 3] = Default::default();
@@ -77,11 +75,11 @@ fn encode_transaction(records: [&Record<'_>; 2], emit: impl FnOnce(&Record<'_>))
     }
     let header = header_for(&pieces);
     pieces[0] = &header;
-    emit(&Record { pieces: &pieces, key_end: None });
+    emit(&EncodedChange { pieces: &pieces, key_end: None });
 }
 
 #[inline(always)]
-fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&Record<'_>)) {
+fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&EncodedChange<'_>)) {
     let mut text = Text { bytes: [0; SHORT + OVERHEAD], len: 0 };
     text.push(BLANK_HEADER);
     let (key, value, deadline) = match *change {
@@ -122,20 +120,20 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
         if checksum == Checksum::Now {
             seal(text);
         }
-        return emit(&Record { pieces: &[text], key_end: Some(gaps[0] + payload[0].len()) });
+        return emit(&EncodedChange { pieces: &[text], key_end: Some(gaps[0] + payload[0].len()) });
     }
     let (head, rest) = text.split_at_mut(gaps[0]);
     let (middle, tail) = rest.split_at(gaps[1] - gaps[0]);
     let header = header_for(&[&head[HEADER_LEN..], payload[0], middle, payload[1], tail]);
     head[..HEADER_LEN].copy_from_slice(&header);
-    emit(&Record { pieces: &[head, payload[0], middle, payload[1], tail], key_end: None });
+    emit(&EncodedChange { pieces: &[head, payload[0], middle, payload[1], tail], key_end: None });
 }
 
 fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
-    let (mut header, mut digest) = (*BLANK_HEADER, Digest::new(CrcAlgorithm::Crc32Iscsi));
-    command.iter().for_each(|piece| digest.update(piece));
-    header[LENGTH].copy_from_slice(&hex(digest.get_amount() as u32));
-    header[CHECKSUM].copy_from_slice(&hex(digest.finalize() as u32));
+    let (mut header, len) = (*BLANK_HEADER, command.iter().map(|piece| piece.len()).sum::<usize>());
+    let checksum = command.iter().fold(0, |checksum, piece| crc32c::crc32c_append(checksum, piece));
+    header[LENGTH].copy_from_slice(&hex(len as u32));
+    header[CHECKSUM].copy_from_slice(&hex(checksum));
     header
 }
 
@@ -145,7 +143,7 @@ pub(crate) fn seal(mut records: &mut [u8]) {
         let record;
         (record, records) = records.split_at_mut(len);
         if record[CHECKSUM] == BLANK_HEADER[CHECKSUM] {
-            let checksum = hex(crc_fast::crc32_iscsi(&record[HEADER_LEN..]));
+            let checksum = hex(crc32c::crc32c(&record[HEADER_LEN..]));
             record[CHECKSUM].copy_from_slice(&checksum);
         }
     }
