@@ -118,7 +118,7 @@ pub enum Error {
         /// The file, the offset and the reason.
         message: String,
     },
-    /// A cache has its log open at this path.
+    /// An open cache has this file as its log or its `dbfilename`.
     LogInUse(PathBuf),
     /// The write was refused, because the log's disk is full, failing or stalled.
     LogUnavailable(String),
@@ -206,7 +206,7 @@ impl fmt::Display for Error {
             Self::Io { message, .. } | Self::Damaged { message, .. } | Self::UnsupportedFormat { message, .. } => {
                 tell(message)
             }
-            Self::LogInUse(path) => write!(f, "{} is the log of a cache that is open", path.display()),
+            Self::LogInUse(path) => write!(f, "{} is the log or the snapshot of a cache that is open", path.display()),
             Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => tell(text),
             Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
             Self::FeedEnded(reason) => f.write_str(reason),

@@ -74,7 +74,9 @@ pub use heap::jemalloc_report;
 pub use near::NearCache;
 pub use persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
 pub use policy::Policy;
-pub use stats::{Breakdown, FIGURES, Figure, JemallocStats, Kind, NearStats, Section, SizeClass, Stats, Unit};
+pub use stats::{
+    Breakdown, FIGURES, Figure, JemallocStats, Kind, NearStats, Section, SizeClass, SnapshotStats, Stats, Unit,
+};
 /// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
 #[cfg(feature = "jemallocator")]
 pub use tikv_jemallocator::Jemalloc;

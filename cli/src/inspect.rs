@@ -69,6 +69,7 @@ struct Census {
     other_type: u64,
     too_large: u64,
     sets: u64,
+    appends: u64,
     deadlines: u64,
     deletes: u64,
     flushes: u64,
@@ -87,6 +88,7 @@ impl Census {
             Record::OtherType { .. } => self.other_type += 1,
             Record::TooLarge { .. } => self.too_large += 1,
             Record::Set { .. } => self.sets += 1,
+            Record::Append { .. } => self.appends += 1,
             Record::SetDeadline { .. } => self.deadlines += 1,
             Record::Delete { .. } => self.deletes += 1,
             Record::Flush => self.flushes += 1,
@@ -107,6 +109,10 @@ fn replay(path: &Path, chosen: u64) -> Result<impl Iterator<Item = Entry>> {
         _ if chosen != 0 => {}
         Record::Set { key, value_len, deadline } => {
             entries.insert(hasher.hash_one(key), Entry::new(key, value_len, deadline));
+        }
+        Record::Append { key, old_len, tail_len } => {
+            let entry = entries.get_mut(&hasher.hash_one(key)).filter(|entry| entry.value_len as u64 == old_len);
+            entry.into_iter().for_each(|entry| entry.value_len += tail_len as usize);
         }
         Record::SetDeadline { key, deadline } => {
             entries.entry(hasher.hash_one(key)).and_modify(|entry| entry.deadline = deadline);
@@ -177,17 +183,26 @@ impl Sizes {
 }
 
 fn print(out: &mut impl Write, args: &Args, layout: &FileLayout, census: &Census, keys: &Keys) -> io::Result<()> {
-    let FileLayout { header, snapshot_bytes, record_bytes, torn_bytes, .. } = layout;
+    let FileLayout { header, snapshot_bytes, record_bytes, torn_bytes, ignored_bytes, .. } = layout;
     let kind = if record_bytes + torn_bytes == 0 { "snapshot" } else { "log" };
-    let (size, verdict) = (snapshot_bytes + record_bytes + torn_bytes, if *torn_bytes == 0 { "sound" } else { "torn" });
+    let (size, verdict) =
+        (snapshot_bytes + record_bytes + torn_bytes + ignored_bytes, if *torn_bytes == 0 { "sound" } else { "torn" });
     writeln!(out, "{}: a {verdict} {kind} of {}, in format {header}", args.file.display(), bytes(size))?;
     if *torn_bytes > 0 {
-        writeln!(out, "Its last {} bytes are no whole record, and opening it drops them.", count(*torn_bytes))?;
+        writeln!(
+            out,
+            "Its last {} bytes are what a crash or a power cut left, and opening it cuts them off.",
+            count(*torn_bytes)
+        )?;
+    }
+    if *ignored_bytes > 0 {
+        writeln!(out, "Its last {} bytes follow the checksum, and loading ignores them.", count(*ignored_bytes))?;
     }
     if *record_bytes > 0 {
         writeln!(out, "\nRecords after a snapshot of {}", bytes(*snapshot_bytes))?;
-        let Census { sets, deadlines, deletes, flushes, .. } = *census;
+        let Census { sets, appends, deadlines, deletes, flushes, .. } = *census;
         print_counts(out, [("SET", sets), ("PEXPIREAT, PERSIST", deadlines), ("DEL", deletes), ("FLUSHALL", flushes)])?;
+        print_counts(out, [("SETRANGE (appends)", appends)])?;
     }
 
     writeln!(out, "\nKeys, for database {}", args.database)?;

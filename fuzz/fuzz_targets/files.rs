@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for bytes in [bytes, &unchecked] {
         fs::write(&path, bytes).unwrap();
         let (writes, layout) = (cache.stat("writes").unwrap(), kvcache::inspect(&path, |_| {}));
-        let is_snapshot = layout.is_ok_and(|layout| layout.snapshot_bytes == bytes.len() as u64);
+        let is_snapshot = layout.is_ok_and(|layout| layout.snapshot_bytes + layout.ignored_bytes == bytes.len() as u64);
         match cache.load(&path) {
             Ok(_) => assert!(is_snapshot),
             Err(Error::Damaged { offset, .. } | Error::UnsupportedFormat { offset, .. }) => {

@@ -1,10 +1,12 @@
 //! Settings: one table behind the configuration text, `config_set`, the builder and the manual.
 
 mod listen;
+mod save;
 mod size;
 mod table;
 mod text;
 
+pub(crate) use save::SaveRules;
 pub use size::parse_size;
 pub use table::{SETTINGS, Setting};
 
@@ -90,6 +92,7 @@ pub(crate) struct Config {
     pub(crate) hash_seed: u64,
     pub(crate) dir: SharedText,
     pub(crate) dbfilename: SharedText,
+    pub(crate) save: SaveRules,
     pub(crate) appendonly: Switch,
     pub(crate) appendfilename: SharedText,
     pub(crate) appendfsync: AppendFsync,

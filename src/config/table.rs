@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::size::size;
-use super::{Config, Switch};
+use super::{Config, SaveRules, Switch};
 use crate::choices::listed;
 use crate::error::{Error, Result};
 use crate::evict::POOL_SIZE;
@@ -55,15 +55,16 @@ impl Refusal {
     }
 }
 
+/// A reader that is followed by `=> field` is also given that field, to add to.
 macro_rules! settings {
-    ($($name:literal = $default:literal, $when:ident, $field:ident by $read:expr, $help:literal;)*) => {
+    ($($name:literal = $default:literal, $when:ident, $field:ident by $read:expr $(=> $earlier:ident)?, $help:literal;)*) => {
         /// Every setting.
         pub static SETTINGS: &[Setting] = &[$(Setting {
             name: $name,
             default: $default,
             help: $help,
             is_live: $when,
-            read: |config, text| $read(text).map(|value| config.$field = value),
+            read: |config, text| $read(text $(, config.$earlier)?).map(|value| config.$field = value),
             show: |config| &config.$field,
         }),*];
     };
@@ -109,6 +110,8 @@ settings! {
         "The directory of `dbfilename` and `appendfilename`.";
     "dbfilename" = "", AT_OPEN, dbfilename by optional_path,
         "A snapshot to load at open, if it exists, and to save at close. Empty for none.";
+    "save" = "", AT_OPEN, save by SaveRules::parse => save,
+        "Pairs of seconds and changes, such as `3600 1 300 100`: `dbfilename` is saved in the background once both have passed. Empty for never.";
     "appendonly" = "no", AT_OPEN, appendonly by switch,
         "`yes` restores the cache from an append-only log, and records every change there.";
     "appendfilename" = "appendonly.aof", AT_OPEN, appendfilename by path,

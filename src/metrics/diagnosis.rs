@@ -47,6 +47,8 @@ pub(super) fn diagnose(now: &Stats, earlier: Option<&Stats>, process: Process) -
         case.writes_refused().or_else(|| case.nearly_refusing()),
         case.near_cgroup_limit().or_else(|| case.limit_beyond_cgroup()).or_else(|| case.no_limit()),
         case.log_refusing().or_else(|| case.rewrite_failed()),
+        case.save_failing(),
+        case.log_was_cut(),
         case.replica_unlinked(),
         case.feed_overrun(),
         case.server_failing().or_else(|| case.connection_lost()),
@@ -194,6 +196,22 @@ impl Case<'_> {
             let advice = "A rewrite needs room under `dir` for a second copy of the keys and values.";
             finding("rewrite_failed", Severity::Warning, summary, advice)
         })
+    }
+
+    fn save_failing(&self) -> Option<Finding> {
+        self.now.snapshots.has_last_save_failed.then(|| {
+            let changes = self.now.snapshots.changes_since_last_save;
+            let summary = format!("The last save of `dbfilename` failed, so the snapshot lacks {changes} changes.");
+            let advice = "The log callback has the cause. A save needs room under `dir` for a second copy of the file.";
+            finding("save_failing", Severity::Warning, summary, advice)
+        })
+    }
+
+    fn log_was_cut(&self) -> Option<Finding> {
+        let cut = Some(self.now.journal.aof_dropped_tail).filter(|&cut| cut > 0)?;
+        let summary = format!("Opening cut {} off the end of the log, left by a crash or a power cut.", Bytes(cut));
+        let advice = "If that was more than an unfinished record, it is kept beside the log, in a `.cut-N` file.";
+        Some(finding("log_was_cut", Severity::Notice, summary, advice))
     }
 
     fn replica_unlinked(&self) -> Option<Finding> {

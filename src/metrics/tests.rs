@@ -19,13 +19,15 @@ fn ids(now: &Stats, earlier: Option<&Stats>, process: Process) -> Vec<&'static s
 #[test]
 fn each_rule_fires_alone_on_its_own_case() {
     type Change = fn(&mut Stats);
-    let cases: [(Change, &[&str]); 18] = [
+    let cases: [(Change, &[&str]); _] = [
         (|_| {}, &["healthy"]),
         (|s| s.rejected_writes = 1, &["writes_refused"]),
         (|s| s.policy = Policy::NoEviction, &["nearly_refusing"]),
         (|s| s.maxmemory = 0, &["healthy", "no_limit"]),
         (|s| s.journal.aof_refusing_writes = true, &["log_refusing"]),
         (|s| s.journal.aof_failed_rewrites = 1, &["rewrite_failed"]),
+        (|s| s.snapshots.has_last_save_failed = true, &["save_failing"]),
+        (|s| s.journal.aof_dropped_tail = 1, &["healthy", "log_was_cut"]),
         (|s| s.is_replica = true, &["replica_unlinked"]),
         (|s| s.journal.backlog_overruns = 1, &["feed_overrun"]),
         (|s| (s.near.errors, s.near.lost_connections) = (1, 1), &["server_failing"]),

@@ -14,6 +14,7 @@ pub(crate) mod region;
 pub(crate) mod system;
 pub(crate) mod thread;
 pub(crate) mod time;
+pub(crate) mod unshared;
 
 // The atomics of everything that loom's models check.
 #[cfg(all(test, feature = "loom"))]

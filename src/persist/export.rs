@@ -5,7 +5,7 @@
 
 use std::io::{self, Write};
 
-use super::format::rdb::Encoder;
+use super::format::rdb::{Encoder, Purpose};
 use crate::engine::{Buffer, Count, Engine};
 use crate::entry::Entry;
 use crate::error::{Error, Result};
@@ -17,25 +17,18 @@ use crate::os::cpu::{self, CACHE_LINE};
 const BUCKETS_AHEAD: usize = 8;
 const ENTRIES_AHEAD: usize = 2;
 
-/// What a snapshot does with keys that are past their deadline.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Dead {
-    LeftOut,
-    /// For the base of a replica's own log or feed: its primary's PERSIST may be on its way.
-    KeptByReplica,
-}
-
 /// Writes a snapshot to `out`. `failed` explains a failure of the output.
 pub(crate) fn write_snapshot(
     engine: &Arc<Engine>,
-    dead: Dead,
+    purpose: Purpose,
     out: impl Write,
     failed: impl Fn(io::Error) -> Error,
 ) -> Result<()> {
-    let shows_dead = dead == Dead::KeptByReplica && engine.role.is_replica();
+    // A replica's log or feed keeps keys that are past their deadline: its primary's PERSIST may be on its way.
+    let shows_dead = purpose != Purpose::Snapshot && engine.role.is_replica();
     let (buffer, offset) = (Buffer::for_transit(Some(engine), 0)?, engine.time.unix_offset());
     let counts = (engine.len() as u64, engine.lanes.sum(Count::Expires));
-    let mut encoder = Encoder::start(out, buffer, counts.0, counts.1).map_err(&failed)?;
+    let mut encoder = Encoder::start(out, purpose, buffer, counts.0, counts.1).map_err(&failed)?;
     let (mut walk, mut held) = (Walk::new(engine), Held { engine, entries: Vec::new() });
     while !walk.is_done() {
         walk.visit_next_bucket(|entry| {

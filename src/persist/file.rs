@@ -7,7 +7,7 @@ use std::path::Path;
 use super::disk::Handle;
 use super::format::rdb::{self, Item};
 use super::format::record::{self, Decoded};
-use super::format::{Command, Fault, Problem, Scratch, Source};
+use super::format::{Command, Fault, LOG_PREAMBLE_LEN, Preamble, Problem, Scratch, Source};
 use crate::engine::{Buffer, Engine};
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, NoMemory, message};
@@ -27,11 +27,68 @@ pub(super) struct Input<'a> {
     handle: &'a Handle,
     engine: Option<&'a Arc<Engine>>,
     pub(super) len: u64,
+    pub(super) preamble: Preamble,
+}
+
+/// Where a log's whole records and groups end.
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    pub(super) offset: u64,
+    /// Whether more than an unfinished record and zeros follow, so that the rest may hold later records.
+    pub(super) is_garbled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pass {
+    All,
+    UpToUnsyncedGroup,
+}
+
+/// Keeps nothing.
+struct Discard(Scratch);
+
+impl Consumer for Discard {
+    fn scratch(&mut self) -> &mut Scratch {
+        &mut self.0
+    }
+
+    fn item(&mut self, _: u64, _: Item) -> Result<()> {
+        Ok(())
+    }
+
+    fn command(&mut self, _: Command) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl<'a> Input<'a> {
     pub(super) fn new(handle: &'a Handle, engine: Option<&'a Arc<Engine>>) -> Result<Self> {
-        Ok(Self { handle, engine, len: handle.len().map_err(failed("read", handle.path()))? })
+        let len = handle.len().map_err(failed("read", handle.path()))?;
+        let input = Self { handle, engine, len, preamble: Preamble::Foreign };
+        match Preamble::of(input.peek(0, &mut [0; LOG_PREAMBLE_LEN])?) {
+            Preamble::UnknownLog => {
+                Err(input.explain(&Fault::unsupported(0, "its log format is newer than version 2")))
+            }
+            preamble => Ok(Self { preamble, ..input }),
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.handle.path()
+    }
+
+    /// As much of the file from `offset` on as fits `buffer`.
+    fn peek<'b>(&self, offset: u64, buffer: &'b mut [u8]) -> Result<&'b [u8]> {
+        let len = (self.len - offset).min(buffer.len() as u64) as usize;
+        self.handle.reader(offset, self.len).read_exact(&mut buffer[..len]).map_err(failed("read", self.path()))?;
+        Ok(&buffer[..len])
+    }
+
+    /// Whether a log goes on after the snapshot that ends at `end`. Servers ignore any other bytes there.
+    pub(super) fn has_records_after(&self, end: u64) -> Result<bool> {
+        let mut buffer = [0; 16];
+        let next = self.peek(end, &mut buffer)?;
+        Ok(!next.is_empty() && (self.preamble.is_log() || record::begins_here(next) || rdb::is_servers_log(next)))
     }
 
     fn source(&self, offset: u64, end: u64) -> Result<Source<impl Read>> {
@@ -52,23 +109,44 @@ impl<'a> Input<'a> {
         Ok((reader, source.offset()))
     }
 
-    /// Reads the records from `start` on, and returns where the last whole one, or whole group, ends.
+    /// Reads the records from `start` on, up to the last whole one or whole group.
     ///
     /// A crash can leave a record unfinished, and a power cut can leave zeros where bytes never
     /// reached the disk. No record ends in a zero, so without its zeros the second looks like the
-    /// first. Anything else is damage.
-    pub(super) fn read_records(&self, start: u64, consumer: &mut impl Consumer) -> Result<u64> {
+    /// first. After the synced length a power cut can leave any bytes at all. Anything else is damage.
+    pub(super) fn read_records(&self, start: u64, consumer: &mut impl Consumer) -> Result<End> {
         let end = self.end_without_zeros(start)?;
+        // Without a synced length, any of the log may have been synced.
+        let synced_len = if let Preamble::Log { synced_len } = self.preamble { synced_len } else { u64::MAX };
+        let synced = self.read_between(start, end, synced_len, Pass::UpToUnsyncedGroup, consumer)?;
+        if synced.offset == end || synced.offset < synced_len || synced.is_garbled {
+            return Ok(synced);
+        }
+        // A group counts whole or not at all, so none of it may be applied before all of it has been checked.
+        let mut discard = Discard(Scratch::keeping_keys_of(0)?);
+        let checked = self.read_between(synced.offset, end, synced_len, Pass::All, &mut discard)?;
+        self.read_between(synced.offset, checked.offset, u64::MAX, Pass::All, consumer).map(|_| checked)
+    }
+
+    fn read_between(
+        &self,
+        start: u64,
+        end: u64,
+        synced_len: u64,
+        pass: Pass,
+        consumer: &mut impl Consumer,
+    ) -> Result<End> {
         let (mut source, mut whole, mut group_end) = (self.source(start, end)?, start, start);
         loop {
             if source.offset() >= group_end {
                 whole = source.offset();
             }
+            let so_far = End { offset: whole, is_garbled: false };
             let fault = match record::read(&mut source, consumer.scratch()) {
                 Ok(Some(Decoded::Group(len))) => {
                     group_end = source.offset() + u64::from(len);
-                    if group_end > end {
-                        return Ok(whole);
+                    if group_end > end || (pass == Pass::UpToUnsyncedGroup && whole >= synced_len) {
+                        return Ok(so_far);
                     }
                     continue;
                 }
@@ -77,11 +155,14 @@ impl<'a> Input<'a> {
                     continue;
                 }
                 Ok(Some(Decoded::Notice(_))) => Fault::damaged(whole, "a line that only a replica's feed has"),
-                Ok(None) => return Ok(whole),
+                Ok(None) => return Ok(so_far),
                 Err(fault) => fault,
             };
             return match &fault.problem {
-                Problem::Cut if whole >= group_end => Ok(whole),
+                Problem::Cut if whole >= group_end => Ok(so_far),
+                Problem::Cut | Problem::Damaged(_) | Problem::Unsupported(_) if whole >= synced_len => {
+                    Ok(End { is_garbled: true, ..so_far })
+                }
                 Problem::Damaged(reason) => {
                     let reason = message!("{reason}; to go on with what comes before, cut the file to {whole} bytes");
                     Err(self.explain(&Fault::damaged(fault.offset, reason)))

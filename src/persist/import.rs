@@ -1,5 +1,6 @@
 //! Applies decoded commands to the cache, in batches whose cache misses overlap.
 
+use super::format::record::{Effect, Extension};
 use super::format::{Command, Scratch, Span};
 use crate::clock::Deadline;
 use crate::engine::{Cause, Count, Engine, Halt, Lifetime, Tenure, Writer};
@@ -136,6 +137,7 @@ impl<'a> Applier<'a> {
                 Some(lifetime) => self.change(key, |writer, chain| writer.set_deadline(chain, lifetime)),
                 None => self.drop_too_large(Some(key)),
             },
+            (Command::Append { tail, to, .. }, Some(key)) => self.append(key, tail, to),
             (Command::Delete { .. }, Some(key)) => self.delete(key),
             // A key that is too long for the cache is not in it.
             (_, None) => Ok(()),
@@ -165,6 +167,28 @@ impl<'a> Applier<'a> {
         }
         self.report.loaded += 1;
         Ok(())
+    }
+
+    fn append(&mut self, key: Key<'_>, tail: Span, to: Extension) -> Result<()> {
+        let len = to.old_len.saturating_add(tail.len());
+        let Some(tail) = self.scratch.get(tail).filter(|_| len <= self.engine.budget.max_value() as u64) else {
+            return self.drop_too_large(Some(key));
+        };
+        let applied = self.run(key, |writer| {
+            let mut chain = self.open(writer, key);
+            let Some(entry) = chain.entry() else { return Ok(()) };
+            match to.effect_on(entry.value(), tail.len()) {
+                Effect::Append => {
+                    let lifetime = Lifetime { deadline: entry.deadline(), now: self.moment.now };
+                    let draft = writer.draft(key.bytes, &[entry.value(), tail], len as usize)?;
+                    writer.store(&mut chain, key, &mut Some(draft), lifetime)?;
+                }
+                Effect::Delete => _ = writer.remove(&mut chain, Cause::Deleted),
+                Effect::Nothing => {}
+            }
+            Ok(())
+        });
+        applied.or_else(|error| if matches!(self.mode, Mode::Follow(_)) { self.delete(key) } else { Err(error) })
     }
 
     #[cold]

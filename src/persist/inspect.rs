@@ -6,6 +6,7 @@ use super::disk::Handle;
 use super::file::{Consumer, Input, failed};
 use super::format::rdb::Item;
 use super::format::{Command, Scratch, Span};
+use super::server_log;
 use crate::entry::{self, MAX_KEY_LEN, MAX_VALUE_LEN};
 use crate::error::Result;
 use crate::fallible::try_to_string;
@@ -27,6 +28,8 @@ pub enum Record<'a> {
     TooLarge { database: u64 },
     /// SET, in the log after the snapshot. A rename is this and then a `Delete`.
     Set { key: &'a [u8], value_len: u64, deadline: Option<i64> },
+    /// An APPEND of `tail_len` bytes to a value of `old_len`. It does nothing to a value of another length.
+    Append { key: &'a [u8], old_len: u64, tail_len: u64 },
     /// PEXPIREAT or, without a deadline, PERSIST.
     SetDeadline { key: &'a [u8], deadline: Option<i64> },
     /// DEL.
@@ -45,8 +48,10 @@ pub struct FileLayout {
     pub snapshot_bytes: u64,
     /// Bytes of whole records after it. A plain snapshot has none.
     pub record_bytes: u64,
-    /// Bytes of a torn or zero-filled tail, which opening the log would drop.
+    /// Bytes that a crash or a power cut left after those, which opening the log would cut off.
     pub torn_bytes: u64,
+    /// Bytes after a plain snapshot that are not records, and that loading it ignores.
+    pub ignored_bytes: u64,
 }
 
 /// Checks a snapshot or a log, and shows `visit` what it holds, in order.
@@ -54,13 +59,22 @@ pub struct FileLayout {
 /// It changes nothing, keeps no values, and may be used on the log of an open cache. If it fails,
 /// what `visit` has seen cannot be trusted.
 pub fn inspect(path: impl AsRef<Path>, visit: impl FnMut(Record<'_>)) -> Result<FileLayout> {
+    if server_log::is_part_of_one(path.as_ref()) {
+        return Err(server_log::refusal(path.as_ref()));
+    }
     let handle = Handle::open_to_read(path.as_ref()).map_err(failed("open", path.as_ref()))?;
     let input = Input::new(&handle, None)?;
     let mut inspector = Inspector { scratch: Scratch::keeping_keys_of(MAX_KEY_LEN)?, visit };
     let (snapshot, snapshot_bytes) = input.read_snapshot(&mut inspector)?;
     let header = try_to_string(snapshot.header())?;
-    let end = input.read_records(snapshot_bytes, &mut inspector)?;
-    Ok(FileLayout { header, snapshot_bytes, record_bytes: end - snapshot_bytes, torn_bytes: input.len - end })
+    let mut layout = FileLayout { header, snapshot_bytes, record_bytes: 0, torn_bytes: 0, ignored_bytes: 0 };
+    if input.has_records_after(snapshot_bytes)? {
+        let end = input.read_records(snapshot_bytes, &mut inspector)?.offset;
+        (layout.record_bytes, layout.torn_bytes) = (end - snapshot_bytes, input.len - end);
+    } else {
+        layout.ignored_bytes = input.len - snapshot_bytes;
+    }
+    Ok(layout)
 }
 
 /// About how many resident bytes an entry takes in a cache: its block, and its share of the index
@@ -99,6 +113,9 @@ impl<F: FnMut(Record<'_>)> Consumer for Inspector<F> {
         let bytes = |key: Span| self.scratch.get(key).unwrap_or_default();
         let record = match command {
             Command::Set { key, value, deadline } => Record::Set { key: bytes(key), value_len: value.len(), deadline },
+            Command::Append { key, tail, to } => {
+                Record::Append { key: bytes(key), old_len: to.old_len, tail_len: tail.len() }
+            }
             Command::SetDeadline { key, deadline } => Record::SetDeadline { key: bytes(key), deadline },
             Command::Delete { key } => Record::Delete { key: bytes(key) },
             Command::Rename { from, key, value, deadline } => {

@@ -6,16 +6,22 @@
 //! | `disk`, `file` | calls to the file system; reading a whole file |
 //! | `export`, `import` | the cache to a snapshot; commands to the cache |
 //! | `snapshot`, `log`, `inspect` | what users ask for |
+//! | `own_snapshot`, `schedule` | `dbfilename` and `save SECONDS CHANGES` |
+//! | `server_log` | telling a server's log from ours |
 //! | `outlets` | the stream of changes, to the log and to replicas |
 
 mod disk;
 pub(crate) mod export;
+mod figures;
 pub(crate) mod file;
 pub(crate) mod format;
 pub(crate) mod import;
 mod inspect;
 mod log;
 pub(crate) mod outlets;
+mod own_snapshot;
+mod schedule;
+mod server_log;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -25,58 +31,63 @@ use std::path::{Path, PathBuf};
 pub use import::LoadReport;
 pub use inspect::{FileLayout, Record, estimated_footprint, inspect};
 
+use crate::Cache;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
 use crate::os::file::join;
-use crate::{Cache, Policy};
-use disk::Handle;
+use crate::stats::SnapshotStats;
 use file::failed;
 use log::Log;
 use outlets::Outlets;
+use own_snapshot::{LockFile, OwnSnapshot};
+use schedule::{Saver, Schedule};
 
 /// A cache's own files. Dropping this closes the log and saves the snapshot.
 pub(crate) struct Files {
     engine: Arc<Engine>,
-    snapshot: Option<PathBuf>,
+    snapshot: Option<Arc<OwnSnapshot>>,
+    saver: Option<Saver>,
+    _lock: Option<LockFile>,
 }
 
 impl Files {
-    /// Restores a new cache from the files that its settings name, and starts its log.
+    /// Restores a new cache from the files that its settings name, and starts its log and its scheduled saves.
     pub(crate) fn open(engine: &Arc<Engine>) -> Result<Self> {
         let config = engine.config.lock().clone();
-        let log = config.appendonly.is_yes().then(|| in_directory(&config, &config.appendfilename)).transpose()?;
-        let snapshot =
-            (!config.dbfilename.is_empty()).then(|| in_directory(&config, &config.dbfilename)).transpose()?;
-        if let Some(path) = &snapshot {
-            if log == snapshot {
-                return Err(Error::InvalidSetting(message!("dbfilename and appendfilename name the same file")));
-            }
-            // Closing has nobody to return an error to, so find out now whether it can save.
-            snapshot::begin_saving(path)?;
+        let log_path = config.appendonly.is_yes().then(|| in_directory(&config, &config.appendfilename)).transpose()?;
+        let path = (!config.dbfilename.is_empty()).then(|| in_directory(&config, &config.dbfilename)).transpose()?;
+        if path.is_some() && log_path == path {
+            return Err(Error::InvalidSetting(message!("dbfilename and appendfilename name the same file")));
         }
-        let restore_snapshot = || snapshot.as_ref().map_or(Ok(()), |path| restore(engine, path));
-        match log {
-            Some(path) => {
-                let log = log::open(engine, &config, &path, restore_snapshot)?;
-                Outlets::attach(engine, Some(log.clone())).inspect_err(|_| _ = log.close())?;
-            }
-            None => restore_snapshot()?,
+        if path.is_none() && !config.save.is_empty() {
+            return Err(Error::InvalidSetting(message!("save needs a file to save to: add `dbfilename dump.rdb`")));
         }
-        Ok(Self { engine: engine.clone(), snapshot })
+        check_for_servers_log(engine, &config, log_path.as_deref().or(path.as_deref()))?;
+        let _lock = path.as_deref().map(LockFile::beside).transpose()?;
+        let snapshot = path.map(|path| Ok::<_, Error>(Arc::try_new(OwnSnapshot::new(path)?)?)).transpose()?;
+
+        let prepare = |has_log| snapshot.as_deref().map_or(Ok(()), |file| start_beside_log(engine, file, has_log));
+        let log = log_path.map(|path| log::open(engine, &config, &path, prepare)).transpose()?;
+        if let (None, Some(file)) = (&log, &snapshot) {
+            file.restore(engine)?;
+        }
+        let saver = attach(engine, &config, &log, &snapshot).inspect_err(|_| _ = log.as_deref().map(Log::close))?;
+        Ok(Self { engine: engine.clone(), snapshot, saver, _lock })
     }
 }
 
 impl Drop for Files {
     fn drop(&mut self) {
         let engine = &self.engine;
-        // The files of a forked child are its parent's.
+        // The files and the thread of a forked child are its parent's.
         if engine.check_process().is_err() {
-            return;
+            return std::mem::forget(self.saver.take());
         }
+        self.saver.take().into_iter().for_each(Saver::stop);
         let closed = log_of(engine).map_or(Ok(()), Log::close);
-        let saved = self.snapshot.as_ref().map_or(Ok(()), |path| snapshot::save(engine, path));
+        let saved = self.snapshot.as_ref().map_or(Ok(()), |file| save_and_report(engine, file));
         for error in [closed, saved].into_iter().filter_map(Result::err) {
             engine.log(format_args!("while closing: {error}"));
         }
@@ -88,32 +99,52 @@ fn in_directory(config: &Config, name: &str) -> Result<PathBuf> {
     disk::resolve(&path).map_err(failed("find", &path))
 }
 
-fn restore(engine: &Arc<Engine>, path: &Path) -> Result<()> {
-    let Some(handle) = disk::if_present(Handle::open_to_read(path)).map_err(failed("open", path))? else {
+/// Refuses to start afresh beside a server's log. A cache that has a `source` of its own goes on, and says so.
+fn check_for_servers_log(engine: &Engine, config: &Config, source: Option<&Path>) -> Result<()> {
+    let Some(source) = source else { return Ok(()) };
+    let Some(manifest) = server_log::find_manifest((*config.dir).as_ref(), &config.appendfilename)? else {
         return Ok(());
     };
-    let mut report = LoadReport::default();
-    snapshot::load(engine, &handle, 0, &mut report).map_err(explain_full(path))?;
-    check_restored(engine, path, &report)
+    let refusal = server_log::refusal(&manifest);
+    let file = disk::if_present(disk::Handle::open_to_read(source)).map_err(failed("open", source))?;
+    if file.map_or(Ok(0), |file| file.len()).map_err(failed("read", source))? == 0 {
+        return Err(refusal);
+    }
+    engine.log(format_args!("the cache starts from {}. {refusal}", source.display()));
+    Ok(())
 }
 
-/// The cache is going to overwrite this file, so it may leave behind only what its policy could have evicted.
-fn check_restored(engine: &Engine, path: &Path, report: &LoadReport) -> Result<()> {
-    let (path, foreign, too_large) = (path.display(), report.other_type + report.other_database, report.too_large);
-    if foreign > 0 {
-        return Err(Error::InvalidSetting(message!(
-            "{path} has {foreign} keys of other types or databases, which overwriting it would lose; \
-             name another file, and load this one"
-        )));
+/// A log outranks the snapshot, which is loaded only if there is none yet.
+fn start_beside_log(engine: &Arc<Engine>, file: &OwnSnapshot, has_log: bool) -> Result<()> {
+    if has_log {
+        return file.pass_over(engine);
     }
-    if too_large > 0 {
-        let news = format_args!("{too_large} values in {path} are too large for this maxmemory");
-        if engine.tracker.policy() == Policy::NoEviction {
-            return Err(Error::InvalidSetting(message!("{news}")));
-        }
-        engine.log(format_args!("{news}, and were left out"));
+    file.restore(engine)?;
+    // Or after a crash, the next start would find a server's file beside a log, and refuse.
+    if file.has_adopted_a_file() { save_and_report(engine, file) } else { Ok(()) }
+}
+
+fn save_and_report(engine: &Arc<Engine>, file: &OwnSnapshot) -> Result<()> {
+    file.save(engine, || false).map(|news| news.into_iter().for_each(|news| engine.log(news)))
+}
+
+/// Has the cache's changes reach the log and the schedule, if there is either.
+fn attach(
+    engine: &Arc<Engine>,
+    config: &Config,
+    log: &Option<Arc<Log>>,
+    snapshot: &Option<Arc<OwnSnapshot>>,
+) -> Result<Option<Saver>> {
+    let scheduled = snapshot.clone().filter(|_| !config.save.is_empty());
+    let schedule = scheduled.map(|file| Arc::try_new(Schedule::new(engine, file, config.save))).transpose()?;
+    if log.is_some() || schedule.is_some() {
+        Outlets::attach_files(engine, log.clone(), schedule.clone())?;
     }
-    Ok(())
+    schedule.map(|schedule| Saver::start(engine, schedule)).transpose()
+}
+
+pub(crate) fn snapshot_stats(engine: &Engine) -> SnapshotStats {
+    Outlets::of(engine).and_then(|outlets| outlets.schedule.as_deref()).map(Schedule::stats).unwrap_or_default()
 }
 
 fn explain_full(path: &Path) -> impl Fn(Error) -> Error {

@@ -1,15 +1,16 @@
 //! Saving the cache to an RDB file, and loading one into it.
 
-use std::io::Read;
+use std::io::Write;
 use std::path::Path;
 
 use super::disk::{self, Draft, Handle, Lock};
-use super::export::{Dead, write_snapshot};
+use super::export::write_snapshot;
 use super::file::{Consumer, Input, failed};
-use super::format::rdb::Item;
+use super::format::rdb::{Item, Purpose};
 use super::format::{Command, Fault, Scratch};
 use super::import::{Importer, LoadReport, Mode};
 use super::inspect::estimated_footprint;
+use super::outlets::Outlets;
 use crate::Cache;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -37,7 +38,18 @@ impl Cache {
     /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.engine.check_process()?;
-        save(&self.engine, path.as_ref())
+        let (engine, path) = (&self.engine, path.as_ref());
+        let save = || {
+            let mut draft = begin_saving(path)?;
+            write(engine, &mut draft, path)?;
+            finish_saving(draft, path)
+        };
+        match Outlets::of(engine).and_then(|outlets| outlets.schedule.as_deref()) {
+            Some(schedule) if disk::resolve(path).map_err(failed("save to", path))? == schedule.path() => {
+                schedule.in_turn(engine, save)
+            }
+            _ => save(),
+        }
     }
 
     /// Adds the live strings of an RDB file's database 0 to the cache.
@@ -59,15 +71,17 @@ impl Cache {
         self.engine.check_process()?;
         self.engine.admit(0)?;
         let handle = Handle::open_to_read(path).map_err(failed("open", path))?;
-        load(&self.engine, &handle, database, report)?;
+        load(&self.engine, &Input::new(&handle, Some(&self.engine))?, database, report)?;
         self.engine.settle()
     }
 }
 
-pub(super) fn save(engine: &Arc<Engine>, path: &Path) -> Result<()> {
-    let (mut draft, failed) = (begin_saving(path)?, failed("save to", path));
-    write_snapshot(engine, Dead::LeftOut, &mut draft, failed)?;
-    let saved = draft.commit().map_err(failed)?;
+pub(super) fn write(engine: &Arc<Engine>, draft: impl Write, path: &Path) -> Result<()> {
+    write_snapshot(engine, Purpose::Snapshot, draft, failed("save to", path))
+}
+
+pub(super) fn finish_saving(draft: Draft, path: &Path) -> Result<()> {
+    let saved = draft.commit().map_err(failed("save to", path))?;
     saved.sync_name().map_err(|error| {
         let (path, reason) = (path.display(), reason(&error));
         Error::OutcomeUnknown(message!("{path} has been replaced, but may not outlast a power cut: {reason}"))
@@ -83,27 +97,47 @@ pub(super) fn begin_saving(path: &Path) -> Result<Draft> {
     Draft::beside(&target, Lock::Shared).map_err(failed)
 }
 
-pub(super) fn load(engine: &Arc<Engine>, handle: &Handle, database: u64, report: &mut LoadReport) -> Result<()> {
-    let input = Input::new(handle, Some(engine))?;
+/// What a sound snapshot holds.
+pub(super) struct Contents {
+    /// Of any type and in any database.
+    pub(super) keys: u64,
+    /// Function libraries and modules' data.
+    pub(super) other_data: u64,
+    keys_that_fit: usize,
+    ignored_bytes: u64,
+}
+
+/// Reads all of the file, and changes nothing.
+pub(super) fn check(engine: &Engine, input: &Input<'_>, database: u64) -> Result<Contents> {
     let now = engine.time.unix_offset().saturating_add_unsigned(engine.time.now());
     let room = engine.budget.limit() as u64;
-    let mut checker = Checker { scratch: Scratch::keeping_keys_of(0)?, database, now, room, keys: 0 };
-    let (_, end) = input.read_snapshot(&mut checker)?;
-    if end < input.len {
-        let mut next = [0];
-        handle.reader(end, input.len).read_exact(&mut next).map_err(failed("read", handle.path()))?;
-        let fault = match &next {
-            b"#" | b"*" => Fault::unsupported(end, "commands follow the snapshot, so it is a log: see appendfilename"),
-            _ => Fault::damaged(end, "bytes follow the end of the snapshot"),
-        };
-        return Err(input.explain(&fault));
+    let mut checker = Checker { scratch: Scratch::keeping_keys_of(0)?, database, now, room, keys: 0, keys_that_fit: 0 };
+    let (reader, end) = input.read_snapshot(&mut checker)?;
+    if input.has_records_after(end)? {
+        let reason = "commands follow the snapshot, so it is a log: see appendfilename";
+        return Err(input.explain(&Fault::unsupported(end, reason)));
+    }
+    let Checker { keys, keys_that_fit, .. } = checker;
+    Ok(Contents { keys, other_data: reader.other_data(), keys_that_fit, ignored_bytes: input.len - end })
+}
+
+pub(super) fn load(
+    engine: &Arc<Engine>,
+    input: &Input<'_>,
+    database: u64,
+    report: &mut LoadReport,
+) -> Result<Contents> {
+    let contents = check(engine, input, database)?;
+    if contents.ignored_bytes > 0 {
+        let (len, path) = (contents.ignored_bytes, input.path().display());
+        engine.log(format_args!("{len} bytes after the end of the snapshot in {path} were ignored"));
     }
     let _grace = engine.budget.lend_headroom();
     let mut loader = Loader { importer: Importer::new(engine, Mode::Merge)?, database };
-    let result =
-        engine.expecting_keys(checker.keys, || input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply()));
+    let load = || input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply());
+    let result = engine.expecting_keys(contents.keys_that_fit, load);
     *report = loader.importer.report();
-    result
+    result.map(|()| contents)
 }
 
 /// Keeps nothing, and counts the keys that the cache is going to have room for.
@@ -112,7 +146,8 @@ struct Checker {
     database: u64,
     now: i64,
     room: u64,
-    keys: usize,
+    keys: u64,
+    keys_that_fit: usize,
 }
 
 impl Consumer for Checker {
@@ -122,12 +157,13 @@ impl Consumer for Checker {
 
     #[inline(always)]
     fn item(&mut self, database: u64, item: Item) -> Result<()> {
+        self.keys += 1;
         if let Item::String { key, value, deadline } = item
             && database == self.database
             && deadline.is_none_or(|deadline| deadline >= self.now)
         {
             self.room = self.room.saturating_sub(estimated_footprint(key.len() as usize, value.len() as usize));
-            self.keys += usize::from(self.room > 0);
+            self.keys_that_fit += usize::from(self.room > 0);
         }
         Ok(())
     }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use crate::Cache;
 use crate::engine::Buffer;
 use crate::error::{Error, Result};
-use crate::persist::export::{Dead, write_snapshot};
+use crate::persist::export::write_snapshot;
 use crate::persist::file::io_error;
+use crate::persist::format::rdb::Purpose;
 use crate::persist::format::record::{self, Notice};
 use crate::persist::outlets::{Cursor, Outlets};
 
@@ -30,8 +31,9 @@ impl Cache {
     pub fn feed(&self, mut stream: impl Write) -> Result<Infallible> {
         let engine = &self.engine;
         engine.check_process()?;
-        let mut cursor = Outlets::attach(engine, None)?.backlog.subscribe(engine)?;
-        write_snapshot(engine, Dead::KeptByReplica, &mut stream, failed)?;
+        let mut cursor = Outlets::attach(engine)?.backlog.subscribe(engine)?;
+        write_snapshot(engine, Purpose::Feed, &mut stream, failed)?;
+        cursor.note_snapshot_sent();
         let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();
         let step = buffer.len().min(LARGEST_STEP);
         send_changes(&mut cursor, &mut buffer[..step], &mut stream).map_err(failed)?;

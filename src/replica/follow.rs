@@ -47,7 +47,7 @@ impl Cache {
         let mut source = Source::new(stream, Buffer::for_transit(Some(engine), 0)?, 0);
         let snapshot = rdb::Reader::start(&mut source).map_err(|fault| failed(&fault))?;
         let Some(tenure) = engine.begin_tenure() else { return Ok(()) };
-        let standing = &Outlets::attach(engine, None)?.standing;
+        let standing = &Outlets::attach(engine)?.standing;
         standing.reset();
         let importer = Importer::new(engine, Mode::Follow(tenure))?;
         let mut follower = Follower { engine, tenure, standing, source, importer };

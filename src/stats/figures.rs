@@ -150,6 +150,12 @@ figures! {
         "aof_rewrite_in_progress" Gauge Count = s.journal.aof_rewrite_in_progress.into(), "1 while the log is being rewritten.";
         "aof_rewrites" Counter Count = s.journal.aof_rewrites, "Rewrites of the log that succeeded.";
         "aof_failed_rewrites" Counter Count = s.journal.aof_failed_rewrites, "Rewrites of the log that failed.";
+        "rdb_changes_since_last_save" Gauge Count = s.snapshots.changes_since_last_save, "Changes that the scheduled snapshot lacks. Like the other rdb figures, it is 0 without the save setting.";
+        "rdb_bgsave_in_progress" Gauge Count = s.snapshots.is_saving.into(), "1 while the scheduled snapshot is being saved.";
+        "rdb_saves" Counter Count = s.snapshots.saves, "Saves of the scheduled snapshot that succeeded.";
+        "rdb_failed_saves" Counter Count = s.snapshots.failed_saves, "Saves of the scheduled snapshot that failed.";
+        "rdb_last_bgsave_failed" Gauge Count = s.snapshots.has_last_save_failed.into(), "1 if the last of those saves failed.";
+        "rdb_last_save_time" Gauge Count = s.snapshots.last_save_time, "The Unix time, in seconds, of the last of them that succeeded, or 0.";
     }
     Replication {
         "is_replica" Gauge Count = s.is_replica.into(), "1 if the cache is a replica.";

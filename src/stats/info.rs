@@ -25,6 +25,7 @@ impl Display for Info<'_> {
 
         write!(f, "\r\n# Persistence\r\n")?;
         figures(f, &[Section::Persistence])?;
+        write!(f, "rdb_last_bgsave_status:{}\r\n", if stats.snapshots.has_last_save_failed { "err" } else { "ok" })?;
 
         write!(f, "\r\n# Replication\r\nrole:{}\r\n", if stats.is_replica { "slave" } else { "master" })?;
         figures(f, &[Section::Replication])?;

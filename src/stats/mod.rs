@@ -3,12 +3,14 @@
 mod figures;
 mod info;
 mod near;
+mod saves;
 mod snapshot;
 
 pub use figures::{FIGURES, Figure, Kind, Section, Unit};
 pub use near::NearStats;
 #[cfg(feature = "near")]
 pub(crate) use near::{NearCounters, count};
+pub use saves::SnapshotStats;
 pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
 
 use crate::Cache;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::NearStats;
+use super::{NearStats, SnapshotStats};
 use crate::Policy;
 use crate::engine::{Count, Engine, JournalStats};
 use crate::entry::HEADER_LEN;
@@ -54,6 +54,7 @@ pub struct Stats {
     pub held_values: u64,
     pub is_replica: bool,
     pub journal: JournalStats,
+    pub snapshots: SnapshotStats,
     pub near: NearStats,
     pub breakdown: Breakdown,
     pub jemalloc: JemallocStats,
@@ -167,6 +168,7 @@ impl Stats {
             compacted_bytes: sum(Count::MovedBytes),
             is_replica: engine.role.is_replica(),
             journal: engine.journal.get().map(|journal| journal.stats()).unwrap_or_default(),
+            snapshots: crate::persist::snapshot_stats(engine),
             near: NearStats::of(engine),
             ..Self::default()
         })

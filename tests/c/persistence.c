@@ -70,6 +70,31 @@ static void the_log(void) {
     EXPECT(unlink("appendonly.aof") == 0);
 }
 
+/* A server forks a helper that never touches the cache, and crashes. The helper must not keep it from starting again. */
+static void a_child_that_outlives_its_parent(void) {
+    const char *config = "appendonly yes; dbfilename dump.rdb; save 3600 1";
+    int started[2], stop[2], status;
+    char byte = 0;
+    EXPECT(pipe(started) == 0 && pipe(stop) == 0);
+    pid_t server = fork();
+    if (server == 0) {
+        kvcache_t *cache = open_cache(config);
+        EXPECT(kvcache_set(cache, "key", 3, "value", 5, KVCACHE_NO_TTL) == KVCACHE_OK);
+        EXPECT(kvcache_rewrite_log(cache) == KVCACHE_OK);
+        if (fork() == 0) {
+            EXPECT(close(stop[1]) == 0 && write(started[1], &byte, 1) == 1 && read(stop[0], &byte, 1) == 0);
+        }
+        _exit(0);
+    }
+    EXPECT(close(started[1]) == 0 && read(started[0], &byte, 1) == 1);
+    EXPECT(waitpid(server, &status, 0) == server && status == 0);
+    kvcache_t *restarted = open_cache(config);
+    EXPECT(kvcache_exists(restarted, "key", 3) == KVCACHE_OK);
+    kvcache_close(restarted);
+    EXPECT(close(stop[1]) == 0 && close(stop[0]) == 0 && close(started[0]) == 0);
+    EXPECT(unlink("appendonly.aof") == 0 && unlink("dump.rdb") == 0);
+}
+
 static void a_batch_under_always(void) {
     kvcache_t *cache = open_cache("appendonly yes; appendfsync always");
     kvcache_write_t writes[] = {
@@ -111,6 +136,7 @@ int main(void) {
     EXPECT(mkdtemp(directory) && chdir(directory) == 0);
     snapshots();
     the_log();
+    a_child_that_outlives_its_parent();
     a_batch_under_always();
     callbacks_that_fail();
     EXPECT(rmdir(directory) == 0); /* so no draft is left */

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use super::record::Extension;
 use super::source::{Parsed, Source};
 use crate::engine::{Buffer, Engine};
 use crate::entry::MAX_KEY_LEN;
@@ -12,6 +13,7 @@ use crate::fallible::Arc;
 #[derive(Clone, Copy)]
 pub(crate) enum Command {
     Set { key: Span, value: Span, deadline: Option<i64> },
+    Append { key: Span, tail: Span, to: Extension },
     SetDeadline { key: Span, deadline: Option<i64> },
     Delete { key: Span },
     Rename { from: Span, key: Span, value: Span, deadline: Option<i64> },
@@ -22,9 +24,11 @@ impl Command {
     #[inline]
     pub(crate) fn key(&self) -> Option<Span> {
         match *self {
-            Self::Set { key, .. } | Self::SetDeadline { key, .. } | Self::Delete { key } | Self::Rename { key, .. } => {
-                Some(key)
-            }
+            Self::Set { key, .. }
+            | Self::Append { key, .. }
+            | Self::SetDeadline { key, .. }
+            | Self::Delete { key }
+            | Self::Rename { key, .. } => Some(key),
             Self::Flush => None,
         }
     }

@@ -119,6 +119,11 @@ impl<R: Read> Source<R> {
         self.next == self.end
     }
 
+    /// The unread bytes that have arrived.
+    pub(super) fn buffered(&self) -> &[u8] {
+        &self.buffer[self.next..self.end]
+    }
+
     pub(super) fn start_checksum(&mut self, checksum: RunningChecksum) {
         self.checksum = checksum;
         self.summed = self.next;

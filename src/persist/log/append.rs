@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use super::write::Activity;
 use super::{Health, Locked, Log, State, queue};
-use crate::engine::{Cause, Change};
 use crate::error::{Error, Result};
 use crate::fallible::message;
-use crate::persist::format::record::{self, Checksum, EncodedChange};
+use crate::os::lock::Backoff;
+use crate::persist::format::record::EncodedChange;
+
+const TRIES_BEFORE_SLEEPING: u32 = 12;
 
 impl Log {
     /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
@@ -27,42 +29,46 @@ impl Log {
         }
     }
 
-    /// Queues the record of `change`, and shows it to `also`. The change has happened, so this cannot refuse.
+    /// Queues `record`, which is of a change to `key` if it is to just one. The change has happened, so this cannot refuse.
     #[inline]
-    pub(in crate::persist) fn append(
-        &self,
-        change: &Change<'_>,
-        unix_offset: i64,
-        checksum: Checksum,
-        also: impl FnOnce(&EncodedChange<'_>),
-    ) {
-        // The lock comes first, so that the record to be replaced is on its way during the encoding.
-        let mut state = self.lock();
-        let slot = state.queue.find(change.key());
-        record::encode(change, unix_offset, checksum, |record| {
-            also(record);
-            if state.streaming_from.is_some() || state.queue.spare() < record.len() {
-                return self.append_slowly(state, change, record);
+    pub(in crate::persist) fn append(&self, record: &EncodedChange<'_>, key: Option<&[u8]>, is_expiry: bool) {
+        let hash = key.map(queue::hash);
+        let mut state = self.lock_briefly();
+        if state.streaming_from.is_some() || state.queue.spare() < record.len() {
+            return self.append_slowly(state, record, hash, is_expiry);
+        }
+        let len = state.queue.add(record, hash);
+        self.note_queued(&mut state, len);
+    }
+
+    /// Takes the lock for the time that it takes to copy one record. A thread that slept for it would
+    /// cost its holder a system call, which is as long as twenty records. So this spins, and while it
+    /// backs off, the holder adds several records without the queue leaving its core.
+    #[inline]
+    fn lock_briefly(&self) -> Locked<'_> {
+        let mut backoff = Backoff::default();
+        for _ in 0..TRIES_BEFORE_SLEEPING {
+            if let Ok(state) = self.state.try_lock() {
+                return state;
             }
-            let len = state.queue.add(record, slot);
-            self.note_queued(&mut state, len);
-        });
+            backoff.wait();
+        }
+        self.lock()
     }
 
     /// For a full queue, and for a record that is larger than the queue.
     #[cold]
-    fn append_slowly(&self, state: Locked<'_>, change: &Change<'_>, record: &EncodedChange<'_>) {
+    fn append_slowly(&self, state: Locked<'_>, record: &EncodedChange<'_>, hash: Option<u64>, is_expiry: bool) {
         let len = record.len();
         let has_turn =
             |state: &State| state.streaming_from.is_none() && (state.queue.spare() >= len || state.queue.is_empty());
         let (mut state, mut has_room) = self.wait_until(state, has_turn);
-        if !has_room && matches!(change, Change::Removed { cause: Cause::Expired, .. }) {
+        if !has_room && is_expiry {
             // The log holds the key's deadline, so it is just as dead without this record.
             return;
         }
         if has_room && state.queue.spare() >= len {
-            let slot = state.queue.find(change.key());
-            let len = state.queue.add(record, slot);
+            let len = state.queue.add(record, hash);
             self.note_queued(&mut state, len);
         } else if has_room {
             state.streaming_from = Some(state.queued);

@@ -13,6 +13,7 @@ mod append;
 mod queue;
 mod recover;
 mod rewrite;
+mod space;
 mod write;
 
 use std::ffi::CStr;
@@ -29,6 +30,7 @@ use crate::config::{AppendFsync, Config};
 use crate::engine::JournalStats;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
+use crate::os::cpu::Padded;
 use crate::os::lock::unpoisoned;
 use crate::os::time;
 use queue::Queue;
@@ -38,7 +40,8 @@ const SYNC_PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Log {
     path: PathBuf,
-    state: Mutex<State>,
+    /// On lines of its own, because every record takes those from the core that wrote the last one.
+    state: Padded<Mutex<State>>,
     /// What [`State`] says of the same names, for callers to check without the lock.
     is_congested: AtomicBool,
     syncs_always: AtomicBool,
@@ -57,6 +60,8 @@ struct State {
     streaming_from: Option<u64>,
     queued: u64,
     written: u64,
+    /// The end of the last record that has been written whole.
+    written_whole: u64,
     synced: u64,
     /// The position that somebody is waiting to see on the disk.
     sync_wanted: u64,
@@ -66,6 +71,9 @@ struct State {
     file: Arc<Handle>,
     /// The offset in `file` of the position `written`.
     file_len: u64,
+    /// Whether the file has a synced length, which one of version 1 lacks.
+    has_synced_len: bool,
+    space: space::Space,
     writer: write::Activity,
     is_syncer_idle: bool,
     rewrites: rewrite::Rewrites,
@@ -124,6 +132,11 @@ impl State {
     /// The position after the last whole record.
     fn boundary(&self) -> u64 {
         self.streaming_from.unwrap_or(self.queued)
+    }
+
+    /// How many bytes at the end of the file belong to a record that has not been written whole.
+    fn unfinished_len(&self) -> u64 {
+        self.written - self.written_whole
     }
 
     /// Whether writes should wait before they begin, so that they need not wait under a key's lock,

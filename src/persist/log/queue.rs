@@ -62,7 +62,7 @@ enum Group {
 }
 
 /// A key's place in the table.
-pub(super) struct KeyPlace {
+struct KeyPlace {
     number: usize,
     tag: u32,
     /// The offset of a record that may be the key's last.
@@ -74,12 +74,14 @@ pub(super) struct Batch {
     pub(super) bytes: Buffer,
     /// From here on they are whole records, which may lack their checksums.
     unsealed_from: Option<usize>,
+    /// The bytes up to here are not to be written, because a rewrite has saved what they say.
+    superseded: usize,
 }
 
 impl Batch {
     pub(super) fn new(engine: &Arc<Engine>, sizes: Sizes) -> Result<Self> {
         let mut bytes = Buffer::empty(Some(engine), LARGEST)?;
-        bytes.grow_to(sizes.usual).map(|()| Self { bytes, unsealed_from: None })
+        bytes.grow_to(sizes.usual).map(|()| Self { bytes, unsealed_from: None, superseded: 0 })
     }
 
     /// Doubles a batch that was well filled, if that leaves the cache half empty.
@@ -103,8 +105,17 @@ impl Batch {
 
     pub(super) fn clear(&mut self) {
         self.bytes.clear();
-        self.unsealed_from = None;
+        (self.unsealed_from, self.superseded) = (None, 0);
     }
+
+    pub(super) fn to_write(&self) -> &[u8] {
+        &self.bytes[self.superseded..]
+    }
+}
+
+#[inline]
+pub(super) fn hash(key: &[u8]) -> u64 {
+    rapidhash_v3(key)
 }
 
 fn stays_half_empty(engine: &Engine, more: usize) -> bool {
@@ -115,6 +126,10 @@ impl Queue {
     pub(super) fn new(engine: &Arc<Engine>, sizes: Sizes) -> Result<Self> {
         let table = Buffer::with_capacity(Some(engine), sizes.roomy / TABLE_SHARE)?.filled();
         Ok(Self { batch: Batch::new(engine, sizes)?, group: Group::NotYet, table })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.batch.bytes.len()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -140,10 +155,10 @@ impl Queue {
         matches!(self.group, Group::Open { start, end } if end > start + GROUP_LINE_LEN)
     }
 
-    /// Looks in the open group for `key`'s last record, and starts loading it.
+    /// Looks in the open group for the last record of the key that has `hash`.
     #[inline]
-    pub(super) fn find(&self, key: Option<&[u8]>) -> Option<KeyPlace> {
-        let hash = rapidhash_v3(key.filter(|_| matches!(self.group, Group::Open { .. }))?);
+    fn find(&self, hash: Option<u64>) -> Option<KeyPlace> {
+        let hash = hash.filter(|_| matches!(self.group, Group::Open { .. }))?;
         let slots = self.table.as_chunks().0;
         let first = (((hash >> 32) * (slots.len() / WAYS) as u64) >> 32) as usize * WAYS;
         let tag = (hash as u32) << OFFSET_BITS;
@@ -154,17 +169,16 @@ impl Queue {
         let best = ranked.min()?;
         let number = first + best % WAYS;
         let last = Some(u32::from_ne_bytes(slots[number]) as usize % LARGEST).filter(|&last| last > 0 && best < WAYS);
-        last.inspect(|&last| self.batch.bytes.prefetch_at(last));
         Some(KeyPlace { number, tag, last })
     }
 
-    /// Adds a record, for which there has to be room. `slot` is what has just been found for its key.
+    /// Adds a record, for which there has to be room. `hash` is its key's, if it has just one.
     /// Returns by how much the queue has grown.
     #[inline]
-    pub(super) fn add(&mut self, record: &EncodedChange<'_>, slot: Option<KeyPlace>) -> usize {
-        let before = self.batch.bytes.len();
+    pub(super) fn add(&mut self, record: &EncodedChange<'_>, hash: Option<u64>) -> usize {
+        let (before, place) = (self.batch.bytes.len(), self.find(hash));
         self.batch.unsealed_from.get_or_insert(before);
-        match (&mut self.group, slot) {
+        match (&mut self.group, place) {
             (Group::Open { end, .. }, Some(KeyPlace { number, tag, last })) => {
                 if last.is_some_and(|last| record.overwrite(&mut self.batch.bytes[last..])) {
                     *end = before;
@@ -216,6 +230,11 @@ impl Queue {
     pub(super) fn clear(&mut self) {
         self.group = Group::NotYet;
         self.batch.clear();
+    }
+
+    /// Leaves out the first `len` bytes, which have to be final and to end with a record.
+    pub(super) fn supersede(&mut self, len: usize) {
+        if len == self.len() { self.clear() } else { self.batch.superseded = len }
     }
 
     pub(super) fn shrink_to(&mut self, sizes: Sizes) {

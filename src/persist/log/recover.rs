@@ -1,21 +1,27 @@
 //! Opening the log: replaying what it holds, and getting it ready for more.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::queue::{Batch, Queue};
 use super::rewrite::Rewrites;
+use super::space::{Reserve, Space};
 use super::write::Activity;
 use super::{Health, Log, Settings, State};
 use crate::config::Config;
-use crate::engine::{Count, Engine};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
+use crate::os::cpu::Padded;
+use crate::os::file::reason;
 use crate::persist::disk::{self, Handle};
-use crate::persist::file::{Input, failed};
+use crate::persist::file::{End, Input, failed};
+use crate::persist::format::Preamble;
 use crate::persist::import::{Importer, Mode};
+use crate::persist::own_snapshot::check_restored;
 use crate::persist::snapshot::Loader;
-use crate::persist::{check_restored, explain_full};
+use crate::persist::{explain_full, figures};
 
 /// What was found in the file.
 #[derive(Default)]
@@ -24,81 +30,125 @@ struct Recovered {
     /// Where the last whole record ends.
     len: u64,
     torn_len: u64,
+    /// See [`End`].
+    is_garbled: bool,
+    /// A log of version 1 has none, and is rewritten to get one.
+    has_synced_len: bool,
     /// Whether the cache now holds exactly what the file does.
     is_faithful: bool,
 }
 
-/// Restores the cache from the log at `path` or, if there is none yet, with `start_without_log`.
+/// Restores the cache from the log at `path`, if there is one. `prepare` runs first, and is told whether there is.
 /// Until all of that has succeeded, the file is not changed.
 pub(in crate::persist) fn open(
     engine: &Arc<Engine>,
     config: &Config,
     path: &Path,
-    start_without_log: impl FnOnce() -> Result<()>,
+    prepare: impl FnOnce(bool) -> Result<()>,
 ) -> Result<Arc<Log>> {
     let failed = failed("open the log", path);
     let path = disk::resolve(path).map_err(failed)?;
-    let Some(file) = Handle::claim(&path).map_err(failed)? else { return Err(Error::LogInUse(path)) };
-    let input = Input::new(&file, Some(engine))?;
-    let mut recovered = match input.len {
-        0 => start_without_log().map(|()| Recovered::default())?,
-        _ => replay(engine, &input, &path)?,
-    };
+    let Some((file, is_new)) = Handle::claim(&path).map_err(failed)? else { return Err(Error::LogInUse(path)) };
+    let file = Arc::try_new(file)?;
+    let opened = open_claimed(engine, config, path, &file, prepare);
+    // The file was created only to be locked, and would pass for a log that has lost its contents.
+    if opened.is_err() && is_new && file.len().is_ok_and(|len| len == 0) && file.is_still_named().unwrap_or(false) {
+        let _ = file.remove();
+    }
+    opened
+}
 
+fn open_claimed(
+    engine: &Arc<Engine>,
+    config: &Config,
+    path: PathBuf,
+    file: &Arc<Handle>,
+    prepare: impl FnOnce(bool) -> Result<()>,
+) -> Result<Arc<Log>> {
+    // The queue comes before the keys, so that every key that has no room is counted as it loads.
     let settings = Settings::of(config);
-    let removals = || engine.lanes.sum(Count::Evicted) + engine.lanes.sum(Count::Expired);
-    let removed_before = removals();
-    let queue = Queue::new(engine, settings.queue_sizes).map_err(explain_full(&path))?;
-    let batch = Batch::new(engine, settings.queue_sizes).map_err(explain_full(&path))?;
-    recovered.is_faithful &= removals() == removed_before;
+    let queue = Queue::new(engine, settings.queue_sizes)?;
+    let batch = Batch::new(engine, settings.queue_sizes)?;
+    let input = Input::new(file, Some(engine))?;
+    prepare(input.len > 0)?;
+    let mut recovered = if input.len > 0 { replay(engine, &input)? } else { Recovered::default() };
     if !config.replica.is_yes() {
         engine.expire_all()?;
     }
 
+    let failed = failed("open the log", file.path());
     disk::remove_abandoned_draft(&path).map_err(failed)?;
+    let kept = recovered.is_garbled.then(|| disk::keep_aside(file, recovered.len, "cut"));
     if recovered.is_faithful {
         if recovered.torn_len > 0 {
             file.truncate(recovered.len).map_err(failed)?;
         }
         // The last owner may have died before it synced the file, or its name. If that cannot be
         // done now, a later sync that succeeds would prove nothing.
-        recovered.is_faithful = file.sync().and_then(|()| file.sync_name()).is_ok();
+        recovered.is_faithful = sync_recovered(file, input.preamble, recovered.len).is_ok();
     }
-    let log = Arc::try_new(Log::new(path, Arc::try_new(file)?, settings, queue, &recovered))?;
+    let log = Arc::try_new(Log::new(path, file.clone(), settings, queue, &recovered))?;
     log.adopt(config);
     // A key that the file has and the cache has not could never be deleted: DEL would not find
     // it, and would record nothing, and the next restart would bring it back.
     if !recovered.is_faithful {
         log.rebuild(engine)?;
+    } else if !recovered.has_synced_len {
+        log.request_rewrite();
     }
-    if recovered.torn_len > 0 {
-        let (path, len, torn_len) = (log.path.display(), recovered.len, recovered.torn_len);
-        engine.log(format_args!(
-            "the log {path} ended in an unfinished record: {torn_len} bytes after byte {len} were dropped"
-        ));
-    }
+    report_tail(engine, &log.path, &recovered, kept);
 
-    let (for_writer, for_rewriter) = (engine.clone(), engine.clone());
+    let (for_writer, for_rewriter, reserve) = (engine.clone(), engine.clone(), Reserve::beside(&log.path));
     let started = (log.spawn(c"kvcache-log", move |log| log.run_writer(&for_writer, batch)))
         .and_then(|()| log.spawn(c"kvcache-sync", Log::run_syncer))
-        .and_then(|()| log.spawn(c"kvcache-rewrite", move |log| log.run_rewriter(&for_rewriter)));
+        .and_then(|()| log.spawn(c"kvcache-rewrite", move |log| log.run_rewriter(&for_rewriter, reserve)));
     match started {
         Ok(()) => Ok(log),
         Err(error) => log.close().and(Err(error)),
     }
 }
 
-fn replay(engine: &Arc<Engine>, input: &Input<'_>, path: &Path) -> Result<Recovered> {
-    let _grace = engine.budget.lend_headroom();
+fn replay(engine: &Arc<Engine>, input: &Input<'_>) -> Result<Recovered> {
+    let (_grace, explain_full) = (engine.budget.lend_headroom(), explain_full(input.path()));
     let mut loader = Loader { importer: Importer::new(engine, Mode::Replay)?, database: 0 };
-    let (_, snapshot_len) = input.read_snapshot(&mut loader).map_err(explain_full(path))?;
-    let len = input.read_records(snapshot_len, &mut loader).map_err(explain_full(path))?;
-    loader.importer.apply().map_err(explain_full(path))?;
+    let (snapshot, snapshot_len) = input.read_snapshot(&mut loader).map_err(&explain_full)?;
+    let End { offset: len, is_garbled } = input.read_records(snapshot_len, &mut loader).map_err(&explain_full)?;
+    loader.importer.apply().map_err(&explain_full)?;
     let report = loader.importer.report();
-    check_restored(engine, path, &report)?;
+    check_restored(engine, input, &report, snapshot.other_data())?;
     // Keys expire during a replay only where their room is needed.
-    let is_faithful = report.too_large + report.evicted + engine.lanes.sum(Count::Expired) == 0;
-    Ok(Recovered { snapshot_len, len, torn_len: input.len - len, is_faithful })
+    let is_faithful = report.too_large + report.evicted + figures::expired_keys(engine) == 0;
+    let (torn_len, has_synced_len) = (input.len - len, input.preamble.is_log());
+    Ok(Recovered { snapshot_len, len, torn_len, is_garbled, has_synced_len, is_faithful })
+}
+
+/// Gets the file, which has `len` bytes, to the disk, and has it say so.
+fn sync_recovered(file: &Handle, preamble: Preamble, len: u64) -> io::Result<()> {
+    file.sync()?;
+    if matches!(preamble, Preamble::Log { synced_len } if synced_len != len) {
+        // A file that has been cut must not go on claiming the old length while new records fill it.
+        file.write_synced_len(len)?;
+        file.sync()?;
+    }
+    file.drop_cached(0..u64::MAX);
+    file.sync_name()
+}
+
+/// `kept` is where a garbled tail was copied to.
+fn report_tail(engine: &Engine, path: &Path, recovered: &Recovered, kept: Option<io::Result<PathBuf>>) {
+    let (path, len, torn_len) = (path.display(), recovered.len, recovered.torn_len);
+    let tail = format_args!("{torn_len} bytes after byte {len}");
+    let garbled =
+        format_args!("the log {path} was garbled after its last sync, as by a power cut: {tail} were cut off");
+    match kept {
+        Some(Ok(copy)) => engine.log(format_args!("{garbled}, and are kept in {}", copy.display())),
+        // No write in them was ever reported to be on the disk, so this is no reason to stay down.
+        Some(Err(error)) => engine.log(format_args!("{garbled}, and could not be kept: {}", reason(&error))),
+        None if torn_len > 0 => {
+            engine.log(format_args!("the log {path} ended in an unfinished record: {tail} were dropped"));
+        }
+        None => {}
+    }
 }
 
 impl Log {
@@ -113,12 +163,15 @@ impl Log {
             streaming_from: None,
             queued: 0,
             written: 0,
+            written_whole: 0,
             synced: 0,
             sync_wanted: 0,
             syncing_since: None,
             write_began_second: 0,
             file,
             file_len: recovered.len,
+            has_synced_len: recovered.has_synced_len,
+            space: Space::default(),
             writer: Activity::Awake,
             is_syncer_idle: false,
             rewrites,
@@ -131,7 +184,7 @@ impl Log {
         let [progress, for_writer, for_syncer, for_rewriter] = Default::default();
         Self {
             path,
-            state: Mutex::new(state),
+            state: Padded(Mutex::new(state)),
             is_congested,
             syncs_always,
             progress,

@@ -8,6 +8,7 @@
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
+use super::space::Reserve;
 use super::write::Activity;
 use super::{Health, Locked, Log, State, wait};
 use crate::engine::{Buffer, Engine, JournalStats};
@@ -15,9 +16,10 @@ use crate::error::{Error, Result};
 use crate::fallible::{Arc, Counted, message};
 use crate::os::file::reason;
 use crate::os::thread;
-use crate::persist::disk::{Draft, Handle, Lock};
-use crate::persist::export::{Dead, write_snapshot};
+use crate::persist::disk::{Cancellable, Draft, Handle, Lock};
+use crate::persist::export::write_snapshot;
 use crate::persist::file::failed;
+use crate::persist::format::rdb::Purpose;
 
 /// The writer may be paused for the copying of this many bytes.
 const LAST_COPY_BYTES: u64 = 1 << 20;
@@ -86,7 +88,8 @@ impl State {
     fn until_rewrite(&self) -> Option<Duration> {
         let is_needed = match self.health {
             Health::Broken(_) => true,
-            Health::Sound => self.is_ripe_for_rewrite(),
+            Health::Sound => self.is_ripe_for_rewrite() || self.space.needs_rewrite,
+            Health::Failing(_) => self.space.needs_rewrite,
             _ => false,
         };
         match &self.rewrites.failure {
@@ -120,21 +123,35 @@ impl Log {
         state.rewrites.failure.as_ref().map_or(Ok(()), |(error, _)| Err(copy_of(error)))
     }
 
-    pub(super) fn run_rewriter(&self, engine: &Arc<Engine>) {
+    pub(super) fn run_rewriter(&self, engine: &Arc<Engine>, mut reserve: Reserve) {
         let mut state = self.lock();
         state.rewrites.thread = thread::number();
         while !state.is_closing {
+            if state.is_space_check_due() {
+                state = self.check_space(state, engine, &mut reserve);
+            }
             let delay = state.until_rewrite();
-            if delay != Some(Duration::ZERO) {
-                state = wait(&self.for_rewriter, state, delay);
+            if delay != Some(Duration::ZERO) || state.is_closing {
+                if !state.is_space_check_due() && !state.is_closing {
+                    state = wait(&self.for_rewriter, state, delay);
+                }
                 continue;
             }
             state.rewrites.is_requested = false;
             state.rewrites.begun += 1;
             let trouble = (!state.health.has_usable_file()).then(|| self.trouble(&state));
+            let is_failing = matches!(state.health, Health::Failing(_));
             drop(state);
-            let result = if trouble.is_some() { self.rebuild(engine) } else { self.rewrite(engine) };
+            let result = match trouble {
+                Some(_) => {
+                    reserve.release();
+                    self.rebuild(engine)
+                }
+                None if is_failing => self.rewrite_past_queue(engine, &mut reserve),
+                None => self.rewrite(engine),
+            };
             state = self.lock();
+            (state.space.next_check_len, state.space.needs_rewrite) = (0, false);
             state.rewrites.note_end(&result);
             self.announce(&state);
             if !state.is_closing {
@@ -163,7 +180,7 @@ impl Log {
         let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();
         let mut last_len = u64::MAX;
         loop {
-            draft.sync().map_err(failed)?;
+            draft.handle().sync().map_err(failed)?;
             let len = self.copy_records(&mut copied, &mut draft, &mut buffer).map_err(failed)?;
             // Writers that keep level with the copying have to be held back at some point.
             if len <= LAST_COPY_BYTES || len > last_len / 4 * 3 {
@@ -175,7 +192,8 @@ impl Log {
         self.lock().rewrites.is_switching_files = true;
         let switched = self.wait_in_health(|state| state.writer != Activity::Writing).map(drop).and_then(|()| {
             self.copy_records(&mut copied, &mut draft, &mut buffer).map_err(failed)?;
-            self.switch_to(draft)
+            let unfinished_len = self.lock().unfinished_len();
+            self.switch_to(draft, unfinished_len, |_| {})
         });
         self.lock().rewrites.is_switching_files = false;
         self.for_writer.notify_one();
@@ -183,21 +201,55 @@ impl Log {
         switched.map(drop)
     }
 
-    /// A rewrite that cannot draw on the old file. Writes are refused meanwhile, so the queue can
-    /// hold the few records that come.
-    pub(super) fn rebuild(&self, engine: &Arc<Engine>) -> Result<()> {
+    /// A rewrite for when the queue cannot be written to the old file. Its snapshot takes the place
+    /// of the records that wait. If it fails they go on waiting, so nothing is lost by trying.
+    fn rewrite_past_queue(&self, engine: &Arc<Engine>, reserve: &mut Reserve) -> Result<()> {
+        let mut state = self.wait_between_records();
+        if !matches!(state.health, Health::Failing(_)) {
+            drop(state);
+            return self.rewrite(engine);
+        }
+        state.rewrites.is_switching_files = true;
+        state.queue.close_group();
+        let (position, queue_len) = (state.queued, state.queue.len());
+        drop(state);
+        // Only now that the writer is paused, or it might use up the room.
+        reserve.release();
+
+        let pass_queue = |state: &mut State| {
+            state.queue.supersede(queue_len);
+            (state.written, state.written_whole) = (position, position);
+            if matches!(state.health, Health::Failing(_)) {
+                state.health = Health::Sound;
+            }
+        };
+        let switched = self.draft_snapshot(engine).and_then(|draft| self.switch_to(draft, 0, pass_queue));
+        self.lock().rewrites.is_switching_files = false;
+        self.for_writer.notify_one();
+        switched.map(drop)
+    }
+
+    /// Waits until the writer is not writing, and no record is half queued.
+    fn wait_between_records(&self) -> Locked<'_> {
         let mut state = self.lock();
         while (state.writer == Activity::Writing || state.streaming_from.is_some()) && !state.is_closing {
             state = self.wait_for_progress(state, None);
         }
+        state
+    }
+
+    /// A rewrite that cannot draw on the old file. Writes are refused meanwhile, so the queue can
+    /// hold the few records that come.
+    pub(super) fn rebuild(&self, engine: &Arc<Engine>) -> Result<()> {
+        let mut state = self.wait_between_records();
         if let Health::Broken(cause) = &mut state.health {
             state.health = Health::Rebuilding(std::mem::take(cause));
         }
         state.queue.clear();
-        state.written = state.queued;
+        (state.written, state.written_whole) = (state.queued, state.queued);
         drop(state);
 
-        let switched = self.draft_snapshot(engine).and_then(|draft| self.switch_to(draft));
+        let switched = self.draft_snapshot(engine).and_then(|draft| self.switch_to(draft, 0, |_| {}));
         let mut state = self.lock();
         let result = match (&switched, &mut state.health) {
             (Ok(_), Health::Rebuilding(_)) => {
@@ -219,8 +271,13 @@ impl Log {
     fn draft_snapshot(&self, engine: &Arc<Engine>) -> Result<Draft> {
         let failed = failed("rewrite the log", &self.path);
         let mut draft = Draft::beside(&self.path, Lock::Exclusive).map_err(failed)?;
-        write_snapshot(engine, Dead::KeptByReplica, UntilClosing(self, &mut draft), failed)?;
+        write_snapshot(engine, Purpose::Log, self.until_closing(&mut draft), failed)?;
         Ok(draft)
+    }
+
+    /// Abandons a rewrite when the cache closes.
+    fn until_closing(&self, draft: &mut Draft) -> impl Write {
+        Cancellable(draft, || self.lock().is_closing)
     }
 
     /// Copies what has been written since `position`, and returns how much that was.
@@ -233,23 +290,26 @@ impl Log {
         while left > 0 {
             let step = left.min(buffer.len() as u64) as usize;
             records.read_exact(&mut buffer[..step])?;
-            UntilClosing(self, draft).write_all(&buffer[..step])?;
+            self.until_closing(draft).write_all(&buffer[..step])?;
             left -= step as u64;
         }
         *position += len;
         Ok(len)
     }
 
-    /// Makes `draft`, which holds everything up to `written`, the log. Returns the old file.
-    fn switch_to(&self, draft: Draft) -> Result<Arc<Handle>> {
+    /// Makes `draft`, which ends in `unfinished_len` bytes of a record, the log. Once `adjust` has run,
+    /// the draft has to hold everything up to `written`. Returns the old file.
+    fn switch_to(&self, draft: Draft, unfinished_len: u64, adjust: impl FnOnce(&mut State)) -> Result<Arc<Handle>> {
         let (failed, len) = (failed("rewrite the log", &self.path), draft.len());
+        draft.handle().write_synced_len(len - unfinished_len).map_err(failed)?;
         // Allocated first: once the file has been renamed, it has to become the log.
         let place = Counted::reserve()?;
         let file = Arc::from_box(Counted::fill(place, draft.commit().map_err(failed)?));
         let named = file.sync_name();
         let mut state = self.lock();
         let old = std::mem::replace(&mut state.file, file);
-        (state.file_len, state.rewrites.base_len) = (len, len);
+        (state.file_len, state.rewrites.base_len, state.has_synced_len) = (len, len, true);
+        adjust(&mut state);
         match &named {
             Ok(()) => state.synced = state.written,
             Err(error) => self.break_down(&mut state, message!("its directory could not be synced: {}", reason(error))),
@@ -279,18 +339,5 @@ fn copy_of(error: &Error) -> Error {
         Error::Io { kind, message } => Error::Io { kind: *kind, message: message!("{message}") },
         Error::LogUnavailable(text) => Error::LogUnavailable(message!("{text}")),
         plain => plain.clone(),
-    }
-}
-
-/// Abandons a rewrite when the cache closes.
-struct UntilClosing<'a>(&'a Log, &'a mut Draft);
-
-impl Write for UntilClosing<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.lock().is_closing { Err(io::Error::from_raw_os_error(libc::ECANCELED)) } else { self.1.write(bytes) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

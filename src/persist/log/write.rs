@@ -2,6 +2,7 @@
 //!
 //! They are two so that the queue keeps draining while a sync is under way.
 
+use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -9,9 +10,10 @@ use super::queue::Batch;
 use super::{Health, Locked, Log, SYNC_PERIOD, State, wait};
 use crate::config::AppendFsync;
 use crate::engine::Engine;
-use crate::fallible::message;
+use crate::fallible::{Arc, message};
 use crate::os::file::reason;
 use crate::os::time;
+use crate::persist::disk::Handle;
 
 /// How long records gather before they are written, unless somebody waits for them.
 const GATHERING: Duration = Duration::from_millis(2);
@@ -20,6 +22,15 @@ const MERGING: Duration = Duration::from_millis(8);
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 /// `everysec` syncs early at this many bytes, which keeps each sync short.
 const EARLY_SYNC_BYTES: u64 = 64 << 20;
+/// Synced records leave the page cache once there are this many bytes of them.
+const CACHED_BYTES: u64 = 256 << 10;
+
+/// Takes the records up to `len` out of the page cache, if they are on the disk.
+pub(super) fn drop_cached_records(file: &Handle, len: u64) {
+    /// The first page and the last are written again, and would have to be read back for that.
+    const LARGEST_PAGE: u64 = 64 << 10;
+    file.drop_cached(LARGEST_PAGE..len - len % LARGEST_PAGE);
+}
 
 /// What the writer is doing, so that callers make a system call to wake it only when that helps.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,8 +69,9 @@ impl State {
 impl Log {
     pub(super) fn run_writer(&self, engine: &Engine, mut batch: Batch) {
         let mut state = self.lock();
-        // Where `batch` begins. A rebuild moves `written` past a batch that it makes needless.
-        let mut position = state.written;
+        // Where `batch` begins, and where its last whole record ends. A rewrite from memory moves
+        // `written` past a batch that it makes needless.
+        let (mut position, mut boundary) = (state.written, state.written);
         while !state.is_closing {
             if position != state.written {
                 batch.clear();
@@ -71,7 +83,7 @@ impl Log {
             }
             if batch.bytes.is_empty() {
                 state.queue.swap(&mut batch);
-                position = state.written;
+                (position, boundary) = (state.written, state.boundary());
             }
             let (file, offset) = (state.file.clone(), state.file_len);
             (state.writer, state.write_began_second) = (Activity::Writing, time::second());
@@ -79,18 +91,25 @@ impl Log {
             drop(state);
             batch.seal();
             // After a failure the same bytes go to the same place, over any part that did arrive.
-            let result = file.write_at(&batch.bytes, offset);
+            let result = file.write_at(batch.to_write(), offset);
             drop(file);
             state = self.lock();
             state.writer = Activity::Awake;
             state = match result {
                 Ok(()) => {
-                    self.note_written(&mut state, batch.bytes.len() as u64);
+                    state.written_whole = boundary;
+                    self.note_written(&mut state, batch.to_write().len() as u64);
                     batch.borrow_room(engine, state.settings.queue_sizes);
                     batch.clear();
                     self.gather(state)
                 }
-                Err(error) => self.note_failure(state, engine, message!("{}", reason(&error))),
+                Err(error) => {
+                    if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) {
+                        state.space.has_run_out = true;
+                        self.for_rewriter.notify_one();
+                    }
+                    self.note_failure(state, engine, message!("{}", reason(&error)))
+                }
             };
         }
     }
@@ -130,7 +149,7 @@ impl Log {
         {
             self.for_syncer.notify_one();
         }
-        if state.is_ripe_for_rewrite() {
+        if state.is_ripe_for_rewrite() || state.is_space_check_due() {
             self.for_rewriter.notify_one();
         }
         // Waking those who wait only for the sync would delay it.
@@ -158,7 +177,7 @@ impl Log {
     }
 
     pub(super) fn run_syncer(&self) {
-        let (mut state, mut last_sync) = (self.lock(), Instant::now());
+        let (mut state, mut last_sync, mut dropped) = (self.lock(), Instant::now(), 0);
         while !state.is_closing {
             let delay = state.until_sync(last_sync);
             if delay != Some(Duration::ZERO) {
@@ -168,11 +187,15 @@ impl Log {
                 continue;
             }
             let (file, position) = (state.file.clone(), state.written);
+            let (whole_len, has_synced_len) = (state.file_len - state.unfinished_len(), state.has_synced_len);
             last_sync = Instant::now();
             state.syncing_since = Some(last_sync);
             drop(state);
             let result = file.sync();
-            drop(file);
+            if result.is_ok() && has_synced_len {
+                // The next sync takes this to the disk. Until then, or if it fails, the file claims less than is true.
+                let _ = file.write_synced_len(whole_len);
+            }
             state = self.lock();
             state.syncing_since = None;
             match result {
@@ -183,6 +206,18 @@ impl Log {
             }
             state.note_disk_answered();
             self.announce(&state);
+            // A rewrite is about to read the latest records back.
+            let drops_pages = position - dropped >= CACHED_BYTES && !state.rewrites.is_running();
+            // Closing the file takes long if a rewrite has replaced it, and so needs the lock free too.
+            if drops_pages || !Arc::ptr_eq(&file, &state.file) {
+                drop(state);
+                drop_cached_records(&file, whole_len);
+                drop(file);
+                (state, dropped) = (self.lock(), position);
+            }
         }
+        let file = state.file.clone();
+        drop(state);
+        file.drop_cached(0..u64::MAX);
     }
 }

@@ -3,8 +3,8 @@
 //! Writers never wait for a feed: they overwrite the oldest bytes, and a feed that still needed
 //! those finds out when it next looks. An *offset* counts the bytes ever appended.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ const LARGEST: usize = 64 << 20;
 pub(crate) struct Backlog {
     /// Whether there is a ring, for writers to check without the lock.
     is_in_use: AtomicBool,
+    /// How many feeds have yet to finish their snapshots.
+    copying: AtomicU32,
     state: Mutex<State>,
     arrival: Condvar,
 }
@@ -52,6 +54,10 @@ impl Backlog {
     #[inline]
     pub(super) fn is_in_use(&self) -> bool {
         self.is_in_use.load(Relaxed)
+    }
+
+    pub(super) fn is_sending_a_snapshot(&self) -> bool {
+        self.copying.load(Acquire) > 0
     }
 
     #[inline]
@@ -96,7 +102,8 @@ impl Backlog {
     /// Begins to keep records for one more feed. Every change that this does not see is in the index by now.
     pub(crate) fn subscribe(&self, engine: &Arc<Engine>) -> Result<Cursor<'_>> {
         let size = size_for(&engine.config.lock());
-        let mut cursor = Cursor { backlog: self, offset: 0 };
+        self.copying.fetch_add(1, Relaxed);
+        let mut cursor = Cursor { backlog: self, offset: 0, is_copying: true };
         let mut state = unpoisoned(self.state.lock());
         state.feeds += 1;
         if state.ring.as_ref().is_none_or(|ring| ring.len() < size) {
@@ -107,9 +114,10 @@ impl Backlog {
             state.replace_ring(ring.filled());
         }
         self.is_in_use.store(true, Relaxed);
-        cursor.offset = state.end;
         drop(state);
+        // Every write after this one sees both flags.
         engine.with_writers_stopped(|| ());
+        cursor.offset = cursor.end();
         Ok(cursor)
     }
 }
@@ -137,9 +145,14 @@ impl State {
 pub(crate) struct Cursor<'b> {
     backlog: &'b Backlog,
     pub(crate) offset: u64,
+    is_copying: bool,
 }
 
 impl Cursor<'_> {
+    pub(crate) fn note_snapshot_sent(&mut self) {
+        self.backlog.copying.fetch_sub(std::mem::take(&mut self.is_copying).into(), Release);
+    }
+
     /// The offset after the latest record.
     pub(crate) fn end(&self) -> u64 {
         unpoisoned(self.backlog.state.lock()).end
@@ -168,6 +181,7 @@ impl Cursor<'_> {
 
 impl Drop for Cursor<'_> {
     fn drop(&mut self) {
+        self.note_snapshot_sent();
         let mut state = unpoisoned(self.backlog.state.lock());
         state.feeds -= 1;
         if state.feeds == 0 {

@@ -8,19 +8,21 @@ use std::any::Any;
 pub(crate) use backlog::Cursor;
 pub(crate) use standing::Standing;
 
-use super::format::record::{self, Checksum, EncodedChange};
+use super::format::record::{self, Appended, Checksum, EncodedChange};
 use super::log::Log;
+use super::schedule::Schedule;
 use crate::clock::Timebase;
 use crate::config::Config;
-use crate::engine::{Change, Engine, Journal, JournalStats};
+use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
 use crate::error::Result;
 use crate::fallible::{Arc, try_box};
 use backlog::Backlog;
 
-/// A cache gets these when it opens a log, or first feeds or follows; until then it pays nothing.
+/// A cache gets these when it opens with a log or with `save`, or first feeds or follows; until then it pays nothing.
 #[derive(Default)]
 pub(crate) struct Outlets {
     pub(super) log: Option<Arc<Log>>,
+    pub(super) schedule: Option<Arc<Schedule>>,
     pub(crate) backlog: Backlog,
     /// A cache can be both ends at once: a replica may feed others.
     pub(crate) standing: Standing,
@@ -31,13 +33,47 @@ impl Outlets {
         engine.journal.get().and_then(|journal| (&**journal as &dyn Any).downcast_ref())
     }
 
-    /// The cache's outlets. If it has none yet, it gets them, with `log`.
-    pub(crate) fn attach(engine: &Engine, log: Option<Arc<Log>>) -> Result<&Self> {
+    /// The cache's outlets. If it has none yet, it gets them.
+    pub(crate) fn attach(engine: &Engine) -> Result<&Self> {
+        Self::attach_files(engine, None, None)
+    }
+
+    pub(super) fn attach_files(
+        engine: &Engine,
+        log: Option<Arc<Log>>,
+        schedule: Option<Arc<Schedule>>,
+    ) -> Result<&Self> {
         if engine.journal.get().is_none() {
             // If another thread's come first, they will do.
-            let _ = engine.journal.set(try_box(Self { log, ..Self::default() })?);
+            let _ = engine.journal.set(try_box(Self { log, schedule, ..Self::default() })?);
         }
         Ok(Self::of(engine).expect("the journal is always the outlets"))
+    }
+
+    /// [`Journal::record`] for an APPEND, under the same lock.
+    #[cfg_attr(not(test), expect(dead_code, reason = "the engine records an append as a SET of the whole value"))]
+    pub(crate) fn record_append(&self, appended: Appended<'_>, time: &Timebase) {
+        let Appended { key, value, deadline, .. } = appended;
+        if appended.is_better_as_set() {
+            return self.record(Change::Stored { key, value, deadline }, time);
+        }
+        self.schedule.as_deref().inspect(|schedule| schedule.count_change());
+        let is_fed = self.backlog.is_in_use();
+        if is_fed || self.log.is_some() {
+            // A replica serves reads while it catches up with its snapshot, so it must never guess.
+            let names_old_value = self.backlog.is_sending_a_snapshot();
+            appended.encode(time.recent_unix_offset(), names_old_value, |record| {
+                self.send(record, Some(key), false, is_fed)
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn send(&self, record: &EncodedChange<'_>, key: Option<&[u8]>, is_expiry: bool, is_fed: bool) {
+        if is_fed {
+            self.backlog.append(record.pieces);
+        }
+        self.log.as_deref().inspect(|log| log.append(record, key, is_expiry));
     }
 }
 
@@ -47,17 +83,13 @@ impl Journal for Outlets {
     }
 
     fn record(&self, change: Change<'_>, time: &Timebase) {
+        self.schedule.as_deref().inspect(|schedule| schedule.count(&change));
         let is_fed = self.backlog.is_in_use();
-        let feed = |record: &EncodedChange<'_>| {
-            if is_fed {
-                self.backlog.append(record.pieces);
-            }
-        };
-        let checksum = if is_fed { Checksum::Now } else { Checksum::Later };
-        match &self.log {
-            Some(log) => log.append(&change, time.recent_unix_offset(), checksum, feed),
-            None if is_fed => record::encode(&change, time.recent_unix_offset(), checksum, feed),
-            None => {}
+        if is_fed || self.log.is_some() {
+            let checksum = if is_fed { Checksum::Now } else { Checksum::Later };
+            let is_expiry = matches!(change, Change::Removed { cause: Cause::Expired, .. });
+            let send = |record: &EncodedChange<'_>| self.send(record, change.key(), is_expiry, is_fed);
+            record::encode(&change, time.recent_unix_offset(), checksum, send);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -127,7 +127,11 @@ pub(in crate::persist) fn intercept<T>(
     let Some(disk) = disk else { return run() };
     // A sync vouches only for what was written before it began.
     let before = file.map(|file| file.metadata().unwrap());
-    let failure = disk.failure(call, path);
+    // As on NFS, an exclusive lock needs a file that is open for writing.
+    let is_read_only = |mut file: &File| file.write(b"").is_err();
+    let refusal =
+        (call == Call::Lock && file.is_some_and(is_read_only)).then(|| io::Error::from_raw_os_error(libc::EBADF));
+    let failure = disk.failure(call, path).or(refusal);
     let result = failure.map_or_else(run, Err);
     if let (Some(file), Some(before)) = (file, before) {
         let mut platter = disk.platter.lock().unwrap();

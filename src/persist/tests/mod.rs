@@ -1,6 +1,7 @@
 //! The tests that need a disk that fails on demand. The others are in `tests/rust/persistence`.
 
 pub(super) mod faulty_disk;
+mod recovery;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -107,7 +108,7 @@ fn a_save_that_fails_at_any_call_leaves_the_last_good_file() {
         new.save(&path).unwrap();
         assert_eq!(fs::read_dir(disk.directory()).unwrap().count(), 1, "a draft was left behind");
     });
-    for call in [Call::Open, Call::Lock, Call::Write, Call::Sync, Call::Rename, Call::SyncDirectory] {
+    for call in [Call::Open, Call::LockShared, Call::Write, Call::Sync, Call::Rename, Call::SyncDirectory] {
         assert!(failed.contains(&call), "{call:?}");
     }
 }

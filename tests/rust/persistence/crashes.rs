@@ -104,18 +104,37 @@ fn two_hundred_kills_lose_no_acknowledged_write() {
     kill_and_recover(200);
 }
 
-/// Makes writes past `bytes` fail, partway if they straddle it, as a full disk does.
+/// Makes writes past `bytes` fail, as a full disk does. One that reached the kernel would kill the process, with SIGXFSZ.
 fn limit_files_to(bytes: u64) {
     let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is readable, and ignoring a signal installs no code.
-    unsafe {
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
-    }
+    // SAFETY: `limit` is readable.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
 }
 
 #[test]
-fn writes_that_the_kernel_cuts_short_are_errors_and_leave_good_files() {
+fn a_log_that_may_not_grow_rewrites_itself_for_as_long_as_its_keys_fit() {
+    in_own_process(|| {
+        let directory = tempdir().unwrap();
+        let open = || logged(directory.path(), &ManualClock::new(), "").build();
+        limit_files_to(10);
+        assert!(matches!(open(), Err(Error::Io { .. })) && fs::read_dir(&directory).unwrap().count() == 0);
+
+        limit_files_to(300_000);
+        let (cache, mut random) = (open().unwrap(), Rng::with_seed(1));
+        for _ in 0..10_000 {
+            let (key, value) = ([random.u8(..100)], vec![random.u8(..); random.usize(..1000)]);
+            eventually(|| cache.set(key, &value, None).is_ok());
+        }
+        eventually(|| cache.sync_log().is_ok());
+        assert!(cache.stat("aof_rewrites").unwrap() > 0);
+        let expected = contents(&cache);
+        drop(cache);
+        assert_same(&contents(&open().unwrap()), &expected);
+    });
+}
+
+#[test]
+fn writes_past_the_limit_on_file_size_are_errors_and_leave_good_files() {
     in_own_process(|| {
         let directory = tempdir().unwrap();
         let (cache, snapshot) = (open(directory.path()), directory.path().join("dump.rdb"));

@@ -6,6 +6,7 @@ use kvcache::Record;
 use serde_json::Value;
 
 use super::{Contents, LOG, assert_same, booted_at, contents, fixture, logged, on, unix};
+use crate::support::{eventually, stat};
 
 fn unhex(text: &Value) -> Vec<u8> {
     let pairs = text.as_str().unwrap().as_bytes().chunks(2);
@@ -75,4 +76,22 @@ fn the_log_of_version_0_1_opens() {
     let mut expected = snapshot_contents();
     expected.insert(b"persisted".to_vec(), (b"kept".to_vec(), None));
     assert_same(&contents(&cache), &expected);
+}
+
+#[test]
+fn a_log_of_version_1_is_strict_about_its_tail_until_it_has_been_rewritten_in_version_2() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, open) =
+        (directory.path().join(LOG), || logged(directory.path(), &booted_at(unix(OPENED_MS)), "").build());
+    let garble = |log: &[u8]| fs::write(&path, [log, b"garbage"].concat()).unwrap();
+    garble(&fs::read(fixture("kvcache-0.1.aof")).unwrap());
+    assert!(matches!(open(), Err(kvcache::Error::Damaged { .. })));
+
+    fs::copy(fixture("kvcache-0.1.aof"), &path).unwrap();
+    let cache = open().unwrap();
+    eventually(|| stat(&cache, "aof_rewrites") == 1);
+    let expected = contents(&cache);
+    drop(cache);
+    garble(&fs::read(&path).unwrap());
+    assert_same(&contents(&open().unwrap()), &expected);
 }

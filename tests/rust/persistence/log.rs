@@ -3,12 +3,11 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 
 use kvcache::{Cache, Condition, Error, ExpireIf, ManualClock, Record};
 use tempfile::tempdir;
 
-use super::{Contents, LOG, assert_same, booted_at, churn, contents, logged, on, rebooted, unix};
+use super::{Contents, LOG, News, assert_same, booted_at, churn, contents, logged, on, rebooted, unix};
 use crate::support::{HOUR, MIB, count_present, eventually, fill, key, ms, settle, stat};
 
 /// The commands after the snapshot, without their framing.
@@ -123,14 +122,12 @@ fn a_tail_that_is_cut_or_zeroed_at_any_offset_is_dropped_and_reported() {
     for (cut, zeros) in (states[0].0..=log.len()).flat_map(|cut| [(cut, 0), (cut, 1 + cut % 3 * 5000)]) {
         fs::write(directory.path().join(LOG), [&log[..cut], &vec![0; zeros]].concat()).unwrap();
         let (whole, expected) = states.iter().rfind(|(end, _)| *end <= cut).unwrap();
-        let news = Arc::new(Mutex::new(String::new()));
-        let listener = news.clone();
-        let builder = logged(directory.path(), &clock, "maxmemory 1mb");
-        let cache = builder.log(move |line| listener.lock().unwrap().push_str(line)).build().unwrap();
+        let news = News::default();
+        let cache = news.of(logged(directory.path(), &clock, "maxmemory 1mb")).build().unwrap();
         assert_same(&contents(&cache), expected);
         let dropped = cut + zeros - whole;
         assert_eq!(stat(&cache, "aof_dropped_tail"), dropped);
-        assert_eq!(news.lock().unwrap().contains(&format!("{dropped} bytes after byte {whole}")), dropped > 0);
+        assert_eq!(news.text().contains(&format!("{dropped} bytes after byte {whole}")), dropped > 0);
 
         cache.set("next", "record", None).unwrap();
         drop(cache);

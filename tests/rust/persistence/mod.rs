@@ -1,15 +1,20 @@
 //! Snapshots, the append-only log and replicas. The tests that need a failing disk are in `src/persist`.
 
+mod appends;
 mod crashes;
 mod fixtures;
+mod foreign_files;
+mod histories;
 mod log;
 mod mutations;
 mod replicas;
+mod schedule;
 mod servers;
 mod snapshots;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
@@ -69,6 +74,31 @@ fn logged(directory: &Path, clock: &ManualClock, settings: &str) -> Builder {
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+/// A snapshot of these records, without a checksum.
+fn snapshot_of(records: &[&[u8]]) -> Vec<u8> {
+    [b"REDIS0010".as_slice(), &records.concat(), b"\xff\0\0\0\0\0\0\0\0"].concat()
+}
+
+fn names_in(directory: &Path) -> Vec<String> {
+    let names = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    std::collections::BTreeSet::from_iter(names).into_iter().collect()
+}
+
+/// What a cache has told its log callback.
+#[derive(Clone, Default)]
+struct News(Arc<Mutex<String>>);
+
+impl News {
+    fn of(&self, builder: Builder) -> Builder {
+        let news = self.clone();
+        builder.log(move |line| news.0.lock().unwrap().push_str(line))
+    }
+
+    fn text(&self) -> String {
+        self.0.lock().unwrap().clone()
+    }
 }
 
 /// Runs one of all the commands that change something, on one of so many keys.

@@ -42,7 +42,8 @@ fn mangled_files_and_feeds_are_read_or_refused_within_the_limit() {
             mangle(&mut bytes, &mut random);
             fs::write(&file, &bytes).unwrap();
             let (writes, layout) = (cache.stat("writes").unwrap(), kvcache::inspect(&file, |_| {}));
-            let is_snapshot = layout.is_ok_and(|layout| layout.snapshot_bytes == bytes.len() as u64);
+            let is_snapshot =
+                layout.is_ok_and(|layout| layout.snapshot_bytes + layout.ignored_bytes == bytes.len() as u64);
             match cache.load(&file) {
                 Ok(_) => assert!(is_snapshot),
                 Err(Error::Damaged { offset, .. } | Error::UnsupportedFormat { offset, .. }) => {

@@ -11,14 +11,9 @@ use std::time::Duration;
 use kvcache::{Cache, Error, ManualClock, Record};
 use tempfile::tempdir;
 
-use super::{assert_same, churn, contents, fixture, logged, on, rebooted};
+use super::{assert_same, churn, contents, fixture, logged, on, rebooted, snapshot_of};
 use crate::support::resident::{Meter, in_own_process};
 use crate::support::{HOUR, MIB, count_present, fill, key, ms};
-
-/// A snapshot of these records, without a checksum.
-fn snapshot_of(records: &[&[u8]]) -> Vec<u8> {
-    [b"REDIS0010".as_slice(), &records.concat(), b"\xff\0\0\0\0\0\0\0\0"].concat()
-}
 
 fn load_bytes(cache: &Cache, bytes: &[u8]) -> kvcache::Result<kvcache::LoadReport> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -135,7 +130,8 @@ fn a_bad_file_is_refused_with_its_reason_and_offset_and_changes_nothing() {
         (b"README for the dump\n", "at byte 0: not a snapshot"),
         (b"REDIS0099\xff", "at byte 5: format REDIS 99 is too new"),
         (b"VALKEY081\xff", "at byte 6: format VALKEY 81 is too new"),
-        (&[&good[..], b"\n"].concat(), "bytes follow the end"),
+        (&[&good[..], b"*1\r\n$8\r\nFLUSHALL\r\n"].concat(), "it is a log"),
+        (b"REDIS0010\xfa\x0bkvcache-log\x113", "log format is newer"),
         (&fs::read(fixture("kvcache-0.1.aof")).unwrap(), "it is a log"),
         (&snapshot_of(&[b"\x63"]), "at byte 9: record type 99"),
         // Lengths and counts that nothing could hold.
@@ -275,4 +271,38 @@ fn the_estimate_of_memory_is_near_what_a_cache_takes() {
         let ratio = estimate as f64 / cache.stat("used_memory_rss").unwrap() as f64;
         assert!((0.95..1.05).contains(&ratio), "{ratio} for values of {len}");
     }
+}
+
+/// The bytes of the file that are in the page cache.
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+fn cached_bytes(path: &Path) -> usize {
+    use std::os::fd::AsRawFd;
+    let (file, len) = (fs::File::open(path).unwrap(), fs::metadata(path).unwrap().len() as usize);
+    let mut pages = vec![0; len.div_ceil(4096)];
+    // SAFETY: the mapping is never read, and `pages` has a byte for each of its pages.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), 0);
+        assert_eq!((libc::mincore(start, len, pages.as_mut_ptr()), libc::munmap(start, len)), (0, 0));
+        pages.iter().filter(|&page| page & 1 == 1).count() * libc::sysconf(libc::_SC_PAGESIZE) as usize
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+fn what_has_been_synced_leaves_the_page_cache() {
+    // Not in /tmp, which may be a tmpfs: there the page cache is the file.
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let [snapshot, log] = ["dump.rdb", super::LOG].map(|name| directory.path().join(name));
+    let open = || logged(directory.path(), &ManualClock::new(), "").build().unwrap();
+    let cache = open();
+    fill(&cache, 0..30_000, 1000);
+    cache.sync_log().and_then(|()| cache.save(&snapshot)).unwrap();
+    assert!(cached_bytes(&snapshot) < MIB);
+    // The kernel may keep the two ends in folios of 2 MiB.
+    crate::support::eventually(|| cached_bytes(&log) < 5 * MIB);
+    cache.rewrite_log().unwrap();
+    assert!(cached_bytes(&log) < MIB);
+    drop(cache);
+    let _cache = open();
+    assert!(cached_bytes(&log) < 5 * MIB);
 }

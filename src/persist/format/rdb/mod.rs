@@ -13,8 +13,8 @@ mod string;
 mod template;
 mod write;
 
-pub(crate) use read::{Item, Reader};
-pub(crate) use write::Encoder;
+pub(crate) use read::{Item, Reader, is_servers_log};
+pub(crate) use write::{Encoder, Purpose};
 
 const TYPE_STRING: u8 = 0;
 

@@ -7,6 +7,7 @@ use super::skip::Part::{self, Bytes, Length, ModuleFields, Repeated, Text};
 use super::template::{self, Templates};
 use super::{Dialect, TYPE_STRING, opcode, skip, string};
 use crate::fallible::message;
+use crate::persist::format::SERVER_LOG;
 use crate::persist::format::command::{Scratch, Span};
 use crate::persist::format::source::{Fault, Parsed, RunningChecksum, Source};
 
@@ -29,6 +30,14 @@ pub(crate) struct Reader {
     version: u32,
     database: u64,
     templates: Templates,
+    other_data: u64,
+}
+
+/// Whether `start` begins a server's commands, or the manifest that lists its files.
+pub(crate) fn is_servers_log(start: &[u8]) -> bool {
+    let digits = start.iter().skip(1).take_while(|byte| byte.is_ascii_digit()).count();
+    let is_command = start.starts_with(b"*") && digits > 0 && start[1 + digits..].starts_with(b"\r\n");
+    is_command || start.starts_with(b"#TS:") || start.starts_with(b"file ")
 }
 
 impl Reader {
@@ -39,7 +48,13 @@ impl Reader {
         let (dialect, magic, newest) = match source.peek()? {
             Some(b'R') | None => (Dialect::Redis, "REDIS", NEWEST_REDIS),
             Some(b'V') => (Dialect::Valkey, "VALKEY", NEWEST_VALKEY),
-            Some(_) => return Err(foreign()),
+            Some(_) => {
+                return Err(if is_servers_log(source.buffered()) {
+                    Fault::unsupported(0, SERVER_LOG)
+                } else {
+                    foreign()
+                });
+            }
         };
         let header: [u8; HEADER_LEN] = source.array()?;
         let version = str::from_utf8(&header)
@@ -51,7 +66,7 @@ impl Reader {
             let reason = message!("format {magic} {version} is too new: the newest known is {newest}");
             return Err(Fault::unsupported(magic.len() as u64, reason));
         }
-        Ok(Self { header, dialect, version, database: 0, templates: Templates::default() })
+        Ok(Self { header, dialect, version, database: 0, templates: Templates::default(), other_data: 0 })
     }
 
     /// Such as `REDIS0010`.
@@ -62,6 +77,11 @@ impl Reader {
     /// The database of the last item read.
     pub(crate) fn database(&self) -> u64 {
         self.database
+    }
+
+    /// How many function libraries and pieces of modules' data have been passed over.
+    pub(crate) fn other_data(&self) -> u64 {
+        self.other_data
     }
 
     /// The next key, or `None` once the end has been read and the checksum holds.
@@ -91,6 +111,11 @@ impl Reader {
     #[inline(never)]
     fn pass_over<R: Read>(&mut self, code: u8, source: &mut Source<R>) -> Parsed<bool> {
         if let Some(layout) = self.ignored(code) {
+            let is_data = matches!(
+                (code, self.dialect),
+                (opcode::FUNCTION | opcode::MODULE_DATA, _) | (opcode::REDIS_KEY_METADATA, Dialect::Redis)
+            );
+            self.other_data += u64::from(is_data);
             return skip::parts(source, layout).map(|()| false);
         }
         match (code, self.dialect) {

@@ -6,12 +6,20 @@ use std::io::{self, Write};
 
 use super::{LENGTH_14, LENGTH_32, TYPE_STRING, opcode};
 use crate::engine::Buffer;
-use crate::persist::format::crc64;
+use crate::persist::format::{crc64, log_preamble};
 
 /// The newest version that both Redis and Valkey load.
 const HEADER: &[u8] = b"REDIS0010";
 /// The most that an entry takes besides its key and value: a deadline, a type and two lengths.
 const ENTRY_OVERHEAD: usize = 9 + 1 + 2 * 5;
+
+/// What the snapshot is written for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Snapshot,
+    Log,
+    Feed,
+}
 
 pub(crate) struct Encoder<W> {
     out: W,
@@ -22,9 +30,12 @@ pub(crate) struct Encoder<W> {
 
 impl<W: Write> Encoder<W> {
     /// Begins database 0. The counts are hints, by which a server sizes its tables.
-    pub(crate) fn start(out: W, buffer: Buffer, keys: u64, with_deadline: u64) -> io::Result<Self> {
+    pub(crate) fn start(out: W, purpose: Purpose, buffer: Buffer, keys: u64, with_deadline: u64) -> io::Result<Self> {
         let mut encoder = Self { out, buffer, checksum: 0 };
-        encoder.buffer.push(HEADER);
+        match purpose {
+            Purpose::Log => encoder.buffer.push(&log_preamble(0)),
+            Purpose::Snapshot | Purpose::Feed => encoder.buffer.push(HEADER),
+        }
         encoder.buffer.push(&[opcode::PROPERTY]);
         encoder.string(b"kvcache-ver")?;
         encoder.string(env!("CARGO_PKG_VERSION").as_bytes())?;

@@ -12,17 +12,25 @@
 //!
 //! The commands state results, not operations, so applying one twice does no harm. That is what
 //! lets them follow a snapshot that was taken while they happened. A rename is therefore a SET
-//! and a DEL: one record, between MULTI and EXEC.
+//! and a DEL: one record, between MULTI and EXEC. An append is a SETRANGE, which says where its bytes go.
 
+mod append;
 mod read;
 mod write;
 
+pub(crate) use append::{Appended, Effect, Extension};
 pub(crate) use read::{Decoded, read};
 pub(crate) use write::{Checksum, EncodedChange, Notice, encode, group_line, seal};
 
 const HEADER_LEN: usize = 20;
 /// `#group`, the length of the group's records, and its complement.
 pub(crate) const GROUP_LINE_LEN: usize = 26;
+
+/// Whether `bytes` begin as a record or a group does, as far as they go.
+pub(crate) fn begins_here(bytes: &[u8]) -> bool {
+    let Some(rest) = bytes.strip_prefix(b"#") else { return false };
+    rest.iter().take(8).all(u8::is_ascii_hexdigit) || rest.iter().zip(b"group ").all(|(byte, wanted)| byte == wanted)
+}
 
 /// The length of the record that `bytes` begin with, if they include its header. It trusts them.
 #[inline]

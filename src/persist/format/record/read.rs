@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::Notice;
+use super::{Extension, Notice};
 use crate::persist::format::command::{Command, Scratch, Span};
 use crate::persist::format::source::{BoxedFault, Fault, Parsed, RunningChecksum, Source};
 
@@ -35,7 +35,13 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
     };
     record.end = record.source.offset() + u64::from(len);
     record.source.start_checksum(RunningChecksum::OfRecord(0));
+    let old_checksum = record.old_checksum()?;
     let command = match record.command(scratch)? {
+        Word::Change(Command::Append { key, tail, to }) => {
+            record.skip_repeated_deadline(scratch)?;
+            Command::Append { key, tail, to: Extension { old_checksum, ..to } }
+        }
+        _ if old_checksum.is_some() => return Err(record.malformed()),
         Word::Change(command) => command,
         Word::Multi => record.rename(scratch)?,
         Word::Exec => return Err(record.malformed()),
@@ -52,15 +58,17 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
 /// Two numbers of eight digits, and the end of the line.
 #[inline]
 fn hex_pair(line: &[u8]) -> Option<(u32, u32)> {
-    let hex = |digits: &[u8]| {
-        digits.iter().try_fold(0, |number, digit| match digit {
-            b'0'..=b'9' => Some(number << 4 | u32::from(digit - b'0')),
-            b'a'..=b'f' => Some(number << 4 | u32::from(digit - b'a' + 10)),
-            _ => None,
-        })
-    };
     let line: &[u8; 17] = line.strip_suffix(b"\r\n")?.try_into().ok()?;
     hex(&line[..8]).zip(hex(&line[9..])).filter(|_| line[8] == b' ')
+}
+
+#[inline]
+fn hex(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |number, digit| match digit {
+        b'0'..=b'9' => Some(number << 4 | u32::from(digit - b'0')),
+        b'a'..=b'f' => Some(number << 4 | u32::from(digit - b'a' + 10)),
+        _ => None,
+    })
 }
 
 fn annotation(line: &[u8]) -> Option<Decoded> {
@@ -97,6 +105,28 @@ enum Word {
 }
 
 impl<R: Read> RecordParser<'_, R> {
+    /// The line that an append may begin with.
+    #[inline]
+    fn old_checksum(&mut self) -> Parsed<Option<u32>> {
+        if self.source.offset() == self.end || self.source.peek()? != Some(b'#') {
+            return Ok(None);
+        }
+        let digits = self.line()?.strip_prefix(b"#after ").and_then(|line| line.strip_suffix(b"\r\n"));
+        digits.filter(|digits| digits.len() == 8).and_then(hex).map(Some).ok_or_else(|| self.malformed())
+    }
+
+    /// An append keeps its key's deadline, and repeats it only for servers.
+    fn skip_repeated_deadline(&mut self, scratch: &mut Scratch) -> Parsed<()> {
+        if self.source.offset() == self.end {
+            return Ok(());
+        }
+        if (self.count(b"*")?, self.word()?) != (3, b"PEXPIREAT\r\n") {
+            return Err(self.malformed());
+        }
+        self.string(scratch, 0)?;
+        self.time().map(drop)
+    }
+
     /// What follows MULTI.
     #[cold]
     fn rename(&mut self, scratch: &mut Scratch) -> Parsed<Command> {
@@ -120,6 +150,12 @@ impl<R: Read> RecordParser<'_, R> {
                     return Err(self.malformed());
                 }
                 Command::Set { key, value, deadline: (count == 5).then(|| self.time()).transpose()? }
+            }
+            (b"SETRANGE\r\n", 4) => {
+                let key = self.string(scratch, max_key)?;
+                let old_len = number(self.word()?).ok_or_else(|| self.malformed())?;
+                let to = Extension { old_len, old_checksum: None };
+                Command::Append { key, tail: self.string(scratch, max_value)?, to }
             }
             (b"PEXPIREAT\r\n", 3) => {
                 Command::SetDeadline { key: self.string(scratch, max_key)?, deadline: Some(self.time()?) }

@@ -32,7 +32,12 @@ pub(crate) struct EncodedChange<'a> {
     key_end: Option<usize>,
 }
 
-impl EncodedChange<'_> {
+impl<'a> EncodedChange<'a> {
+    /// A record that never takes the place of its key's last one.
+    pub(super) fn unmergeable(pieces: &'a [&'a [u8]]) -> Self {
+        Self { pieces, key_end: None }
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.pieces.iter().map(|piece| piece.len()).sum()
@@ -75,12 +80,12 @@ fn encode_transaction(records: [&EncodedChange<'_>; 2], emit: impl FnOnce(&Encod
     }
     let header = header_for(&pieces);
     pieces[0] = &header;
-    emit(&EncodedChange { pieces: &pieces, key_end: None });
+    emit(&EncodedChange::unmergeable(&pieces));
 }
 
 #[inline(always)]
 fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&EncodedChange<'_>)) {
-    let mut text = Text { bytes: [0; SHORT + OVERHEAD], len: 0 };
+    let mut text = Text::new();
     text.push(BLANK_HEADER);
     let (key, value, deadline) = match *change {
         Change::Stored { key, value, deadline } => {
@@ -109,8 +114,7 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
         if value.is_some() {
             text.push(b"$4\r\nPXAT\r\n");
         }
-        // Redis refuses a time before 1970, and the key is just as dead at 1.
-        text.push_argument(Some(itoa::Buffer::new().format(deadline.max(1)).as_bytes()), true);
+        text.push_time(deadline);
     }
 
     let text = &mut text.bytes[..text.len];
@@ -126,10 +130,10 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
     let (middle, tail) = rest.split_at(gaps[1] - gaps[0]);
     let header = header_for(&[&head[HEADER_LEN..], payload[0], middle, payload[1], tail]);
     head[..HEADER_LEN].copy_from_slice(&header);
-    emit(&EncodedChange { pieces: &[head, payload[0], middle, payload[1], tail], key_end: None });
+    emit(&EncodedChange::unmergeable(&[head, payload[0], middle, payload[1], tail]));
 }
 
-fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
+pub(super) fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
     let (mut header, len) = (*BLANK_HEADER, command.iter().map(|piece| piece.len()).sum::<usize>());
     let checksum = command.iter().fold(0, |checksum, piece| crc32c::crc32c_append(checksum, piece));
     header[LENGTH].copy_from_slice(&hex(len as u32));
@@ -159,7 +163,7 @@ pub(crate) fn group_line(len: u32) -> [u8; GROUP_LINE_LEN] {
 
 /// Eight digits at once: spreads the nibbles over bytes, and lifts those above 9 to letters.
 #[inline]
-fn hex(number: u32) -> [u8; 8] {
+pub(super) fn hex(number: u32) -> [u8; 8] {
     const ONES: u64 = u64::MAX / 0xff;
     let mut digits = u64::from(number);
     digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
@@ -169,21 +173,36 @@ fn hex(number: u32) -> [u8; 8] {
     (digits + ONES * u64::from(b'0') + letters * u64::from(b'a' - b'9' - 1)).to_be_bytes()
 }
 
-struct Text {
+pub(super) struct Text {
     bytes: [u8; SHORT + OVERHEAD],
     len: usize,
 }
 
 impl Text {
     #[inline(always)]
-    fn push(&mut self, piece: &[u8]) {
+    pub(super) fn new() -> Self {
+        Self { bytes: [0; SHORT + OVERHEAD], len: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    #[inline(always)]
+    pub(super) fn push_time(&mut self, unix_ms: i64) {
+        // Redis refuses a time before 1970, and the key is just as dead at 1.
+        self.push_argument(Some(itoa::Buffer::new().format(unix_ms.max(1)).as_bytes()), true);
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, piece: &[u8]) {
         self.bytes[self.len..][..piece.len()].copy_from_slice(piece);
         self.len += piece.len();
     }
 
     /// Returns where the argument's own bytes are, or would be if it were `whole`.
     #[inline(always)]
-    fn push_argument(&mut self, argument: Option<&[u8]>, whole: bool) -> usize {
+    pub(super) fn push_argument(&mut self, argument: Option<&[u8]>, whole: bool) -> usize {
         let Some(argument) = argument else { return self.len };
         self.push_length(argument.len());
         let start = self.len;

@@ -1,28 +1,32 @@
 //! Every call that persistence makes to the file system, so that tests can fail each in turn.
 
+mod draft;
+
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::fallible::{Line, NoMemory};
-use crate::os::file::{canonical, join, start_writeback};
+pub(super) use draft::{Cancellable, Draft, keep_aside, remove_abandoned_draft, with_suffix};
 
-/// How many saves to one path can run at once.
-const DRAFT_NAMES: u32 = 64;
+use super::format::{LOG_PREAMBLE_LEN, log_preamble};
+use crate::os::file::{self as os, canonical, join};
+use crate::os::unshared::UnsharedFile;
+
 /// How often to try for a file that is replaced just as we lock it.
 const OPEN_ATTEMPTS: u32 = 8;
-/// A draft's bytes are sent on their way to the disk in steps of this size, so that the disk
-/// works while the rest is being encoded.
-const WRITEBACK_STEP: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
     Open,
     Lock,
+    LockShared,
     Stat,
     Read,
     Write,
+    Overwrite,
+    Allocate,
     Truncate,
     Sync,
     Rename,
@@ -41,7 +45,7 @@ fn intercept<T>(_: Call, _: &Path, _: Option<&File>, call: impl FnOnce() -> io::
 
 /// An open regular file.
 pub(super) struct Handle {
-    file: File,
+    file: UnsharedFile,
     path: PathBuf,
 }
 
@@ -50,15 +54,20 @@ impl Handle {
         Self::open(path, OpenOptions::new().read(true), 0)
     }
 
-    /// Opens or creates the file at `path`, and locks it. `None` if another handle has the lock.
-    pub(super) fn claim(path: &Path) -> io::Result<Option<Self>> {
+    fn create(path: &Path) -> io::Result<Self> {
+        Self::open(path, OpenOptions::new().read(true).write(true).create_new(true), 0)
+    }
+
+    /// Opens or creates the file at `path`, locks it, and says whether it is new. `None` if another handle has the lock.
+    pub(super) fn claim(path: &Path) -> io::Result<Option<(Self, bool)>> {
         for _ in 0..OPEN_ATTEMPTS {
+            let is_new = !exists(path)?;
             let handle = Self::open(path, OpenOptions::new().read(true).write(true).create(true), 0)?;
             if !handle.try_lock(Lock::Exclusive)? {
                 break;
             }
             if handle.is_still_named()? {
-                return Ok(Some(handle));
+                return Ok(Some((handle, is_new)));
             }
         }
         Ok(None)
@@ -68,7 +77,8 @@ impl Handle {
         // Without O_NONBLOCK, opening a pipe would wait for its other end.
         let options = options.mode(0o600).custom_flags(flags | libc::O_NONBLOCK);
         let path = join([path])?;
-        let handle = Self { file: intercept(Call::Open, &path, None, || options.open(&path))?, path };
+        let handle =
+            Self { file: intercept(Call::Open, &path, None, || options.open(&path).map(UnsharedFile::new))?, path };
         if !handle.call(Call::Stat, File::metadata)?.is_file() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file"));
         }
@@ -76,11 +86,14 @@ impl Handle {
     }
 
     fn call<T>(&self, call: Call, run: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        if !self.file.is_open() {
+            return Err(io::Error::from_raw_os_error(libc::EBADF));
+        }
         intercept(call, &self.path, Some(&self.file), || run(&self.file))
     }
 
     fn try_lock(&self, lock: Lock) -> io::Result<bool> {
-        self.call(Call::Lock, |file| {
+        self.call(if lock == Lock::Exclusive { Call::Lock } else { Call::LockShared }, |file| {
             match if lock == Lock::Exclusive { file.try_lock() } else { file.try_lock_shared() } {
                 Ok(()) => Ok(true),
                 Err(TryLockError::WouldBlock) => Ok(false),
@@ -95,7 +108,7 @@ impl Handle {
     }
 
     /// A lock is worth nothing if the file lost its name before the lock was taken.
-    fn is_still_named(&self) -> io::Result<bool> {
+    pub(super) fn is_still_named(&self) -> io::Result<bool> {
         let ours = self.call(Call::Stat, File::metadata)?;
         let named = if_present(self.call(Call::Stat, |_| fs::metadata(&self.path)))?;
         Ok(named.is_some_and(|named| (named.dev(), named.ino()) == (ours.dev(), ours.ino())))
@@ -109,13 +122,38 @@ impl Handle {
         Ok(self.call(Call::Stat, File::metadata)?.len())
     }
 
+    pub(super) fn identity(&self) -> io::Result<Identity> {
+        let file = self.call(Call::Stat, File::metadata)?;
+        Ok(Identity([file.dev(), file.ino(), file.len()], [file.mtime(), file.mtime_nsec()]))
+    }
+
+    pub(super) fn free_space(&self) -> io::Result<u64> {
+        self.call(Call::Stat, os::free_space)
+    }
+
     /// Reads from `offset` up to `end`.
     pub(super) fn reader(&self, offset: u64, end: u64) -> Reader<'_> {
         Reader { handle: self, offset, end }
     }
 
     pub(super) fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        os::check_size_limit(offset + bytes.len() as u64)?;
         self.call(Call::Write, |file| file.write_all_at(bytes, offset))
+    }
+
+    /// Has a log say that its first `len` bytes are on the disk.
+    pub(super) fn write_synced_len(&self, len: u64) -> io::Result<()> {
+        os::check_size_limit(LOG_PREAMBLE_LEN as u64)?;
+        self.call(Call::Overwrite, |file| file.write_all_at(&log_preamble(len), 0))
+    }
+
+    pub(super) fn allocate(&self, bytes: Range<u64>) -> io::Result<()> {
+        os::check_size_limit(bytes.end)?;
+        self.call(Call::Allocate, |file| os::allocate(file, bytes))
+    }
+
+    pub(super) fn drop_cached(&self, bytes: Range<u64>) {
+        os::drop_cached(&self.file, bytes);
     }
 
     pub(super) fn truncate(&self, len: u64) -> io::Result<()> {
@@ -126,23 +164,24 @@ impl Handle {
         self.call(Call::Sync, File::sync_data)
     }
 
-    /// Makes the file's name survive a power cut.
+    /// Makes the file's name survive a power cut, as far as its file system can.
     pub(super) fn sync_name(&self) -> io::Result<()> {
         let directory = self.path.parent().unwrap_or(&self.path);
-        self.call(Call::SyncDirectory, |_| File::open(directory)?.sync_all())
+        match self.call(Call::SyncDirectory, |_| File::open(directory)?.sync_all()) {
+            // Some file systems have no sync for directories, and a directory may be writable but not readable.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTSUP | libc::EACCES)) => Ok(()),
+            result => result,
+        }
     }
 
-    fn remove(&self) -> io::Result<()> {
+    pub(super) fn remove(&self) -> io::Result<()> {
         self.call(Call::Remove, |_| fs::remove_file(&self.path))
     }
 }
 
-impl Drop for Handle {
-    fn drop(&mut self) {
-        // Closing alone would keep the lock for as long as a child process has its copy of the descriptor.
-        self.unlock();
-    }
-}
+/// Differs between two files, and between two states of one: its device, inode, length and time of change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Identity([u64; 3], [i64; 2]);
 
 pub(super) struct Reader<'a> {
     handle: &'a Handle,
@@ -166,101 +205,6 @@ pub(super) enum Lock {
     Exclusive,
 }
 
-/// A file that is written beside its target, and then takes the target's place in one step.
-///
-/// Drafts have fixed names and are locked, so one that a crash left behind is known for what it
-/// is, and is removed by the next.
-pub(super) struct Draft {
-    /// `None` once committed.
-    handle: Option<Handle>,
-    target: PathBuf,
-    len: u64,
-    written_back: u64,
-}
-
-impl Draft {
-    pub(super) fn beside(target: &Path, lock: Lock) -> io::Result<Self> {
-        let target = join([target])?;
-        for number in 0..DRAFT_NAMES {
-            let path = draft_path(&target, number)?;
-            remove_if_abandoned(&path)?;
-            let handle = match Handle::open(&path, OpenOptions::new().read(true).write(true).create_new(true), 0) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
-                opened => opened?,
-            };
-            if handle.try_lock(lock)? && handle.is_still_named()? {
-                return Ok(Self { handle: Some(handle), target, len: 0, written_back: 0 });
-            }
-        }
-        Err(io::Error::new(ErrorKind::ResourceBusy, "too many saves to this path at once"))
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.len
-    }
-
-    fn handle(&self) -> &Handle {
-        self.handle.as_ref().expect("only `commit` takes the handle")
-    }
-
-    pub(super) fn sync(&self) -> io::Result<()> {
-        self.handle().sync()
-    }
-
-    /// Syncs the draft and renames it. The caller still has to [`Handle::sync_name`].
-    pub(super) fn commit(mut self) -> io::Result<Handle> {
-        self.sync()?;
-        let draft = self.handle();
-        draft.call(Call::Rename, |_| fs::rename(&draft.path, &self.target))?;
-        let mut handle = self.handle.take().expect("committed once");
-        handle.path = std::mem::take(&mut self.target);
-        Ok(handle)
-    }
-}
-
-impl Write for Draft {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.handle().write_at(bytes, self.len)?;
-        self.len += bytes.len() as u64;
-        if self.len - self.written_back >= WRITEBACK_STEP {
-            start_writeback(&self.handle().file, self.written_back..self.len);
-            self.written_back = self.len;
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        // If this fails too, the next draft finds the file abandoned.
-        let _ = self.handle.as_ref().map(Handle::remove);
-    }
-}
-
-fn draft_path(target: &Path, number: u32) -> Result<PathBuf, NoMemory> {
-    let (mut name, suffix) = (join([target])?.into_os_string(), Line::<32>::of(format_args!(".kvcache-{number}.tmp")));
-    name.try_reserve(suffix.len())?;
-    name.push(&*suffix);
-    Ok(name.into())
-}
-
-/// Removes the draft that a crash left beside `target`, if there is one.
-pub(super) fn remove_abandoned_draft(target: &Path) -> io::Result<()> {
-    remove_if_abandoned(&draft_path(target, 0)?)
-}
-
-fn remove_if_abandoned(path: &Path) -> io::Result<()> {
-    // What cannot be opened is absent, or is not ours to remove.
-    match Handle::open(path, OpenOptions::new().read(true), libc::O_NOFOLLOW) {
-        Ok(draft) if draft.try_lock(Lock::Exclusive)? && draft.is_still_named()? => draft.remove(),
-        _ => Ok(()),
-    }
-}
-
 /// Whether a cache has its log at `path`.
 pub(super) fn is_open_log(path: &Path) -> io::Result<bool> {
     if_present(Handle::open_to_read(path))?.map_or(Ok(false), |file| Ok(!file.try_lock(Lock::Shared)?))
@@ -279,6 +223,17 @@ pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
             _ => Err(error),
         },
         found => found,
+    }
+}
+
+/// What cannot be reached, for want of a directory or of permission, counts as absent.
+pub(super) fn exists(path: &Path) -> io::Result<bool> {
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    match intercept(Call::Stat, path, None, || fs::metadata(path)) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied | InvalidFilename) => {
+            Ok(false)
+        }
+        result => result.map(|_| true),
     }
 }
 
