@@ -537,7 +537,7 @@ typedef struct kvcache_write_t {
 #define KVCACHE_ERR_UNSUPPORTED_FORMAT -32
 
 /**
- * A cache has its log open at this path.
+ * An open cache has this file as its log or its dbfilename.
  */
 #define KVCACHE_ERR_LOG_IN_USE -33
 

@@ -68,3 +68,16 @@ fn the_limit_that_it_names_holds_the_file_without_much_to_spare() {
     };
     assert!(evicted(mib) == 0 && evicted(mib * 9 / 10) > 0);
 }
+
+#[test]
+fn appends_are_counted() {
+    assert_reports(run(format!("{FIXTURES}/kvcache-log-2.aof"), &[]), &["sound log", "SETRANGE (appends) 4"]);
+}
+
+#[test]
+fn a_servers_log_is_named_for_what_it_is() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n").unwrap();
+    let output = run(&file, &[]);
+    assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("server's log"));
+}

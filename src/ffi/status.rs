@@ -68,7 +68,7 @@ pub const KVCACHE_ERR_IO: kvcache_status_t = -30;
 pub const KVCACHE_ERR_DAMAGED: kvcache_status_t = -31;
 /// A file is not a snapshot or a log, or is of a later version.
 pub const KVCACHE_ERR_UNSUPPORTED_FORMAT: kvcache_status_t = -32;
-/// A cache has its log open at this path.
+/// An open cache has this file as its log or its dbfilename.
 pub const KVCACHE_ERR_LOG_IN_USE: kvcache_status_t = -33;
 /// The write was refused, because the log's disk is full, failing or stalled.
 pub const KVCACHE_ERR_LOG_UNAVAILABLE: kvcache_status_t = -34;
@@ -176,7 +176,7 @@ pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
         KVCACHE_ERR_IO => c"input or output failed",
         KVCACHE_ERR_DAMAGED => c"the file or feed is damaged",
         KVCACHE_ERR_UNSUPPORTED_FORMAT => c"the file's format is foreign or too new",
-        KVCACHE_ERR_LOG_IN_USE => c"another cache has this log open",
+        KVCACHE_ERR_LOG_IN_USE => c"another cache has this log or snapshot open",
         KVCACHE_ERR_LOG_UNAVAILABLE => c"the log cannot be written",
         KVCACHE_ERR_OUTCOME_UNKNOWN => c"the change may or may not last",
         KVCACHE_ERR_READ_ONLY => c"the cache is a replica",

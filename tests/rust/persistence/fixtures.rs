@@ -95,3 +95,14 @@ fn a_log_of_version_1_is_strict_about_its_tail_until_it_has_been_rewritten_in_ve
     garble(&fs::read(&path).unwrap());
     assert_same(&contents(&open().unwrap()), &expected);
 }
+
+#[test]
+fn the_log_of_version_2_opens() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::copy(fixture("kvcache-log-2.aof"), directory.path().join(LOG)).unwrap();
+    let cache = logged(directory.path(), &booted_at(unix(OPENED_MS)), "").build().unwrap();
+    let mut expected = snapshot_contents();
+    expected.insert(b"persisted".to_vec(), (b"kept".to_vec(), None));
+    expected.insert(b"grown".to_vec(), ([&[b'a'; 200][..], b"bcd"].concat(), Some(unix(FAR_MS))));
+    assert_same(&contents(&cache), &expected);
+}

@@ -32,6 +32,7 @@ fn mangled_files_and_feeds_are_read_or_refused_within_the_limit() {
         "servers/redis-8.8-mixed.rdb",
         "servers/valkey-9.1-mixed.rdb",
         "kvcache-0.1.aof",
+        "kvcache-log-2.aof",
     ] {
         let mut original = fs::read(fixture(name)).unwrap();
         // Without its checksum, much of the damage gets as far as the cache.
