@@ -33,27 +33,51 @@ impl Log {
     #[inline]
     pub(in crate::persist) fn append(&self, record: &EncodedChange<'_>, key: Option<&[u8]>, is_expiry: bool) {
         let hash = key.map(queue::hash);
-        let mut state = self.lock_briefly();
+        if hash.is_some_and(|hash| self.staging.try_add(record, hash)) {
+            return;
+        }
+        let (mut state, had_to_wait) = self.lock_briefly();
+        // The unit tests take the harder way whenever they can.
+        let is_contended = had_to_wait || self.staging.is_open() || cfg!(test);
+        let stages = is_contended && self.may_stage(&state, record.len());
+        self.unstage(&mut state, stages);
         if state.streaming_from.is_some() || state.queue.spare() < record.len() {
             return self.append_slowly(state, record, hash, is_expiry);
         }
         let len = state.queue.add(record, hash);
         self.note_queued(&mut state, len);
+        if stages && !self.staging.is_open() {
+            self.staging.open();
+        }
     }
 
-    /// Takes the lock for the time that it takes to copy one record. A thread that slept for it would
-    /// cost its holder a system call, which is as long as twenty records. So this spins, and while it
-    /// backs off, the holder adds several records without the queue leaving its core.
+    /// Whether records may be staged once `len` more bytes have been queued.
+    fn may_stage(&self, state: &State, len: usize) -> bool {
+        let is_flowing = state.health == Health::Sound && state.streaming_from.is_none() && !self.syncs_always();
+        is_flowing && state.queue.is_busy() && state.spares.fit(&state.queue, len)
+    }
+
+    /// Moves the staged records to the queue. Whoever has just taken the lock does that first.
     #[inline]
-    fn lock_briefly(&self) -> Locked<'_> {
+    pub(super) fn unstage(&self, state: &mut State, stays_open: bool) {
+        if self.staging.is_open() {
+            let len = self.staging.move_to(&mut state.queue, &mut state.spares, stays_open);
+            self.note_queued(state, len);
+        }
+    }
+
+    /// Takes the lock, and says whether another thread had it. It spins at first, because a thread that
+    /// slept would cost the holder a system call, which takes as long as twenty records.
+    #[inline]
+    fn lock_briefly(&self) -> (Locked<'_>, bool) {
         let mut backoff = Backoff::default();
-        for _ in 0..TRIES_BEFORE_SLEEPING {
+        for tries in 0..TRIES_BEFORE_SLEEPING {
             if let Ok(state) = self.state.try_lock() {
-                return state;
+                return (state, tries > 0);
             }
             backoff.wait();
         }
-        self.lock()
+        (self.lock(), true)
     }
 
     /// For a full queue, and for a record that is larger than the queue.

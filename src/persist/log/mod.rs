@@ -1,8 +1,8 @@
 //! The append-only log: one file, of a snapshot and then the record of each change since.
 //!
 //! ```text
-//! callers --append--> queue --kvcache-log--> file --kvcache-sync--> disk
-//!                                             ^ replaced by kvcache-rewrite
+//! callers --(staging)--> queue --kvcache-log--> file --kvcache-sync--> disk
+//!                                                ^ replaced by kvcache-rewrite
 //! ```
 //!
 //! Only these three threads touch the file, so a disk that hangs cannot hang a caller: callers wait
@@ -14,6 +14,7 @@ mod queue;
 mod recover;
 mod rewrite;
 mod space;
+mod staging;
 mod write;
 
 use std::ffi::CStr;
@@ -42,6 +43,7 @@ pub(crate) struct Log {
     path: PathBuf,
     /// On lines of its own, because every record takes those from the core that wrote the last one.
     state: Padded<Mutex<State>>,
+    staging: staging::Staging,
     /// What [`State`] says of the same names, for callers to check without the lock.
     is_congested: AtomicBool,
     syncs_always: AtomicBool,
@@ -56,6 +58,7 @@ struct State {
     settings: Settings,
     health: Health,
     queue: Queue,
+    spares: staging::Spares,
     /// Where a record began that is passing through the queue in pieces. Others wait for its end.
     streaming_from: Option<u64>,
     queued: u64,
@@ -159,7 +162,9 @@ impl State {
 
 impl Log {
     fn lock(&self) -> Locked<'_> {
-        unpoisoned(self.state.lock())
+        let mut state = unpoisoned(self.state.lock());
+        self.unstage(&mut state, false);
+        state
     }
 
     /// Tells whoever waits, or is about to, that the state has changed.
@@ -172,8 +177,17 @@ impl Log {
 
     fn wait_for_progress<'a>(&'a self, mut state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
         state.waiting += 1;
-        state = wait(&self.progress, state, timeout);
+        state = self.wait(&self.progress, state, timeout);
         state.waiting -= 1;
+        state
+    }
+
+    fn wait<'a>(&self, condition: &Condvar, state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
+        let mut state = match timeout {
+            Some(timeout) => unpoisoned(condition.wait_timeout(state, timeout)).0,
+            None => unpoisoned(condition.wait(state)),
+        };
+        self.unstage(&mut state, false);
         state
     }
 
@@ -203,6 +217,7 @@ impl Log {
         state.settings = Settings::of(config);
         let sizes = state.settings.queue_sizes;
         state.queue.shrink_to(sizes);
+        self.staging.shrink_to(&mut state.spares, sizes);
         self.syncs_always.store(config.appendfsync == AppendFsync::Always, Relaxed);
         self.wake_threads();
     }
@@ -273,12 +288,5 @@ impl Arc<Log> {
         let running = Running(self.clone());
         let thread = crate::os::thread::spawn(name, move || body(&running.0));
         thread.map(drop).map_err(|_| Error::AllocationFailed("a thread for the log"))
-    }
-}
-
-fn wait<'a>(condition: &Condvar, state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
-    match timeout {
-        Some(timeout) => unpoisoned(condition.wait_timeout(state, timeout)).0,
-        None => unpoisoned(condition.wait(state)),
     }
 }

@@ -22,7 +22,7 @@ const LARGEST: usize = 1 << OFFSET_BITS;
 /// The sizes of the queue, and of the batch that is written while it fills.
 #[derive(Clone, Copy)]
 pub(super) struct Sizes {
-    usual: usize,
+    pub(super) usual: usize,
     /// With room that the cache has no use for. A longer queue merges more, and rides out the disk's pauses.
     roomy: usize,
 }
@@ -151,6 +151,10 @@ impl Queue {
         self.spare() < self.batch.bytes.capacity() / 4
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        self.len() >= BUSY
+    }
+
     pub(super) fn is_merging(&self) -> bool {
         matches!(self.group, Group::Open { start, end } if end > start + GROUP_LINE_LEN)
     }
@@ -170,6 +174,11 @@ impl Queue {
         let number = first + best % WAYS;
         let last = Some(u32::from_ne_bytes(slots[number]) as usize % LARGEST).filter(|&last| last > 0 && best < WAYS);
         Some(KeyPlace { number, tag, last })
+    }
+
+    #[inline]
+    pub(super) fn prefetch_last_record(&self, hash: u64) {
+        self.find(Some(hash)).and_then(|place| place.last).inspect(|&last| self.batch.bytes.prefetch_at(last));
     }
 
     /// Adds a record, for which there has to be room. `hash` is its key's, if it has just one.

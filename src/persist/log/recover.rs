@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use super::queue::{Batch, Queue};
 use super::rewrite::Rewrites;
 use super::space::{Reserve, Space};
+use super::staging::{Spares, Staging};
 use super::write::Activity;
 use super::{Health, Log, Settings, State};
 use crate::config::Config;
@@ -69,6 +70,7 @@ fn open_claimed(
     let settings = Settings::of(config);
     let queue = Queue::new(engine, settings.queue_sizes)?;
     let batch = Batch::new(engine, settings.queue_sizes)?;
+    let staging = Staging::new(engine, settings.queue_sizes)?;
     let input = Input::new(file, Some(engine))?;
     prepare(input.len > 0)?;
     let mut recovered = if input.len > 0 { replay(engine, &input)? } else { Recovered::default() };
@@ -87,18 +89,19 @@ fn open_claimed(
         // done now, a later sync that succeeds would prove nothing.
         recovered.is_faithful = sync_recovered(file, input.preamble, recovered.len).is_ok();
     }
-    let log = Arc::try_new(Log::new(path, file.clone(), settings, queue, &recovered))?;
+    let log = Arc::try_new(Log::new(path, file.clone(), settings, queue, staging, &recovered))?;
     log.adopt(config);
+    let mut reserve = Reserve::beside(&log.path);
     // A key that the file has and the cache has not could never be deleted: DEL would not find
     // it, and would record nothing, and the next restart would bring it back.
     if !recovered.is_faithful {
-        log.rebuild(engine)?;
+        log.rebuild(engine, &mut reserve)?;
     } else if !recovered.has_synced_len {
         log.request_rewrite();
     }
     report_tail(engine, &log.path, &recovered, kept);
 
-    let (for_writer, for_rewriter, reserve) = (engine.clone(), engine.clone(), Reserve::beside(&log.path));
+    let (for_writer, for_rewriter) = (engine.clone(), engine.clone());
     let started = (log.spawn(c"kvcache-log", move |log| log.run_writer(&for_writer, batch)))
         .and_then(|()| log.spawn(c"kvcache-sync", Log::run_syncer))
         .and_then(|()| log.spawn(c"kvcache-rewrite", move |log| log.run_rewriter(&for_rewriter, reserve)));
@@ -152,7 +155,14 @@ fn report_tail(engine: &Engine, path: &Path, recovered: &Recovered, kept: Option
 }
 
 impl Log {
-    fn new(path: PathBuf, file: Arc<Handle>, settings: Settings, queue: Queue, recovered: &Recovered) -> Self {
+    fn new(
+        path: PathBuf,
+        file: Arc<Handle>,
+        settings: Settings,
+        queue: Queue,
+        (staging, spares): (Staging, Spares),
+        recovered: &Recovered,
+    ) -> Self {
         let mut rewrites = Rewrites::default();
         // Not the whole length, or a cache that restarts often would never rewrite.
         rewrites.base_len = recovered.snapshot_len;
@@ -160,6 +170,7 @@ impl Log {
             settings,
             health: if recovered.is_faithful { Health::Sound } else { Health::Broken(String::new()) },
             queue,
+            spares,
             streaming_from: None,
             queued: 0,
             written: 0,
@@ -185,6 +196,7 @@ impl Log {
         Self {
             path,
             state: Padded(Mutex::new(state)),
+            staging,
             is_congested,
             syncs_always,
             progress,

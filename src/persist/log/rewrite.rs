@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::space::Reserve;
 use super::write::Activity;
-use super::{Health, Locked, Log, State, wait};
+use super::{Health, Locked, Log, State};
 use crate::engine::{Buffer, Engine, JournalStats};
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Counted, message};
@@ -133,7 +133,7 @@ impl Log {
             let delay = state.until_rewrite();
             if delay != Some(Duration::ZERO) || state.is_closing {
                 if !state.is_space_check_due() && !state.is_closing {
-                    state = wait(&self.for_rewriter, state, delay);
+                    state = self.wait(&self.for_rewriter, state, delay);
                 }
                 continue;
             }
@@ -143,10 +143,7 @@ impl Log {
             let is_failing = matches!(state.health, Health::Failing(_));
             drop(state);
             let result = match trouble {
-                Some(_) => {
-                    reserve.release();
-                    self.rebuild(engine)
-                }
+                Some(_) => self.rebuild(engine, &mut reserve),
                 None if is_failing => self.rewrite_past_queue(engine, &mut reserve),
                 None => self.rewrite(engine),
             };
@@ -224,9 +221,10 @@ impl Log {
             }
         };
         let switched = self.draft_snapshot(engine).and_then(|draft| self.switch_to(draft, 0, pass_queue));
+        let switched = switched.map(|old| self.retake_reserve(old, engine, reserve));
         self.lock().rewrites.is_switching_files = false;
         self.for_writer.notify_one();
-        switched.map(drop)
+        switched
     }
 
     /// Waits until the writer is not writing, and no record is half queued.
@@ -240,7 +238,7 @@ impl Log {
 
     /// A rewrite that cannot draw on the old file. Writes are refused meanwhile, so the queue can
     /// hold the few records that come.
-    pub(super) fn rebuild(&self, engine: &Arc<Engine>) -> Result<()> {
+    pub(super) fn rebuild(&self, engine: &Arc<Engine>, reserve: &mut Reserve) -> Result<()> {
         let mut state = self.wait_between_records();
         if let Health::Broken(cause) = &mut state.health {
             state.health = Health::Rebuilding(std::mem::take(cause));
@@ -249,14 +247,16 @@ impl Log {
         (state.written, state.written_whole) = (state.queued, state.queued);
         drop(state);
 
+        reserve.release();
         let switched = self.draft_snapshot(engine).and_then(|draft| self.switch_to(draft, 0, |_| {}));
+        let switched = switched.map(|old| self.retake_reserve(old, engine, reserve));
         let mut state = self.lock();
         let result = match (&switched, &mut state.health) {
-            (Ok(_), Health::Rebuilding(_)) => {
+            (Ok(()), Health::Rebuilding(_)) => {
                 state.health = Health::Sound;
                 Ok(())
             }
-            (Ok(_), _) => Err(Error::LogUnavailable(self.trouble(&state))),
+            (Ok(()), _) => Err(Error::LogUnavailable(self.trouble(&state))),
             (Err(error), _) => {
                 state.health = Health::Broken(message!("{error}"));
                 Err(copy_of(error))

@@ -9,11 +9,13 @@
 //! - When a write finds the disk full, it empties the reserve and rewrites the log from memory.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::write::drop_cached_records;
-use super::{Health, Locked, Log, State};
+use super::{Health, Locked, Log, SYNC_PERIOD, State};
 use crate::config::AppendFsync;
 use crate::engine::Engine;
+use crate::fallible::Arc;
 use crate::persist::disk::{Draft, Handle, Lock};
 use crate::persist::figures;
 
@@ -72,14 +74,23 @@ struct Disk {
 }
 
 impl Disk {
+    fn of(file: &Handle, log: u64, engine: &Engine, reserve: &Reserve) -> Self {
+        // A file system that does not say is taken to have room.
+        let free = file.free_space().unwrap_or(u64::MAX);
+        Self { log, snapshot: figures::snapshot_len(engine), free, reserved: reserve.len }
+    }
+
     fn step(self) -> u64 {
         (self.snapshot / 8).max(SMALLEST_STEP)
     }
 
-    /// Enough for the snapshot as it may be by the next look. It leaves the log room to get there.
+    /// Enough for the snapshot as it may be by the next look. It leaves the log room to get there,
+    /// unless that would make it too small for the snapshot as it is.
     fn reserve(self) -> u64 {
         let wanted = (self.snapshot + self.step()).next_multiple_of(SMALLEST_STEP).min(LARGEST_RESERVE);
-        wanted.min(self.free.saturating_add(self.reserved).saturating_sub(self.step()))
+        let room = self.free.saturating_add(self.reserved);
+        let for_log = if room > self.snapshot { self.step().min(room - self.snapshot) } else { self.step() };
+        wanted.min(room.saturating_sub(for_log))
     }
 
     /// Whether room is running out, and a rewrite both fits and frees a third of the log or more.
@@ -96,6 +107,21 @@ impl State {
 }
 
 impl Log {
+    /// Takes the room that the `old` file leaves, before the writer goes on and uses it up.
+    pub(super) fn retake_reserve(&self, old: Arc<Handle>, engine: &Engine, reserve: &mut Reserve) {
+        // Its room is free only once the syncer has let go of it too.
+        let began = Instant::now();
+        while Arc::strong_count(&old) > 1 && self.lock().running_threads > 0 && began.elapsed() < SYNC_PERIOD {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        drop(old);
+        let (file, log) = {
+            let state = self.lock();
+            (state.file.clone(), state.file_len)
+        };
+        reserve.resize(Disk::of(&file, log, engine, reserve).reserve());
+    }
+
     pub(super) fn check_space<'a>(
         &'a self,
         mut state: Locked<'a>,
@@ -106,9 +132,7 @@ impl Log {
         let (file, log, settings) = (state.file.clone(), state.file_len, state.settings);
         let waiting = state.queued - state.written;
         drop(state);
-        // A file system that does not say is taken to have room.
-        let free = file.free_space().unwrap_or(u64::MAX);
-        let disk = Disk { log, snapshot: figures::snapshot_len(engine), free, reserved: reserve.len };
+        let disk = Disk::of(&file, log, engine, reserve);
         let needs_rewrite = if has_run_out {
             log + waiting > disk.snapshot + disk.snapshot / 16
         } else {

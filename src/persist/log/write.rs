@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::queue::Batch;
-use super::{Health, Locked, Log, SYNC_PERIOD, State, wait};
+use super::{Health, Locked, Log, SYNC_PERIOD, State};
 use crate::config::AppendFsync;
 use crate::engine::Engine;
 use crate::fallible::{Arc, message};
@@ -116,7 +116,7 @@ impl Log {
 
     fn rest<'a>(&self, mut state: Locked<'a>, activity: Activity, timeout: Option<Duration>) -> Locked<'a> {
         state.writer = activity;
-        state = wait(&self.for_writer, state, timeout);
+        state = self.wait(&self.for_writer, state, timeout);
         state.writer = Activity::Awake;
         state
     }
@@ -182,7 +182,7 @@ impl Log {
             let delay = state.until_sync(last_sync);
             if delay != Some(Duration::ZERO) {
                 state.is_syncer_idle = delay.is_none();
-                state = wait(&self.for_syncer, state, delay);
+                state = self.wait(&self.for_syncer, state, delay);
                 state.is_syncer_idle = false;
                 continue;
             }

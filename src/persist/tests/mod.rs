@@ -1,6 +1,7 @@
 //! The tests that need a disk that fails on demand. The others are in `tests/rust/persistence`.
 
 pub(super) mod faulty_disk;
+mod ordering;
 mod recovery;
 
 use std::collections::BTreeMap;

@@ -33,6 +33,17 @@ pub(crate) struct EncodedChange<'a> {
 }
 
 impl<'a> EncodedChange<'a> {
+    #[inline]
+    pub(crate) fn short(text: &'a [&'a [u8]; 1], key_end: usize) -> Self {
+        Self { pieces: text, key_end: Some(key_end) }
+    }
+
+    /// Its bytes and where its key ends, if it is short.
+    #[inline]
+    pub(crate) fn as_short(&self) -> Option<(&'a [u8], usize)> {
+        self.key_end.map(|key_end| (self.pieces[0], key_end))
+    }
+
     /// A record that never takes the place of its key's last one.
     pub(super) fn unmergeable(pieces: &'a [&'a [u8]]) -> Self {
         Self { pieces, key_end: None }
@@ -46,7 +57,7 @@ impl<'a> EncodedChange<'a> {
     /// Replaces the record that `older` begins with, if both are short and have the same length, command and key.
     #[inline]
     pub(crate) fn overwrite(&self, older: &mut [u8]) -> bool {
-        let (Some(key_end), [text]) = (self.key_end, self.pieces) else { return false };
+        let Some((text, key_end)) = self.as_short() else { return false };
         let is_alike = older[LENGTH] == text[LENGTH] && older[HEADER_LEN..key_end] == text[HEADER_LEN..key_end];
         if is_alike {
             older[..text.len()].copy_from_slice(text);
@@ -124,7 +135,7 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
         if checksum == Checksum::Now {
             seal(text);
         }
-        return emit(&EncodedChange { pieces: &[text], key_end: Some(gaps[0] + payload[0].len()) });
+        return emit(&EncodedChange::short(&[text], gaps[0] + payload[0].len()));
     }
     let (head, rest) = text.split_at_mut(gaps[0]);
     let (middle, tail) = rest.split_at(gaps[1] - gaps[0]);
