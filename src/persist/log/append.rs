@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use super::write::Activity;
 use super::{Health, Locked, Log, State, queue};
-use crate::engine::{Cause, Change};
 use crate::error::{Error, Result};
 use crate::fallible::message;
-use crate::persist::format::record::{self, Checksum, Record};
+use crate::os::lock::Backoff;
+use crate::persist::format::record::EncodedChange;
+
+const TRIES_BEFORE_SLEEPING: u32 = 12;
 
 impl Log {
     /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
@@ -27,42 +29,70 @@ impl Log {
         }
     }
 
-    /// Queues the record of `change`, and shows it to `also`. The change has happened, so this cannot refuse.
+    /// Queues `record`, which is of a change to `key` if it is to just one. The change has happened, so this cannot refuse.
     #[inline]
-    pub(in crate::persist) fn append(
-        &self,
-        change: &Change<'_>,
-        unix_offset: i64,
-        checksum: Checksum,
-        also: impl FnOnce(&Record<'_>),
-    ) {
-        // The lock comes first, so that the record to be replaced is on its way during the encoding.
-        let mut state = self.lock();
-        let slot = state.queue.find(change.key());
-        record::encode(change, unix_offset, checksum, |record| {
-            also(record);
-            if state.streaming_from.is_some() || state.queue.spare() < record.len() {
-                return self.append_slowly(state, change, record);
+    pub(in crate::persist) fn append(&self, record: &EncodedChange<'_>, key: Option<&[u8]>, is_expiry: bool) {
+        let hash = key.map(queue::hash);
+        if hash.is_some_and(|hash| self.staging.try_add(record, hash)) {
+            return;
+        }
+        let (mut state, had_to_wait) = self.lock_briefly();
+        // The unit tests take the harder way whenever they can.
+        let is_contended = had_to_wait || self.staging.is_open() || cfg!(test);
+        let stages = is_contended && self.may_stage(&state, record.len());
+        self.unstage(&mut state, stages);
+        if state.streaming_from.is_some() || state.queue.spare() < record.len() {
+            return self.append_slowly(state, record, hash, is_expiry);
+        }
+        let len = state.queue.add(record, hash);
+        self.note_queued(&mut state, len);
+        if stages && !self.staging.is_open() {
+            self.staging.open();
+        }
+    }
+
+    /// Whether records may be staged once `len` more bytes have been queued.
+    fn may_stage(&self, state: &State, len: usize) -> bool {
+        let is_flowing = state.health == Health::Sound && state.streaming_from.is_none() && !self.syncs_always();
+        is_flowing && state.queue.is_busy() && state.spares.fit(&state.queue, len)
+    }
+
+    /// Moves the staged records to the queue. Whoever has just taken the lock does that first.
+    #[inline]
+    pub(super) fn unstage(&self, state: &mut State, stays_open: bool) {
+        if self.staging.is_open() {
+            let len = self.staging.move_to(&mut state.queue, &mut state.spares, stays_open);
+            self.note_queued(state, len);
+        }
+    }
+
+    /// Takes the lock, and says whether another thread had it. It spins at first, because a thread that
+    /// slept would cost the holder a system call, which takes as long as twenty records.
+    #[inline]
+    fn lock_briefly(&self) -> (Locked<'_>, bool) {
+        let mut backoff = Backoff::default();
+        for tries in 0..TRIES_BEFORE_SLEEPING {
+            if let Ok(state) = self.state.try_lock() {
+                return (state, tries > 0);
             }
-            let len = state.queue.add(record, slot);
-            self.note_queued(&mut state, len);
-        });
+            backoff.wait();
+        }
+        (self.lock(), true)
     }
 
     /// For a full queue, and for a record that is larger than the queue.
     #[cold]
-    fn append_slowly(&self, state: Locked<'_>, change: &Change<'_>, record: &Record<'_>) {
+    fn append_slowly(&self, state: Locked<'_>, record: &EncodedChange<'_>, hash: Option<u64>, is_expiry: bool) {
         let len = record.len();
         let has_turn =
             |state: &State| state.streaming_from.is_none() && (state.queue.spare() >= len || state.queue.is_empty());
         let (mut state, mut has_room) = self.wait_until(state, has_turn);
-        if !has_room && matches!(change, Change::Removed { cause: Cause::Expired, .. }) {
+        if !has_room && is_expiry {
             // The log holds the key's deadline, so it is just as dead without this record.
             return;
         }
         if has_room && state.queue.spare() >= len {
-            let slot = state.queue.find(change.key());
-            let len = state.queue.add(record, slot);
+            let len = state.queue.add(record, hash);
             self.note_queued(&mut state, len);
         } else if has_room {
             state.streaming_from = Some(state.queued);

@@ -1,8 +1,8 @@
 //! The append-only log: one file, of a snapshot and then the record of each change since.
 //!
 //! ```text
-//! callers --append--> queue --kvcache-log--> file --kvcache-sync--> disk
-//!                                             ^ replaced by kvcache-rewrite
+//! callers --(staging)--> queue --kvcache-log--> file --kvcache-sync--> disk
+//!                                                ^ replaced by kvcache-rewrite
 //! ```
 //!
 //! Only these three threads touch the file, so a disk that hangs cannot hang a caller: callers wait
@@ -13,6 +13,8 @@ mod append;
 mod queue;
 mod recover;
 mod rewrite;
+mod space;
+mod staging;
 mod write;
 
 use std::ffi::CStr;
@@ -29,6 +31,7 @@ use crate::config::{AppendFsync, Config};
 use crate::engine::JournalStats;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
+use crate::os::cpu::Padded;
 use crate::os::lock::unpoisoned;
 use crate::os::time;
 use queue::Queue;
@@ -38,7 +41,9 @@ const SYNC_PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Log {
     path: PathBuf,
-    state: Mutex<State>,
+    /// On lines of its own, because every record takes those from the core that wrote the last one.
+    state: Padded<Mutex<State>>,
+    staging: staging::Staging,
     /// What [`State`] says of the same names, for callers to check without the lock.
     is_congested: AtomicBool,
     syncs_always: AtomicBool,
@@ -53,10 +58,13 @@ struct State {
     settings: Settings,
     health: Health,
     queue: Queue,
+    spares: staging::Spares,
     /// Where a record began that is passing through the queue in pieces. Others wait for its end.
     streaming_from: Option<u64>,
     queued: u64,
     written: u64,
+    /// The end of the last record that has been written whole.
+    written_whole: u64,
     synced: u64,
     /// The position that somebody is waiting to see on the disk.
     sync_wanted: u64,
@@ -66,6 +74,9 @@ struct State {
     file: Arc<Handle>,
     /// The offset in `file` of the position `written`.
     file_len: u64,
+    /// Whether the file has a synced length, which one of version 1 lacks.
+    has_synced_len: bool,
+    space: space::Space,
     writer: write::Activity,
     is_syncer_idle: bool,
     rewrites: rewrite::Rewrites,
@@ -126,6 +137,11 @@ impl State {
         self.streaming_from.unwrap_or(self.queued)
     }
 
+    /// How many bytes at the end of the file belong to a record that has not been written whole.
+    fn unfinished_len(&self) -> u64 {
+        self.written - self.written_whole
+    }
+
     /// Whether writes should wait before they begin, so that they need not wait under a key's lock,
     /// and so that `everysec` never has much more than two seconds at risk.
     fn is_congested(&self) -> bool {
@@ -146,7 +162,9 @@ impl State {
 
 impl Log {
     fn lock(&self) -> Locked<'_> {
-        unpoisoned(self.state.lock())
+        let mut state = unpoisoned(self.state.lock());
+        self.unstage(&mut state, false);
+        state
     }
 
     /// Tells whoever waits, or is about to, that the state has changed.
@@ -159,8 +177,17 @@ impl Log {
 
     fn wait_for_progress<'a>(&'a self, mut state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
         state.waiting += 1;
-        state = wait(&self.progress, state, timeout);
+        state = self.wait(&self.progress, state, timeout);
         state.waiting -= 1;
+        state
+    }
+
+    fn wait<'a>(&self, condition: &Condvar, state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
+        let mut state = match timeout {
+            Some(timeout) => unpoisoned(condition.wait_timeout(state, timeout)).0,
+            None => unpoisoned(condition.wait(state)),
+        };
+        self.unstage(&mut state, false);
         state
     }
 
@@ -190,6 +217,7 @@ impl Log {
         state.settings = Settings::of(config);
         let sizes = state.settings.queue_sizes;
         state.queue.shrink_to(sizes);
+        self.staging.shrink_to(&mut state.spares, sizes);
         self.syncs_always.store(config.appendfsync == AppendFsync::Always, Relaxed);
         self.wake_threads();
     }
@@ -260,12 +288,5 @@ impl Arc<Log> {
         let running = Running(self.clone());
         let thread = crate::os::thread::spawn(name, move || body(&running.0));
         thread.map(drop).map_err(|_| Error::AllocationFailed("a thread for the log"))
-    }
-}
-
-fn wait<'a>(condition: &Condvar, state: Locked<'a>, timeout: Option<Duration>) -> Locked<'a> {
-    match timeout {
-        Some(timeout) => unpoisoned(condition.wait_timeout(state, timeout)).0,
-        None => unpoisoned(condition.wait(state)),
     }
 }

@@ -11,14 +11,9 @@ use std::time::Duration;
 use kvcache::{Cache, Error, ManualClock, Record};
 use tempfile::tempdir;
 
-use super::{assert_same, churn, contents, fixture, logged, on, rebooted};
+use super::{assert_same, churn, contents, fixture, logged, on, rebooted, snapshot_of};
 use crate::support::resident::{Meter, in_own_process};
 use crate::support::{HOUR, MIB, count_present, fill, key, ms};
-
-/// A snapshot of these records, without a checksum.
-fn snapshot_of(records: &[&[u8]]) -> Vec<u8> {
-    [b"REDIS0010".as_slice(), &records.concat(), b"\xff\0\0\0\0\0\0\0\0"].concat()
-}
 
 fn load_bytes(cache: &Cache, bytes: &[u8]) -> kvcache::Result<kvcache::LoadReport> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -89,6 +84,33 @@ fn modules_data_and_cluster_records_are_passed_over() {
 }
 
 #[test]
+fn the_hash_templates_of_redis_8_10_are_passed_over() {
+    // The listpacks of the names `a` and `b`, and of a template's number and two values.
+    const NAMES: &[u8] = b"\x0d\x0d\0\0\0\x02\0\x81a\x02\x81b\x02\xff";
+    const VALUES: &[u8] = b"\x0d\x0d\0\0\0\x03\0\x07\x01\x01\x01\x02\x01\xff";
+    let load = |hashes: &[&[u8]]| {
+        let templates = b"\xf2\x07\x02\x01a\x01b\xf2\x00\x03\x01a\x01b\xc0\x05\xfe\0";
+        let mut bytes = snapshot_of(&[templates, &hashes.concat(), b"\0\x01k\x01v"]);
+        bytes[..9].copy_from_slice(b"REDIS0015");
+        load_bytes(&Cache::open("").unwrap(), &bytes)
+    };
+    let hashes: [&[&[u8]]; _] = [
+        &[b"\x1d\x01h\0", NAMES, VALUES],
+        &[b"\x1d\x01h\x01\x02\x01a\x01b", VALUES],
+        &[b"\x1e\x01h", VALUES],
+        &[b"\x1f\x01h\0", NAMES, b"\x01x\xc0\x02"],
+        &[b"\x1f\x01h\x01\x02\x01a\x01b\x01x\xc0\x02"],
+        &[b"\x20\x01h\x07\x01x\xc0\x02"],
+        &[b"\x20\x01h\x00\x01x\x01y\x01z"],
+    ];
+    for hash in hashes {
+        let report = load(hash).unwrap();
+        assert_eq!((report.loaded, report.other_type), (1, 1), "{}", hash[0].escape_ascii());
+    }
+    assert!(load(&[b"\x20\x01h\x05\x01x"]).unwrap_err().to_string().contains("template is unknown"));
+}
+
+#[test]
 fn a_bad_file_is_refused_with_its_reason_and_offset_and_changes_nothing() {
     let good = fs::read(fixture("servers/redis-8.8-newtypes.rdb")).unwrap();
     let cache = Cache::open("").unwrap();
@@ -108,7 +130,8 @@ fn a_bad_file_is_refused_with_its_reason_and_offset_and_changes_nothing() {
         (b"README for the dump\n", "at byte 0: not a snapshot"),
         (b"REDIS0099\xff", "at byte 5: format REDIS 99 is too new"),
         (b"VALKEY081\xff", "at byte 6: format VALKEY 81 is too new"),
-        (&[&good[..], b"\n"].concat(), "bytes follow the end"),
+        (&[&good[..], b"*1\r\n$8\r\nFLUSHALL\r\n"].concat(), "it is a log"),
+        (b"REDIS0010\xfa\x0bkvcache-log\x113", "log format is newer"),
         (&fs::read(fixture("kvcache-0.1.aof")).unwrap(), "it is a log"),
         (&snapshot_of(&[b"\x63"]), "at byte 9: record type 99"),
         // Lengths and counts that nothing could hold.
@@ -248,4 +271,38 @@ fn the_estimate_of_memory_is_near_what_a_cache_takes() {
         let ratio = estimate as f64 / cache.stat("used_memory_rss").unwrap() as f64;
         assert!((0.95..1.05).contains(&ratio), "{ratio} for values of {len}");
     }
+}
+
+/// The bytes of the file that are in the page cache.
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+fn cached_bytes(path: &Path) -> usize {
+    use std::os::fd::AsRawFd;
+    let (file, len) = (fs::File::open(path).unwrap(), fs::metadata(path).unwrap().len() as usize);
+    let mut pages = vec![0; len.div_ceil(4096)];
+    // SAFETY: the mapping is never read, and `pages` has a byte for each of its pages.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), 0);
+        assert_eq!((libc::mincore(start, len, pages.as_mut_ptr()), libc::munmap(start, len)), (0, 0));
+        pages.iter().filter(|&page| page & 1 == 1).count() * libc::sysconf(libc::_SC_PAGESIZE) as usize
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+fn what_has_been_synced_leaves_the_page_cache() {
+    // Not in /tmp, which may be a tmpfs: there the page cache is the file.
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let [snapshot, log] = ["dump.rdb", super::LOG].map(|name| directory.path().join(name));
+    let open = || logged(directory.path(), &ManualClock::new(), "").build().unwrap();
+    let cache = open();
+    fill(&cache, 0..30_000, 1000);
+    cache.sync_log().and_then(|()| cache.save(&snapshot)).unwrap();
+    assert!(cached_bytes(&snapshot) < MIB);
+    // The kernel may keep the two ends in folios of 2 MiB.
+    crate::support::eventually(|| cached_bytes(&log) < 5 * MIB);
+    cache.rewrite_log().unwrap();
+    assert!(cached_bytes(&log) < MIB);
+    drop(cache);
+    let _cache = open();
+    assert!(cached_bytes(&log) < 5 * MIB);
 }

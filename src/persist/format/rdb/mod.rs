@@ -10,14 +10,16 @@ mod lzf;
 mod read;
 mod skip;
 mod string;
+mod template;
 mod write;
 
-pub(crate) use read::{Item, Reader};
-pub(crate) use write::Encoder;
+pub(crate) use read::{Item, Reader, is_servers_log};
+pub(crate) use write::{Encoder, Purpose};
 
 const TYPE_STRING: u8 = 0;
 
 mod opcode {
+    pub(super) const REDIS_HASH_TEMPLATE: u8 = 242;
     pub(super) const REDIS_KEY_METADATA: u8 = 243;
     pub(super) const VALKEY_SLOT_IMPORT: u8 = 243;
     pub(super) const SLOT_INFO: u8 = 244;

@@ -3,17 +3,17 @@
 use std::fmt::Display;
 use std::io::Read;
 
-use crc_fast::CrcAlgorithm;
-
 use super::skip::Part::{self, Bytes, Length, ModuleFields, Repeated, Text};
+use super::template::{self, Templates};
 use super::{Dialect, TYPE_STRING, opcode, skip, string};
 use crate::fallible::message;
+use crate::persist::format::SERVER_LOG;
 use crate::persist::format::command::{Scratch, Span};
-use crate::persist::format::source::{Fault, Parsed, Source};
+use crate::persist::format::source::{Fault, Parsed, RunningChecksum, Source};
 
 const HEADER_LEN: usize = 9;
-/// Redis 8.8's and Valkey 9.1's.
-const NEWEST_REDIS: u32 = 14;
+/// Redis 8.10's and Valkey 9.1's.
+const NEWEST_REDIS: u32 = 15;
 const NEWEST_VALKEY: u32 = 80;
 /// Older files end without a checksum.
 const FIRST_CHECKSUMMED: u32 = 5;
@@ -29,17 +29,32 @@ pub(crate) struct Reader {
     dialect: Dialect,
     version: u32,
     database: u64,
+    templates: Templates,
+    other_data: u64,
+}
+
+/// Whether `start` begins a server's commands, or the manifest that lists its files.
+pub(crate) fn is_servers_log(start: &[u8]) -> bool {
+    let digits = start.iter().skip(1).take_while(|byte| byte.is_ascii_digit()).count();
+    let is_command = start.starts_with(b"*") && digits > 0 && start[1 + digits..].starts_with(b"\r\n");
+    is_command || start.starts_with(b"#TS:") || start.starts_with(b"file ")
 }
 
 impl Reader {
     /// Reads the header.
     pub(crate) fn start<R: Read>(source: &mut Source<R>) -> Parsed<Self> {
         let foreign = || Fault::unsupported(0, "not a snapshot or a log: it begins with neither REDIS nor VALKEY");
-        source.start_checksum(CrcAlgorithm::Crc64Redis);
+        source.start_checksum(RunningChecksum::OfSnapshot(0));
         let (dialect, magic, newest) = match source.peek()? {
             Some(b'R') | None => (Dialect::Redis, "REDIS", NEWEST_REDIS),
             Some(b'V') => (Dialect::Valkey, "VALKEY", NEWEST_VALKEY),
-            Some(_) => return Err(foreign()),
+            Some(_) => {
+                return Err(if is_servers_log(source.buffered()) {
+                    Fault::unsupported(0, SERVER_LOG)
+                } else {
+                    foreign()
+                });
+            }
         };
         let header: [u8; HEADER_LEN] = source.array()?;
         let version = str::from_utf8(&header)
@@ -51,7 +66,7 @@ impl Reader {
             let reason = message!("format {magic} {version} is too new: the newest known is {newest}");
             return Err(Fault::unsupported(magic.len() as u64, reason));
         }
-        Ok(Self { header, dialect, version, database: 0 })
+        Ok(Self { header, dialect, version, database: 0, templates: Templates::default(), other_data: 0 })
     }
 
     /// Such as `REDIS0010`.
@@ -62,6 +77,11 @@ impl Reader {
     /// The database of the last item read.
     pub(crate) fn database(&self) -> u64 {
         self.database
+    }
+
+    /// How many function libraries and pieces of modules' data have been passed over.
+    pub(crate) fn other_data(&self) -> u64 {
+        self.other_data
     }
 
     /// The next key, or `None` once the end has been read and the checksum holds.
@@ -89,9 +109,24 @@ impl Reader {
 
     /// Passes over a record of type `code`. True if it held a key.
     #[inline(never)]
-    fn pass_over<R: Read>(&self, code: u8, source: &mut Source<R>) -> Parsed<bool> {
+    fn pass_over<R: Read>(&mut self, code: u8, source: &mut Source<R>) -> Parsed<bool> {
         if let Some(layout) = self.ignored(code) {
+            let is_data = matches!(
+                (code, self.dialect),
+                (opcode::FUNCTION | opcode::MODULE_DATA, _) | (opcode::REDIS_KEY_METADATA, Dialect::Redis)
+            );
+            self.other_data += u64::from(is_data);
             return skip::parts(source, layout).map(|()| false);
+        }
+        match (code, self.dialect) {
+            (opcode::REDIS_HASH_TEMPLATE, Dialect::Redis) => {
+                return self.templates.read_definition(source).map(|()| false);
+            }
+            (template::OWN_NAMES_PACKED..=template::LISTED, Dialect::Redis) => {
+                string::skip(source)?;
+                return self.templates.skip_hash(code, source).map(|()| true);
+            }
+            _ => {}
         }
         let unknown = || Fault::damaged(source.offset() - 1, message!("record type {code} is unknown"));
         let layout = skip::layout(code, self.dialect).ok_or_else(unknown)?;

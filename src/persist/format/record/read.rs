@@ -2,16 +2,14 @@
 
 use std::io::Read;
 
-use crc_fast::CrcAlgorithm;
-
-use super::Notice;
+use super::{Extension, Notice};
 use crate::persist::format::command::{Command, Scratch, Span};
-use crate::persist::format::source::{BoxedFault, Fault, Parsed, Source};
+use crate::persist::format::source::{BoxedFault, Fault, Parsed, RunningChecksum, Source};
 
 /// Longer than any line of a record but its key and its value.
 const MAX_LINE: usize = 32;
 
-pub(crate) enum Line {
+pub(crate) enum Decoded {
     Command(Command),
     Notice(Notice),
     /// The records in this many bytes hold together or not at all. Only a log has groups.
@@ -19,7 +17,7 @@ pub(crate) enum Line {
 }
 
 /// The next record or notice, or `None` if the input ends cleanly here.
-pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Parsed<Option<Line>> {
+pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Parsed<Option<Decoded>> {
     let start = source.offset();
     match source.peek()? {
         None => return Ok(None),
@@ -30,14 +28,20 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
         }
         Some(_) => return Err(Fault::damaged(start, "no record begins here")),
     }
-    let mut record = Record { source, start, end: u64::MAX, line: [0; MAX_LINE] };
+    let mut record = RecordParser { source, start, end: u64::MAX, line: [0; MAX_LINE] };
     let line = record.line()?;
     let Some((len, checksum)) = line.strip_prefix(b"#").and_then(hex_pair) else {
         return annotation(line).map(Some).ok_or_else(|| record.malformed());
     };
     record.end = record.source.offset() + u64::from(len);
-    record.source.start_checksum(CrcAlgorithm::Crc32Iscsi);
+    record.source.start_checksum(RunningChecksum::OfRecord(0));
+    let old_checksum = record.old_checksum()?;
     let command = match record.command(scratch)? {
+        Word::Change(Command::Append { key, tail, to }) => {
+            record.skip_repeated_deadline(scratch)?;
+            Command::Append { key, tail, to: Extension { old_checksum, ..to } }
+        }
+        _ if old_checksum.is_some() => return Err(record.malformed()),
         Word::Change(command) => command,
         Word::Multi => record.rename(scratch)?,
         Word::Exec => return Err(record.malformed()),
@@ -48,28 +52,30 @@ pub(crate) fn read<R: Read>(source: &mut Source<R>, scratch: &mut Scratch) -> Pa
     if source.checksum() != u64::from(checksum) {
         return Err(Fault::damaged(start, "a record's checksum does not match"));
     }
-    Ok(Some(Line::Command(command)))
+    Ok(Some(Decoded::Command(command)))
 }
 
 /// Two numbers of eight digits, and the end of the line.
 #[inline]
 fn hex_pair(line: &[u8]) -> Option<(u32, u32)> {
-    let hex = |digits: &[u8]| {
-        digits.iter().try_fold(0, |number, digit| match digit {
-            b'0'..=b'9' => Some(number << 4 | u32::from(digit - b'0')),
-            b'a'..=b'f' => Some(number << 4 | u32::from(digit - b'a' + 10)),
-            _ => None,
-        })
-    };
     let line: &[u8; 17] = line.strip_suffix(b"\r\n")?.try_into().ok()?;
     hex(&line[..8]).zip(hex(&line[9..])).filter(|_| line[8] == b' ')
 }
 
-fn annotation(line: &[u8]) -> Option<Line> {
+#[inline]
+fn hex(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |number, digit| match digit {
+        b'0'..=b'9' => Some(number << 4 | u32::from(digit - b'0')),
+        b'a'..=b'f' => Some(number << 4 | u32::from(digit - b'a' + 10)),
+        _ => None,
+    })
+}
+
+fn annotation(line: &[u8]) -> Option<Decoded> {
     if let Some(lengths) = line.strip_prefix(b"#group ") {
-        return hex_pair(lengths).filter(|&(len, twin)| len == !twin).map(|(len, _)| Line::Group(len));
+        return hex_pair(lengths).filter(|&(len, twin)| len == !twin).map(|(len, _)| Decoded::Group(len));
     }
-    Some(Line::Notice(match line {
+    Some(Decoded::Notice(match line {
         b"#restart\r\n" => Notice::Restart,
         _ => Notice::Offset(number(line.strip_prefix(b"#offset ")?)?),
     }))
@@ -84,7 +90,7 @@ fn number(line: &[u8]) -> Option<u64> {
         .try_fold(0_u64, |number, &digit| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into()))
 }
 
-struct Record<'a, R> {
+struct RecordParser<'a, R> {
     source: &'a mut Source<R>,
     start: u64,
     /// Where the header says that the record ends.
@@ -98,7 +104,29 @@ enum Word {
     Exec,
 }
 
-impl<R: Read> Record<'_, R> {
+impl<R: Read> RecordParser<'_, R> {
+    /// The line that an append may begin with.
+    #[inline]
+    fn old_checksum(&mut self) -> Parsed<Option<u32>> {
+        if self.source.offset() == self.end || self.source.peek()? != Some(b'#') {
+            return Ok(None);
+        }
+        let digits = self.line()?.strip_prefix(b"#after ").and_then(|line| line.strip_suffix(b"\r\n"));
+        digits.filter(|digits| digits.len() == 8).and_then(hex).map(Some).ok_or_else(|| self.malformed())
+    }
+
+    /// An append keeps its key's deadline, and repeats it only for servers.
+    fn skip_repeated_deadline(&mut self, scratch: &mut Scratch) -> Parsed<()> {
+        if self.source.offset() == self.end {
+            return Ok(());
+        }
+        if (self.count(b"*")?, self.word()?) != (3, b"PEXPIREAT\r\n") {
+            return Err(self.malformed());
+        }
+        self.string(scratch, 0)?;
+        self.time().map(drop)
+    }
+
     /// What follows MULTI.
     #[cold]
     fn rename(&mut self, scratch: &mut Scratch) -> Parsed<Command> {
@@ -122,6 +150,12 @@ impl<R: Read> Record<'_, R> {
                     return Err(self.malformed());
                 }
                 Command::Set { key, value, deadline: (count == 5).then(|| self.time()).transpose()? }
+            }
+            (b"SETRANGE\r\n", 4) => {
+                let key = self.string(scratch, max_key)?;
+                let old_len = number(self.word()?).ok_or_else(|| self.malformed())?;
+                let to = Extension { old_len, old_checksum: None };
+                Command::Append { key, tail: self.string(scratch, max_value)?, to }
             }
             (b"PEXPIREAT\r\n", 3) => {
                 Command::SetDeadline { key: self.string(scratch, max_key)?, deadline: Some(self.time()?) }

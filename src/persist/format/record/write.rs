@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crc_fast::{CrcAlgorithm, Digest};
-
 use super::{GROUP_LINE_LEN, HEADER_LEN, len_of};
 use crate::engine::{Cause, Change};
 use crate::fallible::Line;
@@ -27,14 +25,30 @@ pub(crate) enum Checksum {
 }
 
 /// An encoded change.
-pub(crate) struct Record<'a> {
+pub(crate) struct EncodedChange<'a> {
     /// To be joined. The first has all of the header.
     pub(crate) pieces: &'a [&'a [u8]],
     /// Where the key ends, if the record is short.
     key_end: Option<usize>,
 }
 
-impl Record<'_> {
+impl<'a> EncodedChange<'a> {
+    #[inline]
+    pub(crate) fn short(text: &'a [&'a [u8]; 1], key_end: usize) -> Self {
+        Self { pieces: text, key_end: Some(key_end) }
+    }
+
+    /// Its bytes and where its key ends, if it is short.
+    #[inline]
+    pub(crate) fn as_short(&self) -> Option<(&'a [u8], usize)> {
+        self.key_end.map(|key_end| (self.pieces[0], key_end))
+    }
+
+    /// A record that never takes the place of its key's last one.
+    pub(super) fn unmergeable(pieces: &'a [&'a [u8]]) -> Self {
+        Self { pieces, key_end: None }
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.pieces.iter().map(|piece| piece.len()).sum()
@@ -43,7 +57,7 @@ impl Record<'_> {
     /// Replaces the record that `older` begins with, if both are short and have the same length, command and key.
     #[inline]
     pub(crate) fn overwrite(&self, older: &mut [u8]) -> bool {
-        let (Some(key_end), [text]) = (self.key_end, self.pieces) else { return false };
+        let Some((text, key_end)) = self.as_short() else { return false };
         let is_alike = older[LENGTH] == text[LENGTH] && older[HEADER_LEN..key_end] == text[HEADER_LEN..key_end];
         if is_alike {
             older[..text.len()].copy_from_slice(text);
@@ -54,7 +68,7 @@ impl Record<'_> {
 
 /// Passes `change`'s record to `emit`.
 #[inline]
-pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&Record<'_>)) {
+pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&EncodedChange<'_>)) {
     let Change::Renamed { from, to, value, deadline } = *change else {
         return encode_command(change, unix_offset, checksum, emit);
     };
@@ -66,7 +80,7 @@ pub(crate) fn encode(change: &Change<'_>, unix_offset: i64, checksum: Checksum, 
 }
 
 #[cold]
-fn encode_transaction(records: [&Record<'_>; 2], emit: impl FnOnce(&Record<'_>)) {
+fn encode_transaction(records: [&EncodedChange<'_>; 2], emit: impl FnOnce(&EncodedChange<'_>)) {
     /// The pieces of a long record.
     const MOST: usize = 5;
     let mut pieces: [&[u8]; 2 * MOST + 3] = Default::default();
@@ -77,12 +91,12 @@ fn encode_transaction(records: [&Record<'_>; 2], emit: impl FnOnce(&Record<'_>))
     }
     let header = header_for(&pieces);
     pieces[0] = &header;
-    emit(&Record { pieces: &pieces, key_end: None });
+    emit(&EncodedChange::unmergeable(&pieces));
 }
 
 #[inline(always)]
-fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&Record<'_>)) {
-    let mut text = Text { bytes: [0; SHORT + OVERHEAD], len: 0 };
+fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emit: impl FnOnce(&EncodedChange<'_>)) {
+    let mut text = Text::new();
     text.push(BLANK_HEADER);
     let (key, value, deadline) = match *change {
         Change::Stored { key, value, deadline } => {
@@ -111,8 +125,7 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
         if value.is_some() {
             text.push(b"$4\r\nPXAT\r\n");
         }
-        // Redis refuses a time before 1970, and the key is just as dead at 1.
-        text.push_argument(Some(itoa::Buffer::new().format(deadline.max(1)).as_bytes()), true);
+        text.push_time(deadline);
     }
 
     let text = &mut text.bytes[..text.len];
@@ -122,20 +135,20 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
         if checksum == Checksum::Now {
             seal(text);
         }
-        return emit(&Record { pieces: &[text], key_end: Some(gaps[0] + payload[0].len()) });
+        return emit(&EncodedChange::short(&[text], gaps[0] + payload[0].len()));
     }
     let (head, rest) = text.split_at_mut(gaps[0]);
     let (middle, tail) = rest.split_at(gaps[1] - gaps[0]);
     let header = header_for(&[&head[HEADER_LEN..], payload[0], middle, payload[1], tail]);
     head[..HEADER_LEN].copy_from_slice(&header);
-    emit(&Record { pieces: &[head, payload[0], middle, payload[1], tail], key_end: None });
+    emit(&EncodedChange::unmergeable(&[head, payload[0], middle, payload[1], tail]));
 }
 
-fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
-    let (mut header, mut digest) = (*BLANK_HEADER, Digest::new(CrcAlgorithm::Crc32Iscsi));
-    command.iter().for_each(|piece| digest.update(piece));
-    header[LENGTH].copy_from_slice(&hex(digest.get_amount() as u32));
-    header[CHECKSUM].copy_from_slice(&hex(digest.finalize() as u32));
+pub(super) fn header_for(command: &[&[u8]]) -> [u8; HEADER_LEN] {
+    let (mut header, len) = (*BLANK_HEADER, command.iter().map(|piece| piece.len()).sum::<usize>());
+    let checksum = command.iter().fold(0, |checksum, piece| crc32c::crc32c_append(checksum, piece));
+    header[LENGTH].copy_from_slice(&hex(len as u32));
+    header[CHECKSUM].copy_from_slice(&hex(checksum));
     header
 }
 
@@ -145,7 +158,7 @@ pub(crate) fn seal(mut records: &mut [u8]) {
         let record;
         (record, records) = records.split_at_mut(len);
         if record[CHECKSUM] == BLANK_HEADER[CHECKSUM] {
-            let checksum = hex(crc_fast::crc32_iscsi(&record[HEADER_LEN..]));
+            let checksum = hex(crc32c::crc32c(&record[HEADER_LEN..]));
             record[CHECKSUM].copy_from_slice(&checksum);
         }
     }
@@ -161,7 +174,7 @@ pub(crate) fn group_line(len: u32) -> [u8; GROUP_LINE_LEN] {
 
 /// Eight digits at once: spreads the nibbles over bytes, and lifts those above 9 to letters.
 #[inline]
-fn hex(number: u32) -> [u8; 8] {
+pub(super) fn hex(number: u32) -> [u8; 8] {
     const ONES: u64 = u64::MAX / 0xff;
     let mut digits = u64::from(number);
     digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
@@ -171,21 +184,36 @@ fn hex(number: u32) -> [u8; 8] {
     (digits + ONES * u64::from(b'0') + letters * u64::from(b'a' - b'9' - 1)).to_be_bytes()
 }
 
-struct Text {
+pub(super) struct Text {
     bytes: [u8; SHORT + OVERHEAD],
     len: usize,
 }
 
 impl Text {
     #[inline(always)]
-    fn push(&mut self, piece: &[u8]) {
+    pub(super) fn new() -> Self {
+        Self { bytes: [0; SHORT + OVERHEAD], len: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    #[inline(always)]
+    pub(super) fn push_time(&mut self, unix_ms: i64) {
+        // Redis refuses a time before 1970, and the key is just as dead at 1.
+        self.push_argument(Some(itoa::Buffer::new().format(unix_ms.max(1)).as_bytes()), true);
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, piece: &[u8]) {
         self.bytes[self.len..][..piece.len()].copy_from_slice(piece);
         self.len += piece.len();
     }
 
     /// Returns where the argument's own bytes are, or would be if it were `whole`.
     #[inline(always)]
-    fn push_argument(&mut self, argument: Option<&[u8]>, whole: bool) -> usize {
+    pub(super) fn push_argument(&mut self, argument: Option<&[u8]>, whole: bool) -> usize {
         let Some(argument) = argument else { return self.len };
         self.push_length(argument.len());
         let start = self.len;
