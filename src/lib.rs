@@ -31,14 +31,6 @@ mod os;
 
 mod clock;
 
-mod heap;
-
-mod entry;
-mod index;
-
-mod evict;
-mod expire;
-
 mod config;
 
 mod engine;
@@ -60,22 +52,19 @@ pub mod dashboard;
 #[cfg(feature = "capi")]
 mod ffi;
 
-pub use cache::{
-    Builder, Cache, Condition, ExpireIf, Expiry, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache,
-};
+pub use cache::{Builder, Cache, Condition, ExpireIf, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache};
 pub use clock::{Clock, ManualClock};
 pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
-pub use engine::{Cause, JournalStats, Removal};
-pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
+pub use engine::{
+    Breakdown, Cause, Expiry, JemallocStats, JournalStats, MAX_KEY_LEN, MAX_VALUE_LEN, NearStats, Removal, SizeClass,
+    SnapshotStats, jemalloc_report,
+};
 pub use error::{Error, RemoteFault, Result};
-pub use heap::jemalloc_report;
 #[cfg(feature = "near")]
 pub use near::NearCache;
 pub use persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
 pub use policy::Policy;
-pub use stats::{
-    Breakdown, FIGURES, Figure, JemallocStats, Kind, NearStats, Section, SizeClass, SnapshotStats, Stats, Unit,
-};
+pub use stats::{FIGURES, Figure, Kind, Section, Stats, Unit};
 /// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
 #[cfg(feature = "jemallocator")]
 pub use tikv_jemallocator::Jemalloc;

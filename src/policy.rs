@@ -41,3 +41,6 @@ impl Policy {
         matches!(self, VolatileLru | VolatileLfu | VolatileLrm | VolatileRandom | VolatileTtl)
     }
 }
+
+/// The candidates that Redis keeps between evictions, and the most that can be asked for.
+pub(crate) const POOL_SIZE: usize = 16;

@@ -95,8 +95,8 @@ impl Builder {
 }
 
 impl Cache {
-    pub(super) fn around(engine: Engine) -> Result<Self> {
-        let has_thread = engine.config.lock().maintenance == Maintenance::Thread;
+    pub(crate) fn around(engine: Engine) -> Result<Self> {
+        let has_thread = engine.config().maintenance == Maintenance::Thread;
         let engine = Arc::try_new(engine)?;
         // The owner comes first, so that a failure below frees the entries that were loaded until then.
         let mut owner = Owner {

@@ -1,8 +1,8 @@
 //! Many writes that wait for the disk together.
 
 use super::Cache;
-use super::expiry::When;
 use crate::engine::Origin;
+use crate::engine::When;
 use crate::error::Result;
 
 impl Cache {
@@ -12,7 +12,7 @@ impl Cache {
         &self,
         writes: impl ExactSizeIterator<Item = Result<(&'a [u8], &'a [u8], When)>>,
     ) -> Option<Vec<Result<()>>> {
-        self.engine.journal.get().filter(|journal| journal.settles_on_disk())?;
+        self.engine.settles_on_disk().then_some(())?;
         let mut results = Vec::new();
         results.try_reserve_exact(writes.len()).ok()?;
         results.extend(

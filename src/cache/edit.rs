@@ -1,7 +1,8 @@
 //! Commands that make a new value from the old one, under the key's lock.
 
-use super::expiry::When;
-use super::{Cache, Expiry};
+use super::Cache;
+use crate::engine::Expiry;
+use crate::engine::When;
 use crate::engine::{Origin, Request, Target};
 use crate::error::{Error, Result};
 
@@ -42,7 +43,7 @@ impl Cache {
 
     pub(crate) fn increment(&self, key: &[u8], delta: i64, when_new: When) -> Result<i64> {
         let key = self.key_to_write(key, MAX_INTEGER_LEN)?;
-        let if_new = when_new.resolve_for_write(&self.engine.time)?;
+        let if_new = when_new.resolve_for_write(self.engine.time())?;
         self.engine.apply(Request::new(Origin::Command, key), |edit| {
             let (old, target) = match edit.entry() {
                 Some(entry) => (parse_integer(entry.value()), Target::Keep),

@@ -4,12 +4,13 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use super::expiry::When;
-use super::{Cache, Expiry, Value, ValueRef};
+use super::{Cache, Value, ValueRef};
+use crate::engine::Expiry;
+use crate::engine::Key;
+use crate::engine::When;
 use crate::engine::{Duty, Flight, Landing, Origin, Request, Shared, Target, share};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::engine::index::Key;
 
 impl Cache {
     /// GET, and on a miss `load`, which returns the value and its expiry, or `None` if there is no such thing.
@@ -134,13 +135,8 @@ impl Cache {
     }
 
     pub(crate) fn join<'a>(&'a self, key: Key<'a>) -> Result<Joined<'a>> {
-        let engine = &self.engine;
-        engine.check_process()?;
-        let mut chain = engine.index.lock(key.hash);
-        if let Some(entry) = chain.seek_key(key).filter(|&entry| engine.fate(entry).is_none()) {
-            return Value::new(self, entry).map(Joined::Hit);
-        }
-        Ok(match engine.loads.join(key, &chain)? {
+        Ok(match self.engine.join_load(key, |entry| Value::new(self, entry))? {
+            Duty::Hit(value) => Joined::Hit(value),
             Duty::Lead(flight) => Joined::Lead(Lead { cache: self, key, flight, landing: Landing::Abandoned }),
             Duty::Wait(flight) => Joined::Wait(flight),
         })
@@ -171,7 +167,7 @@ impl Lead<'_> {
         let engine = &self.cache.engine;
         let mut shared: Option<Shared> = None;
         if let Some((value, when)) = loaded {
-            let target = when.resolve_for_write(&engine.time)?;
+            let target = when.resolve_for_write(engine.time())?;
             // Making room runs the listener, which must not wait for this flight either.
             let stored = self.flight.run(|| self.store(value.as_ref(), target)).unwrap_or_else(|error| {
                 engine.log(format_args!("storing a loaded value failed: {error}"));
@@ -204,10 +200,6 @@ impl Lead<'_> {
 
 impl Drop for Lead<'_> {
     fn drop(&mut self) {
-        // If the loader forked, the child has no waiters, and cannot trust the locks.
-        if self.cache.engine.check_process().is_ok() {
-            self.cache.engine.loads.withdraw(self.key, &self.flight);
-            self.flight.land(std::mem::replace(&mut self.landing, Landing::Abandoned));
-        }
+        self.cache.engine.end_load(self.key, &self.flight, std::mem::replace(&mut self.landing, Landing::Abandoned));
     }
 }

@@ -3,7 +3,6 @@
 mod builder;
 mod durable;
 mod edit;
-mod expiry;
 mod glob;
 mod load;
 mod read;
@@ -17,13 +16,10 @@ use std::fmt;
 use std::time::Duration;
 
 pub use builder::Builder;
-pub use expiry::Expiry;
-#[cfg(any(feature = "capi", feature = "near"))]
-pub(crate) use expiry::When;
 #[cfg(feature = "near")]
 pub(crate) use load::{Joined, Lead};
 #[cfg(any(feature = "capi", feature = "near"))]
-pub(crate) use read::{Access, copy_out};
+pub(crate) use read::copy_out;
 pub use scan::ScanPage;
 pub use ttl::{ExpireIf, Outcome, Ttl};
 pub use update::Update;
@@ -33,11 +29,10 @@ pub use write::Condition;
 pub(crate) use write::IGNORE_OLD;
 
 use crate::config::Setting;
+use crate::engine::Key;
 use crate::engine::{Engine, Maintainer, Origin, Removal};
-use crate::engine::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak, message, try_box, try_to_string};
-use crate::engine::index::Key;
 use crate::os::thread::Striped;
 use crate::persist::Files;
 
@@ -128,7 +123,7 @@ impl Cache {
     /// CONFIG GET. Sizes come back in bytes.
     pub fn config_get(&self, name: &str) -> Result<String> {
         self.engine.check_process()?;
-        Ok(try_to_string(Setting::named(name)?.get(&self.engine.config.lock()))?)
+        Ok(try_to_string(Setting::named(name)?.get(&self.engine.config()))?)
     }
 
     /// Does background work for about `budget`: expiry, compaction, purging, and shrinking to a lower limit.
@@ -174,14 +169,12 @@ impl Cache {
 
     #[inline(always)]
     pub(crate) fn key<'k>(&self, bytes: &'k [u8]) -> Result<Key<'k>> {
-        check_key(bytes)?;
-        Ok(self.engine.index.key(bytes))
+        self.engine.key(bytes)
     }
-}
 
-#[inline(always)]
-pub(crate) fn check_key(key: &[u8]) -> Result<()> {
-    if key.len() > MAX_KEY_LEN { Err(Error::KeyTooLarge { len: key.len(), max: MAX_KEY_LEN }) } else { Ok(()) }
+    pub(crate) fn files(&self) -> &Files {
+        self.owner.files.as_ref().expect("a cache that has opened has its files")
+    }
 }
 
 impl fmt::Debug for Cache {
@@ -189,6 +182,3 @@ impl fmt::Debug for Cache {
         f.debug_struct("Cache").field("keys", &self.len()).finish_non_exhaustive()
     }
 }
-
-#[cfg(all(test, not(feature = "loom")))]
-mod tests;

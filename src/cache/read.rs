@@ -1,29 +1,12 @@
 //! Commands that only look. None of them waits for a writer.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::value::Borrow;
 use super::{Cache, Value, ValueRef};
-use crate::engine::{Engine, ReaderState};
-use crate::engine::entry::Entry;
+use crate::engine::{Access, Borrowed, Entry, Visitor, check_key};
 use crate::error::{Error, Result};
-use crate::engine::index::{BATCH, Guard};
 use crate::os::copy::copy_into;
-
-/// Whether a lookup tells the eviction policy that the key is in use.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
-    Counts,
-    Ignored,
-}
-
-/// Only the owning thread writes these, so no atomic addition is needed.
-#[inline(always)]
-fn count(counter: &AtomicU64) {
-    counter.store(counter.load(Relaxed) + 1, Relaxed);
-}
 
 impl Cache {
     /// GET, without a copy.
@@ -34,16 +17,20 @@ impl Cache {
 
     #[inline(always)]
     fn borrow(&self, bytes: &[u8]) -> Result<Option<ValueRef<'_>>> {
-        let engine = &*self.engine;
-        super::check_key(bytes)?;
-        let reader = engine.readers.current()?;
-        let Some(slot) = reader.guard_slot() else {
-            return Ok(self.own(bytes)?.map(|value| ValueRef(Borrow::Pinned(value))));
-        };
-        let found = engine.index.find(engine.index.key(bytes), slot);
-        let entry = found.as_ref().map(Guard::entry);
-        let is_hit = engine.if_alive(entry, reader.local(), Access::Counts, None).is_some();
-        Ok(found.filter(|_| is_hit).map(|guard| ValueRef(Borrow::Guarded(guard))))
+        Ok(match self.engine.borrow(bytes)? {
+            Borrowed::Value(guard) => Some(ValueRef::new(guard.entry().value().len(), Borrow::Guarded(guard))),
+            Borrowed::Missing => None,
+            Borrowed::OutOfSlots => self.borrow_another(bytes)?,
+        })
+    }
+
+    #[cold]
+    fn borrow_another(&self, bytes: &[u8]) -> Result<Option<ValueRef<'_>>> {
+        Ok(match self.engine.borrow_spare(bytes)? {
+            Borrowed::Value(spare) => Some(ValueRef::new(spare.guard().entry().value().len(), Borrow::Spare(spare))),
+            Borrowed::Missing => None,
+            Borrowed::OutOfSlots => self.own(bytes)?.map(ValueRef::pinned),
+        })
     }
 
     /// GET, as a value that can be kept and sent to other threads. Still without a copy.
@@ -77,8 +64,8 @@ impl Cache {
     /// ```
     #[inline]
     pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], visit: impl FnMut(usize, Option<&[u8]>)) -> Result<()> {
-        keys.iter().try_for_each(|key| super::check_key(key.as_ref()))?;
-        self.read_many(keys.len(), |position| keys[position].as_ref(), visit)
+        keys.iter().try_for_each(|key| check_key(key.as_ref()))?;
+        self.read_many(keys.len(), |position| keys[position].as_ref(), Visitor::Callers, visit)
     }
 
     /// Reads `count` keys, whose lengths the caller has checked.
@@ -87,31 +74,11 @@ impl Cache {
         &self,
         count: usize,
         key_at: impl Fn(usize) -> &'k [u8],
+        visitor: Visitor,
         mut visit: impl FnMut(usize, Option<&[u8]>),
     ) -> Result<()> {
-        let engine = &*self.engine;
-        let reader = engine.readers.current()?;
-        for first in (0..count).step_by(BATCH) {
-            let Some(mut slots) = reader.batch_slots() else {
-                // This is the visitor of another batch.
-                std::hint::cold_path();
-                return (first..count)
-                    .try_for_each(|position| self.visit_one(key_at(position), &mut |value| visit(position, value)));
-            };
-            let now = engine.time.rough();
-            engine.index.find_many(
-                count - first,
-                #[inline(always)]
-                |position| key_at(first + position),
-                &mut slots,
-                #[inline(always)]
-                |position, entry| {
-                    let entry = engine.if_alive(entry, reader.local(), Access::Counts, Some(now));
-                    visit(first + position, entry.map(Entry::value));
-                },
-            );
-        }
-        Ok(())
+        let done = self.engine.read_many(count, &key_at, visitor, &mut visit)?;
+        (done..count).try_for_each(|position| self.visit_one(key_at(position), &mut |value| visit(position, value)))
     }
 
     #[inline(never)]
@@ -131,52 +98,18 @@ impl Cache {
 
     /// OBJECT FREQ: the logarithmic access counter. An error unless the policy is an LFU one.
     pub fn frequency(&self, key: impl AsRef<[u8]>) -> Result<Option<u8>> {
-        let (tracker, time) = (&self.engine.tracker, &self.engine.time);
-        self.read(key.as_ref(), Access::Ignored, |entry| tracker.frequency(entry, time.rough()))?.transpose()
+        self.read(key.as_ref(), Access::Ignored, |entry| self.engine.frequency(entry))?.transpose()
     }
 
     /// OBJECT IDLETIME, to within two seconds or about a tenth. An error under the LFU and adaptive policies.
     pub fn idle_time(&self, key: impl AsRef<[u8]>) -> Result<Option<Duration>> {
-        let (tracker, time) = (&self.engine.tracker, &self.engine.time);
-        self.engine.check_process()?;
-        self.read(key.as_ref(), Access::Ignored, |entry| tracker.idle_time(entry, time.rough()))?.transpose()
+        self.read(key.as_ref(), Access::Ignored, |entry| self.engine.idle_time(entry))?.transpose()
     }
 
     /// Shows `view` the key's entry, if it is alive. `view` runs none of the caller's code.
     #[inline(always)]
     pub(crate) fn read<T>(&self, key: &[u8], access: Access, view: impl FnOnce(Entry<'_>) -> T) -> Result<Option<T>> {
-        let engine = &*self.engine;
-        super::check_key(key)?;
-        let reader = engine.readers.current()?;
-        let found = engine.index.find(engine.index.key(key), reader.call_slot());
-        Ok(engine.if_alive(found.as_ref().map(Guard::entry), reader.local(), access, None).map(view))
-    }
-}
-
-impl Engine {
-    /// What the index found, if it is alive. Counts the lookup either way.
-    #[inline(always)]
-    fn if_alive<'a>(
-        &self,
-        found: Option<Entry<'a>>,
-        reader: &ReaderState,
-        access: Access,
-        now: Option<u64>,
-    ) -> Option<Entry<'a>> {
-        if let Some(entry) = found {
-            let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
-                && match access {
-                    Access::Counts => self.tracker.note_read(*entry, &reader.pulse, &self.time),
-                    Access::Ignored => !self.tracker.is_flushed(*entry),
-                };
-            if is_alive {
-                count(&reader.hits);
-                return found;
-            }
-            self.remove_if_idle(entry.key());
-        }
-        count(&reader.misses);
-        None
+        self.engine.read(key, access, view)
     }
 }
 

@@ -66,7 +66,7 @@ impl Cache {
             let (mut keys, mut examined) = (KeyList::new_in(arena), 0);
             // Empty buckets count for a little, so that a sparse index cannot make a page slow.
             for _ in 0..count.saturating_mul(10) {
-                cursor = self.engine.walk(cursor, |entry| {
+                cursor = self.engine.scan_bucket(cursor, |entry| {
                     examined += 1;
                     let copy = arena.try_alloc_slice_copy(entry.key()).ok().filter(|_| keys.try_reserve(1).is_ok());
                     copy.map(|copy| keys.push(&*copy)).ok_or(Error::AllocationFailed("a page of keys"))

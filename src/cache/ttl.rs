@@ -3,12 +3,13 @@
 use std::ops::BitOr;
 use std::time::{Duration, SystemTime};
 
-use super::expiry::When;
-use super::read::Access;
-use super::{Cache, Expiry, Value};
+use super::{Cache, Value};
 use crate::clock::{self, Deadline};
+use crate::engine::Access;
+use crate::engine::Entry;
+use crate::engine::Expiry;
+use crate::engine::When;
 use crate::engine::{Lifetime, Origin, Request, Target};
-use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
 
 /// What has to be true for [`Cache::expire`] to change a deadline. `XX` combines with `GT` or `LT` by `|`.
@@ -95,7 +96,7 @@ impl Cache {
     pub(crate) fn expire_when(&self, key: &[u8], when: When, condition: ExpireIf) -> Result<Outcome> {
         let key = self.key(key)?;
         condition.check()?;
-        let target = when.resolve(&self.engine.time)?;
+        let target = when.resolve(self.engine.time())?;
         self.engine.apply(Request::new(Origin::Command, key), |edit| {
             let Some(entry) = edit.entry() else { return Ok(Outcome::Missing) };
             let new = target.after(Some(entry)).map_or(Deadline(0), |Lifetime { deadline, .. }| deadline);
@@ -116,20 +117,20 @@ impl Cache {
         when: When,
         take: impl FnMut(Entry<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let target = when.resolve_for_write(&self.engine.time)?;
+        let target = when.resolve_for_write(self.engine.time())?;
         self.take_and(key, take, |edit| edit.expire(target))
     }
 
     /// PTTL: the time that the key has left, in whole milliseconds. It does not count as using the key.
     pub fn ttl(&self, key: impl AsRef<[u8]>) -> Result<Ttl<Duration>> {
         self.deadline_as(key.as_ref(), |deadline| {
-            Duration::from_millis(deadline.saturating_sub(self.engine.time.now()))
+            Duration::from_millis(deadline.saturating_sub(self.engine.time().now()))
         })
     }
 
     /// PEXPIRETIME: when the key expires by the wall clock. It does not count as using the key.
     pub fn expire_time(&self, key: impl AsRef<[u8]>) -> Result<Ttl<SystemTime>> {
-        let offset = self.engine.time.unix_offset();
+        let offset = self.engine.time().unix_offset();
         self.deadline_as(key.as_ref(), |deadline| clock::from_unix_ms(offset.saturating_add_unsigned(deadline)))
     }
 

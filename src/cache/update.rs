@@ -6,12 +6,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::expiry::When;
 use super::write::IGNORE_OLD;
-use super::{Cache, Condition, Expiry, Outcome};
+use super::{Cache, Condition, Outcome};
+use crate::engine::Expiry;
+use crate::engine::Key;
+use crate::engine::When;
 use crate::engine::{Origin, Request};
 use crate::error::{Error, Result};
-use crate::engine::index::Key;
 
 /// An update gives up when it has lost this many races, and has been at it for [`PATIENCE`].
 const ATTEMPTS: u64 = 100;
@@ -66,13 +67,13 @@ impl Cache {
         key: &[u8],
         mut decide: impl FnMut(Option<&[u8]>) -> Result<Update<V, When>, E>,
     ) -> Result<Outcome, E> {
-        let (key, turns) = (self.key(key)?, &self.engine.turns);
+        let (key, claims) = (self.key(key)?, self.engine.claims());
         self.engine.check_process()?;
         let (mut losses, mut since, mut claim) = (0, None, None);
         while losses < ATTEMPTS || since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
-            turns.hold_back(key);
+            claims.hold_back(key);
             if losses > 0 && claim.is_none() {
-                claim = turns.claim(key);
+                claim = claims.claim(key);
             }
             let old = self.get(key.bytes)?;
             if let Some(outcome) = self.swap(key, old.as_deref(), decide(old.as_deref())?)? {

@@ -4,11 +4,11 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::Cache;
+use crate::engine::Entry;
 use crate::engine::{Engine, Shared};
-use crate::engine::entry::Entry;
+use crate::engine::{Guard, Pin, SpareGuard};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::engine::index::{Guard, Pin};
 use crate::os::cpu::Padded;
 use crate::os::thread::Striped;
 
@@ -16,11 +16,17 @@ use crate::os::thread::Striped;
 ///
 /// It stays valid and unchanged whatever happens to the key, and blocks no
 /// writer. Its bytes count towards `maxmemory` until it is dropped.
-pub struct ValueRef<'c>(pub(super) Borrow<'c>);
+pub struct ValueRef<'c> {
+    borrow: Borrow<'c>,
+    /// As it was read. An append may add to the entry meanwhile.
+    len: usize,
+}
 
 pub(super) enum Borrow<'c> {
     Guarded(Guard<'c>),
-    /// A thread has only a few hazard slots; further values are pinned.
+    /// A thread has only a few hazard slots of its own.
+    Spare(SpareGuard<'c>),
+    /// The spare ones have run out too, or the value comes from a load.
     Pinned(Value),
 }
 
@@ -54,9 +60,14 @@ impl Value {
     }
 }
 
-impl ValueRef<'_> {
+impl<'c> ValueRef<'c> {
+    #[inline(always)]
+    pub(super) fn new(len: usize, borrow: Borrow<'c>) -> Self {
+        Self { borrow, len }
+    }
+
     pub(crate) fn pinned(value: Value) -> Self {
-        Self(Borrow::Pinned(value))
+        Self::new(value.len(), Borrow::Pinned(value))
     }
 }
 
@@ -76,7 +87,7 @@ impl Deref for Value {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Holding::Entry(pin, _) => pin.as_ref().map_or(&[], |pin| pin.entry().value()),
+            Holding::Entry(pin, _) => pin.as_ref().map_or(&[], Pin::value),
             Holding::Loaded(bytes) => (**bytes).as_ref(),
         }
     }
@@ -87,8 +98,9 @@ impl Deref for ValueRef<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match &self.0 {
-            Borrow::Guarded(guard) => guard.entry().value(),
+        match &self.borrow {
+            Borrow::Guarded(guard) => &guard.entry().value()[..self.len],
+            Borrow::Spare(spare) => &spare.guard().entry().value()[..self.len],
             Borrow::Pinned(value) => value,
         }
     }

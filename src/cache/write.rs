@@ -1,11 +1,12 @@
 //! Commands that give a key a whole new value, or take it away.
 
-use super::expiry::When;
-use super::{Cache, Expiry, Value};
+use super::{Cache, Value};
+use crate::engine::Entry;
+use crate::engine::Expiry;
+use crate::engine::When;
+use crate::engine::{BATCH, Key};
 use crate::engine::{Edit, Origin, Request};
-use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
-use crate::engine::index::{BATCH, Key};
 
 /// What has to be true of a key for a write to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +59,7 @@ impl Cache {
     #[inline(always)]
     pub(super) fn set_from(&self, origin: Origin<'_>, key: &[u8], value: &[u8], when: When) -> Result<()> {
         let key = self.key_to_write(key, value.len())?;
-        self.engine.set(origin, key, value, when.resolve_for_write(&self.engine.time)?)
+        self.engine.set(origin, key, value, when.resolve_for_write(self.engine.time())?)
     }
 
     /// SET with NX, XX or IFEQ. Returns whether the condition held.
@@ -95,7 +96,7 @@ impl Cache {
         mut take_old: Option<impl FnMut(Entry<'_>) -> Result<T>>,
     ) -> Result<(bool, Option<T>)> {
         let key = self.key_to_write(key, value.len())?;
-        let target = when.resolve_for_write(&self.engine.time)?;
+        let target = when.resolve_for_write(self.engine.time())?;
         let request = Request::new(Origin::Command, key);
         // A write that may not happen makes no room until it has seen the key.
         let request =
@@ -145,7 +146,7 @@ impl Cache {
         when: When,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (key, time) = (self.key_to_write(key, len)?, &self.engine.time);
+        let (key, time) = (self.key_to_write(key, len)?, self.engine.time());
         when.resolve_for_write(time)?;
         // A TTL counts from when the value is there.
         self.engine.fill_and_set(key, len, |value| fill(value).and_then(|()| Ok(when.resolve_for_write(time)?)))
@@ -174,7 +175,7 @@ impl Cache {
     pub(crate) fn warm_up<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
         let mut batch = [None; BATCH];
         batch.iter_mut().zip(keys).for_each(|(key, bytes)| *key = self.key_to_write(bytes, 0).ok());
-        batch.into_iter().flatten().for_each(|key| self.engine.index.prefetch_entry(key));
+        batch.into_iter().flatten().for_each(|key| self.engine.prefetch_entry(key.hash));
     }
 
     /// DEL. Returns whether the key existed. It never needs room.

@@ -8,9 +8,8 @@ use super::size::size;
 use super::{Config, SaveRules, Switch};
 use crate::choices::listed;
 use crate::error::{Error, Result};
-use crate::engine::evict::POOL_SIZE;
 use crate::fallible::{NoMemory, SharedText, message};
-use crate::engine::heap;
+use crate::policy::POOL_SIZE;
 
 /// The description of one setting.
 #[non_exhaustive]
@@ -182,8 +181,7 @@ fn path(text: &str) -> Result<SharedText, Refusal> {
 }
 
 fn memory_limit(text: &str) -> Result<usize, Refusal> {
-    // Each table takes a page at the least, and those and a few segments have to fit beside the largest value.
-    let smallest = (64 * heap::page_size()).max(1 << 20);
+    let smallest = 1 << 20;
     match size(text)? {
         bytes if bytes == 0 || bytes >= smallest => Ok(bytes),
         _ => Err(Refusal::Allowed(message!("at least {}mb ({smallest} bytes), or 0 for no limit", smallest >> 20))),

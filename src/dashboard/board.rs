@@ -6,8 +6,8 @@ use std::{iter, mem};
 
 use super::history::History;
 use crate::engine::Engine;
+use crate::engine::Freshness;
 use crate::fallible::{Arc, Weak};
-use crate::engine::heap::Freshness;
 use crate::metrics::process::Process;
 use crate::metrics::{self, json};
 use crate::os::lock::unpoisoned;

@@ -56,7 +56,7 @@ impl History {
     /// Room for samples of so many `figures`. If `payer` cannot spare all of that, each tier is shorter.
     pub(super) fn new(figures: usize, payer: Option<&Arc<Engine>>) -> Result<Self> {
         let (row_len, wanted) = ((1 + figures) * WORD, TIERS.iter().map(|tier| tier.samples).sum::<usize>());
-        let granted = payer.map_or(wanted, |engine| wanted.min(engine.budget.limit() / SHARE / row_len));
+        let granted = payer.map_or(wanted, |engine| wanted.min(engine.limit() / SHARE / row_len));
         let mut rows = 0;
         let rings = TIERS.map(|tier| {
             let ring = Ring { first_row: rows, capacity: (tier.samples * granted / wanted).max(1), added: 0 };

@@ -38,7 +38,7 @@ pub(crate) struct Listing {
 impl Listing {
     /// Shows the cache at the address in its settings, if they have one.
     pub(crate) fn open(engine: &Arc<Engine>) -> Result<Option<Self>> {
-        let Some(wanted) = engine.config.lock().dashboard.0 else { return Ok(None) };
+        let Some(wanted) = engine.config().dashboard.0 else { return Ok(None) };
         let refusal = |cause: &dyn Display| Error::Listen(format!("the dashboard cannot listen on {wanted}: {cause}"));
         let listed = with_ports(|ports| match ports.iter().find(|port| port.address == wanted) {
             Some(port) => {
@@ -57,7 +57,7 @@ impl Listing {
         let address =
             listed.ok_or_else(|| refusal(&"this process was forked while a cache was opening or closing"))??;
         // Port 0 has become a real one, and reading the setting back tells which.
-        engine.config.lock().dashboard.0 = Some(address);
+        engine.reconfigure(|config| Ok(config.dashboard.0 = Some(address)))?;
         Ok(Some(Self { address, engine: Arc::downgrade(engine) }))
     }
 }

@@ -6,7 +6,6 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use serde_json::Value;
 
 use super::*;
-use crate::engine::heap::Account;
 use crate::{Error, Expiry, FIGURES};
 
 fn get(address: SocketAddr, target: &str) -> String {
@@ -48,7 +47,7 @@ fn a_cache_pays_for_its_own_history_with_a_sixteenth_of_its_limit_at_most() {
             let cache = Cache::open(&format!("maxmemory {limit}; maintenance manual; dashboard {setting}")).unwrap();
             // The first write brings a writer's buffers.
             cache.set("key", "value", None).unwrap();
-            cache.engine.heap.ledger().balance(Account::Buffers)
+            cache.stat("mem_buffers").unwrap() as usize
         };
         let charged = buffers("0") - buffers("off");
         assert!(expected.contains(&charged), "{charged}");

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::engine::index::Key;
+use super::Key;
 use crate::os::cpu::Padded;
 use crate::os::lock::Backoff;
 use crate::os::thread::{self, MAX_THREADS};
@@ -21,11 +21,11 @@ const THREAD_BITS: u64 = MAX_THREADS as u64 - 1;
 const LONGEST_COURTESY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Turns(Padded<[AtomicU64; SLOTS]>);
+pub(crate) struct Claims(Padded<[AtomicU64; SLOTS]>);
 
 pub(crate) struct Claim<'t>(&'t AtomicU64);
 
-impl Turns {
+impl Claims {
     fn slot(&self, key: Key<'_>) -> (&AtomicU64, u64) {
         (&self.0[key.hash as usize % SLOTS], key.hash & !THREAD_BITS | thread::number().unwrap_or(0) as u64)
     }

@@ -28,7 +28,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::clock::Deadline;
@@ -61,7 +61,11 @@ fn pack(deadline: Deadline, key_len: usize) -> u64 {
     deadline.0 << 16 | key_len as u64
 }
 
-/// The annex is `value's offset 32 | value's length 32`.
+#[inline]
+fn pack_annex(value_offset: usize, value_len: usize) -> u64 {
+    (value_offset as u64) << 32 | value_len as u64
+}
+
 #[inline]
 fn annex_offset(key_len: usize) -> usize {
     heap::size_for(HEADER_LEN + key_len)
@@ -164,7 +168,7 @@ impl<'a> Head<'a> {
     }
 
     #[inline]
-    pub(crate) fn access(self) -> &'a AtomicU32 {
+    pub(super) fn access(self) -> &'a AtomicU32 {
         &self.header().access
     }
 }
@@ -174,6 +178,7 @@ impl<'a> Head<'a> {
 /// # Invariants
 ///
 /// For `'a`, the block keeps an entry's form and is laid out as that says, and the value's bytes do not change.
+/// More may be added to their end.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a>(Head<'a>);
 
@@ -229,8 +234,28 @@ impl<'a> Entry<'a> {
         self.key_len() + self.layout().value_len
     }
 
+    /// Adds `tail` to the value, if the block has the room. Those who have the value already keep its old length.
+    ///
+    /// # Safety
+    ///
+    /// No other thread extends or moves the entry meanwhile.
+    pub(super) unsafe fn extend_value(self, tail: &[u8]) -> bool {
+        let Layout { form, value_offset, value_len } = self.layout();
+        let has_room = form.has_annex() && value_offset + value_len + tail.len() <= form.size();
+        if has_room {
+            // SAFETY: within the block, and beyond every length that the annex has given out. `tail` is the
+            // caller's, or lies within such a length. The annex is released after the bytes that it will cover.
+            unsafe {
+                copy(tail, self.start().add(value_offset + value_len).as_ptr());
+                let annex = self.start().add(annex_offset(self.key_len())).cast::<AtomicU64>().as_ref();
+                annex.store(pack_annex(value_offset, value_len + tail.len()), Release);
+            }
+        }
+        has_room
+    }
+
     #[inline]
-    pub(crate) fn set_deadline(self, deadline: Deadline) {
+    pub(super) fn set_deadline(self, deadline: Deadline) {
         self.header().deadline_and_key_len.store(pack(deadline, self.key_len()), Relaxed);
     }
 }
@@ -263,7 +288,7 @@ impl<'h> Draft<'h> {
             (&raw mut (*header).deadline_and_key_len).write(AtomicU64::new(pack(Deadline::NEVER, key.len())));
             copy(key, block.start().add(HEADER_LEN).as_ptr());
             if form.has_annex() {
-                block.start().add(annex_offset(key.len())).cast().write((value_offset as u64) << 32 | value_len as u64);
+                block.start().add(annex_offset(key.len())).cast().write(pack_annex(value_offset, value_len));
             }
             let mut next = block.start().add(value_offset).as_ptr();
             for part in parts {

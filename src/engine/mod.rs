@@ -1,50 +1,79 @@
-//! The parts put together: who may change what, and the work that keeps the limit.
+//! The cache itself: entries, the index, eviction, expiry, and the work that keeps the limit.
+//!
+//! Everything above sees only what this file exports, and the methods of [`Engine`]:
+//!
+//! | To | Call |
+//! |---|---|
+//! | Read a key | [`read`](Engine::read), [`borrow`](Engine::borrow), [`read_many`](Engine::read_many) |
+//! | Change one | [`apply`](Engine::apply), or [`set`](Engine::set); [`flush`](Engine::flush) for all |
+//! | Walk the keys | [`Walk`], [`scan_bucket`](Engine::scan_bucket) |
+//! | Hear of changes | [`subscribe`](Engine::subscribe) for all in order, [`listen`](Engine::listen) for removals |
+//! | Charge memory to the limit | [`Buffer`] |
+//! | Get figures | [`count`](Engine::count), [`activity`](Engine::activity), [`memory`](Engine::memory) |
 
+// Storage.
+mod entry;
+mod heap;
+mod index;
+// What goes, and when.
+mod evict;
 mod expiry;
-mod flight;
-mod loads;
-mod maintenance;
 mod room;
-mod turns;
-mod validate;
+// The calls.
+mod claims;
+mod loads;
+mod read;
 mod walk;
 mod write;
+// The rest.
+mod figures;
+mod maintenance;
+mod validate;
 
-use std::any::Any;
 use std::fmt::Display;
+use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use expiry::Expirer;
-pub(crate) use flight::{Flight, Landing, Shared, share};
-pub(crate) use loads::Duty;
+use claims::Claims;
+pub(crate) use entry::Entry;
+pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
+use evict::{Terrain, Tracker, Tuning};
+pub use expiry::Expiry;
+use expiry::{Expirer, Timers};
+pub(crate) use expiry::{Lifetime, Target, When};
+pub(crate) use figures::Memory;
+pub use figures::{Breakdown, JemallocStats, NearStats, SizeClass, SnapshotStats};
+#[cfg(feature = "near")]
+pub(crate) use figures::{NearCounters, count};
+pub(crate) use heap::Freshness;
+pub use heap::jemalloc_report;
+use heap::{Heap, Ledger};
+pub(crate) use index::{BATCH, Guard, Key, Pin, SpareGuard};
+use index::{Hasher, Index, Pins, Readers};
 use loads::Loads;
+pub(crate) use loads::{Duty, Flight, Landing, Shared, share};
 pub(crate) use maintenance::Maintainer;
 use maintenance::Sleep;
-pub(crate) use room::{Budget, Buffer};
-use room::{Compaction, MAX_LOAD, Occasion, Records, Sizing};
-use turns::Turns;
-use write::{Ageing, Flushed, Lanes, Listener, Role, Writer};
+use read::ReaderState;
+pub(crate) use read::{Access, Borrowed, Visitor, check_key};
+use room::{Budget, Compaction, MAX_LOAD, Occasion, Records, Sizing};
+pub(crate) use room::{Buffer, footprint_of};
+pub(crate) use walk::Walk;
+use write::{Ageing, Flushed, Lanes, Listener, Role, SizeTally, Writer};
 pub use write::{Cause, JournalStats, Removal};
-pub(crate) use write::{Change, Count, Edit, Halt, Journal, Lifetime, Origin, Request, SizeTally, Target, Tenure};
+pub(crate) use write::{Change, Count, Edit, Halt, Journal, Origin, Request, Tenure};
 
 use crate::clock::{Clock, Timebase};
 use crate::config::Config;
-use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
-use crate::engine::evict::{Pulse, Terrain, Tracker, Tuning};
-use crate::engine::expiry::Timers;
 use crate::fallible::Line;
-use crate::engine::heap::{Heap, Ledger};
-use crate::engine::index::{Hasher, Index, Key, Pin, Pins, Readers};
 use crate::os::cpu::Padded;
 use crate::os::fork::Process;
 use crate::os::lock::Lock;
 use crate::os::queue::Queue;
-use crate::os::region::zeroable;
 use crate::os::system;
 
 pub(crate) type Log = Box<dyn Fn(&str) + Send + Sync>;
@@ -52,44 +81,38 @@ pub(crate) type Log = Box<dyn Fn(&str) + Send + Sync>;
 /// Lines for the log are made on the stack, because the news may be that memory is short.
 pub(crate) const LOG_LINE_BYTES: usize = 4096;
 
-zeroable! {
-    /// What each reading thread keeps beside its hazard slots.
-    pub(crate) struct ReaderState {
-        pub(crate) hits: AtomicU64,
-        pub(crate) misses: AtomicU64,
-        pub(crate) pulse: Pulse,
-    }
-}
-
 pub(crate) struct Engine {
-    pub(crate) index: Index,
-    pub(crate) readers: Readers<ReaderState>,
-    pub(crate) time: Timebase,
-    pub(crate) tracker: Tracker,
-    pub(crate) timers: Timers,
-    pub(crate) heap: Heap,
-    pub(crate) pins: Pins,
-    pub(crate) loads: Loads,
-    pub(crate) turns: Turns,
-    pub(crate) budget: Budget,
-    pub(crate) lanes: Lanes,
-    pub(crate) config: Padded<Lock<Config>>,
-    pub(crate) listener: OnceLock<Listener>,
-    pub(crate) journal: OnceLock<Box<dyn Journal>>,
-    /// Counters that a layer above keeps here, for the statistics to find.
-    pub(crate) annex: OnceLock<std::sync::Arc<dyn Any + Send + Sync>>,
-    pub(crate) role: Role,
-    pub(crate) expirer: Expirer,
-    pub(crate) records: Records,
+    // What a read touches.
+    index: Index,
+    readers: Readers<ReaderState>,
+    time: Timebase,
+    tracker: Tracker,
+    pins: Pins,
+    // What a write touches too.
+    heap: Heap,
+    timers: Timers,
+    lanes: Lanes,
+    budget: Budget,
+    value_alignment: usize,
+    role: Role,
+    loads: Loads,
+    claims: Claims,
+    listener: OnceLock<Listener>,
+    journal: OnceLock<Box<dyn Journal>>,
+    // Work that is under way.
     /// Whoever has this has the turn.
     compaction: Queue<Compaction>,
+    records: Records,
     /// The hand's lap at which lanes were last checked for being idle.
     lanes_checked_at: AtomicU64,
-    value_alignment: usize,
-    pub(crate) flushed: Flushed,
+    expirer: Expirer,
+    flushed: Flushed,
     sizing: Sizing,
     ageing: Ageing,
     sleep: Sleep,
+    // The cache's surroundings.
+    config: Padded<Lock<Config>>,
+    near_counters: OnceLock<std::sync::Arc<figures::Near>>,
     log: Option<Log>,
     process: Process,
     is_closed: AtomicBool,
@@ -100,6 +123,7 @@ const ADDRESSES_PER_BUCKET: usize = 512;
 
 impl Engine {
     pub(crate) fn new(config: Config, clock: Option<Box<dyn Clock>>, log: Option<Log>) -> Result<Self> {
+        room::check_limit(config.maxmemory)?;
         let seed = if config.hash_seed == 0 { system::random_seed() } else { config.hash_seed };
         let ledger = Ledger::with_cap(usize::MAX)?;
         let reserve = |addresses: usize| {
@@ -117,15 +141,15 @@ impl Engine {
             tracker,
             timers,
             heap,
-            pins: Pins::new(&ledger),
+            pins: Pins::new(&ledger)?,
             loads: Loads::new(&ledger),
-            turns: Turns::default(),
+            claims: Claims::default(),
             budget: Budget::new(&ledger),
             lanes: Lanes::new(&ledger, size_of::<Self>())?,
             config: Padded(Lock::new(config.clone())),
             listener: OnceLock::new(),
             journal: OnceLock::new(),
-            annex: OnceLock::new(),
+            near_counters: OnceLock::new(),
             role: Role::default(),
             expirer: Expirer::default(),
             records: Records::default(),
@@ -149,12 +173,50 @@ impl Engine {
         !self.is_closed.load(Relaxed)
     }
 
+    /// The settings. Whoever changes them waits while this is held.
+    pub(crate) fn config(&self) -> impl Deref<Target = Config> {
+        self.config.lock()
+    }
+
+    #[inline(always)]
+    pub(crate) fn time(&self) -> &Timebase {
+        &self.time
+    }
+
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// `maxmemory`, or a very large number if there is none.
+    pub(crate) fn limit(&self) -> usize {
+        self.budget.limit()
+    }
+
+    pub(crate) fn max_value(&self) -> usize {
+        self.budget.max_value()
+    }
+
+    /// See [`Budget::lend_slack`].
+    pub(crate) fn lend_slack(&self) -> impl Drop {
+        self.budget.lend_slack()
+    }
+
+    /// Has every change from now on recorded in the journal that `make` gives, unless there is one already.
+    pub(crate) fn subscribe(&self, make: impl FnOnce() -> Result<Box<dyn Journal>>) -> Result<()> {
+        if self.journal.get().is_none() {
+            // If another thread's comes first, that will do.
+            let _ = self.journal.set(make()?);
+        }
+        Ok(())
+    }
+
     /// Changes settings on the live cache. If `change` fails, nothing has changed.
     pub(crate) fn reconfigure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
         self.check_process()?;
         let mut current = self.config.lock();
         let mut config = current.clone();
         change(&mut config)?;
+        room::check_limit(config.maxmemory)?;
         room::check_addresses(config.maxmemory, self.heap.space().bytes())?;
         self.adopt(&config);
         *current = config;
@@ -197,14 +259,9 @@ impl Engine {
         if len > max { Err(Error::ValueTooLarge { len, max }) } else { Ok(()) }
     }
 
-    /// The number of live keys.
-    pub(crate) fn len(&self) -> usize {
-        (self.lanes.sum(Count::Keys) as usize).min(self.budget.keys.taken())
-    }
-
     /// Why the entry no longer counts, if it is only waiting to be removed.
     #[inline(always)]
-    pub(crate) fn fate(&self, entry: Entry<'_>) -> Option<Cause> {
+    fn fate(&self, entry: Entry<'_>) -> Option<Cause> {
         self.fate_as_of(entry, None)
     }
 
@@ -226,18 +283,11 @@ impl Engine {
         self.tracker.prefetch(key.hash);
     }
 
-    pub(crate) fn pin(&self, entry: Entry<'_>) -> Result<Pin> {
-        self.check_process()?;
-        self.pins.pin(entry)
-    }
-
-    pub(crate) fn unpin(&self, pin: Pin) {
-        if self.check_process().is_ok()
-            && let Some(block) = self.pins.unpin(pin)
-        {
-            self.heap.free(block);
-            self.wake_if_asleep();
-        }
+    /// Starts loading the entry that is most likely to have a key with `hash`. Its bucket should be loaded already.
+    #[inline]
+    pub(crate) fn prefetch_entry(&self, hash: u64) {
+        self.index.prefetch_overflow(self.index.bucket_of(hash));
+        self.index.prefetch_entry(Key { bytes: &[], hash });
     }
 
     /// Reports a failure that has no caller to return to.
@@ -266,3 +316,6 @@ impl Engine {
         Terrain { index: &self.index, timers: &self.timers, tracker: &self.tracker, time: &self.time }
     }
 }
+
+#[cfg(all(test, not(feature = "loom")))]
+mod tests;

@@ -85,6 +85,11 @@ impl<T: ?Sized> Arc<T> {
         ptr::addr_eq(this.0.as_ptr(), other.0.as_ptr())
     }
 
+    /// What the owners that have gone did happens before this returns.
+    pub(crate) fn strong_count(this: &Self) -> usize {
+        this.counted().strong.load(Acquire)
+    }
+
     pub(crate) fn downgrade(this: &Self) -> Weak<T> {
         this.counted().weak.fetch_add(1, Relaxed);
         Weak(this.0)

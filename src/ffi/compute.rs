@@ -8,7 +8,7 @@ use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t, status_of};
 use super::ttl::when_flagged;
 use super::value::{hand_over, kvcache_value_fn, kvcache_value_t, raw_parts};
-use crate::cache::When;
+use crate::engine::When;
 use crate::{Cache, Error, MAX_VALUE_LEN, Result, Update, Value};
 
 /// As a timeout: wait for as long as it takes.

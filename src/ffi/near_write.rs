@@ -7,7 +7,7 @@ use super::near::{borrow_near, kvcache_near_t};
 use super::status::{KVCACHE_OK, found, kvcache_status_t, status_of};
 use super::ttl::{KVCACHE_NO_TTL, when_flagged, when_in};
 use super::write::{CONDITIONS, condition, written};
-use crate::cache::When;
+use crate::engine::When;
 use crate::{Condition, Error, ExpireIf, NearCache, Result};
 
 /// # Safety

@@ -6,8 +6,10 @@ use std::slice;
 use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_cache, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
-use crate::cache::{Access, copy_out};
-use crate::engine::index::BATCH;
+use crate::cache::copy_out;
+use crate::engine::Access;
+use crate::engine::BATCH;
+use crate::engine::Visitor;
 use crate::{Cache, Error, MAX_KEY_LEN, Result};
 
 /// One key of `kvcache_get_many`.
@@ -89,6 +91,7 @@ unsafe fn get_ordinary(cache: &Cache, lookups: &mut [kvcache_lookup_t]) -> Resul
     cache.read_many(
         count,
         key_at,
+        Visitor::Quick,
         #[inline(always)]
         |position, value| {
             // SAFETY: as above, and the caller vouches for each buffer.

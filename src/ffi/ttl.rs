@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use super::boundary::{Buffer, Out, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
 use super::status::{kvcache_status_t, status_of};
-use crate::cache::When;
 use crate::clock::to_unix_ms;
+use crate::engine::When;
 use crate::{Error, ExpireIf, Result, Ttl};
 
 /// As a write's TTL: never expire. A computed TTL of zero or less is an error, and never means this.

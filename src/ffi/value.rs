@@ -8,7 +8,8 @@ use super::handle::{free_handle, into_handle};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t};
 use super::ttl::when_in;
-use crate::cache::check_key;
+use crate::engine::Visitor;
+use crate::engine::check_key;
 use crate::{Error, Result, Value};
 
 /// A value that the caller owns, until `kvcache_value_release`.
@@ -99,7 +100,7 @@ pub unsafe extern "C" fn kvcache_get_many_borrowed(
         let borrow = |key: &kvcache_key_t| unsafe { borrow_bytes(key.key, key.key_len, "key") };
         keys.iter().try_for_each(|key| check_key(borrow(key)?))?;
         let key_at = |position: usize| borrow(&keys[position]).unwrap_or_default();
-        cache.read_many(keys.len(), key_at, |position, value| {
+        cache.read_many(keys.len(), key_at, Visitor::Callers, |position, value| {
             let (value, len) = raw_parts(value);
             // SAFETY: the caller's function takes the caller's context.
             unsafe { visit(context, position, value, len) };

@@ -7,8 +7,8 @@ use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t, report};
 use super::ttl::{when_flagged, when_in};
 use crate::cache::IGNORE_OLD;
-use crate::engine::entry::Entry;
-use crate::engine::index::BATCH;
+use crate::engine::BATCH;
+use crate::engine::Entry;
 use crate::{Condition, Error, Result};
 
 /// Write only if the key does not exist.

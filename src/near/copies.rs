@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::hot::HotKeys;
 use super::slots::slot_of;
 use super::trust::{LinkId, Trust, Verdict};
-use crate::stats::{NearCounters, count};
+use crate::engine::{NearCounters, count};
 use crate::{Cache, Result};
 
 /// Keys examined between two turns of the connections.
@@ -34,7 +34,7 @@ pub(super) struct Copies {
 
 impl Copies {
     pub(super) fn new(local: Cache) -> Self {
-        let (trust, counters) = (Arc::new(Trust::new()), NearCounters::attach_to(&local));
+        let (trust, counters) = (Arc::new(Trust::new()), local.engine.near_counters());
         Self { local, trust, hot: Arc::default(), counters, needs_sweep: Notify::new() }
     }
 

@@ -13,8 +13,8 @@ use super::swaps::SwapCount;
 use super::wire::first_of;
 use crate::Result;
 use crate::clock::Deadline;
+use crate::engine::count;
 use crate::os::time;
-use crate::stats::count;
 
 const BEATS_PER_LEASE: u32 = 4;
 /// Not every change of owner comes with a new epoch, so the slot map is also read this often.

@@ -21,8 +21,8 @@ use super::link::Link;
 use super::router::Router;
 use super::wire::{Allowance, Pipeline};
 use crate::Result;
+use crate::engine::count;
 use crate::os::lock::unpoisoned;
-use crate::stats::count;
 
 /// A key is touched at most once in a cycle. A server's LRU clock counts whole seconds.
 const CYCLES_PER_SECOND: u32 = 2;

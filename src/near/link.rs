@@ -18,7 +18,7 @@ use super::endpoint::{Address, Endpoint};
 use super::redial::{Dialled, Redial};
 use super::swaps::SwapCount;
 use super::trust::LinkId;
-use crate::stats::count;
+use crate::engine::count;
 use crate::{Error, RemoteFault, Result};
 
 pub(super) struct Link {

@@ -43,7 +43,9 @@ use hot::HotKeys;
 pub(crate) use remote::{Batch, Lookup, PIPELINE_KEYS};
 use trust::Trust;
 
-use crate::cache::{Access, check_key, copy_out};
+use crate::cache::copy_out;
+use crate::engine::Visitor;
+use crate::engine::{Access, check_key};
 use crate::{Builder, Cache, Error, Result, Stats, ValueRef};
 
 /// A cache of the string keys of a Valkey or Redis server or cluster.
@@ -232,6 +234,7 @@ impl NearCache {
         self.local.read_many(
             count,
             &key_at,
+            Visitor::Callers,
             #[inline(always)]
             |position, copy| visit(position, copy.map(|copy| self.serve(key_at(position), copy))),
         )

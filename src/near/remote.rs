@@ -10,9 +10,10 @@ use super::NearCache;
 use super::copies::{ABSENT, value_of};
 use super::request::{Caller, Reply, Request, Warrant};
 use super::wire::{Allowance, Pipeline, Unread};
-use crate::cache::{Joined, Lead, check_key};
+use crate::cache::{Joined, Lead};
+use crate::engine::check_key;
+use crate::engine::count;
 use crate::engine::{Landing, share};
-use crate::stats::count;
 use crate::{Error, RemoteFault, Result, Value};
 
 /// The most keys of a batch that are fetched at once. It bounds how long a heartbeat can queue behind them.
@@ -48,7 +49,7 @@ impl NearCache {
 
     /// The longest value that a call takes from a server.
     pub(super) fn longest_value(&self) -> usize {
-        TRANSIT_BYTES.max(self.local.engine.budget.max_value())
+        TRANSIT_BYTES.max(self.local.engine.max_value())
     }
 
     /// Reads `keys` through. Returns a result for each, up to the first whose value there was no room
@@ -70,7 +71,7 @@ impl NearCache {
             let (mut requests, mut leads, mut followed) = (Vec::new(), Vec::new(), Vec::new());
             let mut is_cut_short = false;
             for (position, result) in results.iter_mut().enumerate().filter(|(_, result)| result.is_none()) {
-                is_cut_short = !leads.is_empty() && engine.loads.bytes() > engine.budget.limit() / LOADS_SHARE;
+                is_cut_short = !leads.is_empty() && engine.bytes_of_loads() > engine.limit() / LOADS_SHARE;
                 if is_cut_short {
                     break;
                 }
@@ -149,7 +150,7 @@ impl NearCache {
         count(&counters.fetches, 1);
         let Reply::Fetched(value, warrant) = reply else { return Ok(lead.share(None)) };
         let copy = value.as_deref().map_or(Some(&ABSENT[..]), value_of);
-        let (time, trust) = (&self.local.engine.time, &self.trust);
+        let (time, trust) = (self.local.engine.time(), &self.trust);
         let store = |warrant: Warrant| {
             let target = warrant.expiry(time).resolve_for_write(time).ok()?;
             // A failure is no error of the read's: the value may just be too large for `maxmemory`.

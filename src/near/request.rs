@@ -12,8 +12,8 @@ use super::link::Link;
 use super::router::Router;
 use super::trust::LinkId;
 use super::wire::{Allowance, Frame, Pipeline, Unread};
-use crate::cache::When;
 use crate::clock::Timebase;
+use crate::engine::When;
 use crate::{Error, Result};
 
 /// How long a copy may be kept if its link would not notice a SWAPDB.

@@ -21,9 +21,9 @@ use super::request::Request;
 use super::slots::{SlotMap, slot_of};
 use super::wire::Pipeline;
 use crate::config::Config;
+use crate::engine::count;
 use crate::os::lock::unpoisoned;
 use crate::os::time;
-use crate::stats::count;
 use crate::{Error, RemoteFault, Result};
 
 /// Tries of a request that follow each other without a pause: enough for a MOVED and an ASK.

@@ -8,9 +8,9 @@ use super::NearCache;
 use super::remote::no_room;
 use super::request::Request;
 use super::wire::Pipeline;
-use crate::cache::{When, check_key};
 use crate::clock::to_unix_ms;
 use crate::engine::share;
+use crate::engine::{When, check_key};
 use crate::{Condition, Error, ExpireIf, Expiry, MAX_VALUE_LEN, Outcome, Result, Value};
 
 /// GETDEL, unless the value is longer than `ARGV[1]` bytes: then the key stays, and the reply is the length.
@@ -198,7 +198,7 @@ impl NearCache {
 
     /// Refuses the times that a plain cache's SET does.
     fn check_time(&self, when: When) -> Result<()> {
-        when.resolve_for_write(&self.local.engine.time).map(drop)
+        when.resolve_for_write(self.local.engine.time()).map(drop)
     }
 }
 

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 /// Types that a [`Region`] can hold.
 ///
@@ -18,11 +18,11 @@ pub(crate) unsafe trait Zeroable: Default + Sync {}
 // SAFETY: an atomic integer.
 unsafe impl Zeroable for AtomicU8 {}
 // SAFETY: an atomic integer.
-unsafe impl Zeroable for AtomicU16 {}
-// SAFETY: an atomic integer.
 unsafe impl Zeroable for AtomicU32 {}
 // SAFETY: an atomic integer.
 unsafe impl Zeroable for AtomicU64 {}
+// SAFETY: an atomic integer.
+unsafe impl Zeroable for AtomicUsize {}
 
 /// Declares a struct of [`Zeroable`] fields, which makes it one too.
 macro_rules! zeroable {
@@ -135,6 +135,10 @@ mod modelled {
 
     // SAFETY: this region constructs its items, and never zeroes them.
     unsafe impl Zeroable for loom::sync::atomic::AtomicU64 {}
+    // SAFETY: as above.
+    unsafe impl Zeroable for loom::sync::atomic::AtomicU8 {}
+    // SAFETY: as above.
+    unsafe impl Zeroable for loom::sync::atomic::AtomicUsize {}
 
     pub(crate) struct Region<T>(Vec<T>);
 

@@ -3,10 +3,10 @@
 use super::format::record::{Effect, Extension};
 use super::format::{Command, Scratch, Span};
 use crate::clock::Deadline;
+use crate::engine::{BATCH, Key};
 use crate::engine::{Count, Edit, Engine, Lifetime, Origin, Request, Target, Tenure};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::engine::index::{BATCH, Key};
 
 /// What became of the keys in a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl<'e> Importer<'e> {
             hashes: [0; BATCH],
             batched: 0,
             report: LoadReport::default(),
-            evicted_before: engine.lanes.sum(Count::Evicted),
+            evicted_before: engine.count(Count::Evicted),
         })
     }
 
@@ -83,8 +83,7 @@ impl<'e> Importer<'e> {
     #[inline(always)]
     pub(crate) fn push(&mut self, command: Command) -> Result<()> {
         // Its bucket loads while the rest of the batch is decoded.
-        if let Some(bytes) = command.key().and_then(|span| self.scratch.get(span)) {
-            let key = self.engine.index.key(bytes);
+        if let Some(key) = command.key().and_then(|span| self.engine.key(self.scratch.get(span)?).ok()) {
             self.engine.prefetch_for_write(key);
             self.hashes[self.batched] = key.hash;
         }
@@ -98,11 +97,8 @@ impl<'e> Importer<'e> {
         let engine = &**self.engine;
         let (batch, scratch) = (&self.batch[..std::mem::take(&mut self.batched)], &self.scratch);
         scratch.check()?;
-        let moment = Moment { now: engine.time.now(), unix_offset: engine.time.recent_unix_offset() };
-        for &hash in &self.hashes[..batch.len()] {
-            engine.index.prefetch_overflow(engine.index.bucket_of(hash));
-            engine.index.prefetch_entry(Key { bytes: &[], hash });
-        }
+        let moment = Moment { now: engine.time().now(), unix_offset: engine.time().recent_unix_offset() };
+        self.hashes[..batch.len()].iter().for_each(|&hash| engine.prefetch_entry(hash));
         let mut applier = Applier { engine, mode: self.mode, scratch, moment, report: &mut self.report };
         for (command, &hash) in batch.iter().zip(&self.hashes) {
             applier
@@ -118,7 +114,7 @@ impl<'e> Importer<'e> {
     }
 
     pub(crate) fn report(&self) -> LoadReport {
-        LoadReport { evicted: self.engine.lanes.sum(Count::Evicted) - self.evicted_before, ..self.report }
+        LoadReport { evicted: self.engine.count(Count::Evicted) - self.evicted_before, ..self.report }
     }
 }
 
@@ -168,19 +164,13 @@ impl<'a> Applier<'a> {
 
     fn append(&mut self, key: Key<'_>, tail: Span, to: Extension) -> Result<()> {
         let len = to.old_len.saturating_add(tail.len());
-        let Some(tail) = self.scratch.get(tail).filter(|_| len <= self.engine.budget.max_value() as u64) else {
+        let Some(tail) = self.scratch.get(tail).filter(|_| len <= self.engine.max_value() as u64) else {
             return self.drop_too_large(Some(key));
         };
-        let applied = self.run(key, |writer| {
-            let mut chain = self.open(writer, key);
-            let Some(entry) = chain.entry() else { return Ok(()) };
-            match to.effect_on(entry.value(), tail.len()) {
-                Effect::Append => {
-                    let lifetime = Lifetime { deadline: entry.deadline(), now: self.moment.now };
-                    let draft = writer.draft(key.bytes, &[entry.value(), tail], len as usize)?;
-                    writer.store(&mut chain, key, &mut Some(draft), lifetime)?;
-                }
-                Effect::Delete => _ = writer.remove(&mut chain, Cause::Deleted),
+        let applied = self.engine.apply(Request::new(self.mode.origin(), key).offering(tail), |edit| {
+            match edit.entry().map_or(Effect::Nothing, |entry| to.effect_on(entry.value(), tail.len())) {
+                Effect::Append => _ = edit.append()?,
+                Effect::Delete => _ = edit.delete(),
                 Effect::Nothing => {}
             }
             Ok(())
@@ -190,7 +180,7 @@ impl<'a> Applier<'a> {
 
     #[cold]
     fn rename(&mut self, from: Span, to: Option<Key<'_>>, value: Span, deadline: Option<i64>) -> Result<()> {
-        let Some(from) = self.scratch.get(from).map(|bytes| self.engine.index.key(bytes)) else {
+        let Some(from) = self.scratch.get(from).and_then(|bytes| self.engine.key(bytes).ok()) else {
             return self.set(to, value, deadline);
         };
         let is_done = match (to, self.storable(value), self.moment.lifetime(deadline)) {
@@ -206,7 +196,7 @@ impl<'a> Applier<'a> {
 
     #[inline]
     fn storable(&self, value: Span) -> Option<&'a [u8]> {
-        self.scratch.get(value).filter(|value| value.len() <= self.engine.budget.max_value())
+        self.scratch.get(value).filter(|value| value.len() <= self.engine.max_value())
     }
 
     #[cold]

@@ -7,7 +7,8 @@ use super::file::{Consumer, Input, failed};
 use super::format::rdb::Item;
 use super::format::{Command, Scratch, Span};
 use super::server_log;
-use crate::engine::entry::{Layout, MAX_KEY_LEN, MAX_VALUE_LEN};
+use crate::engine::MAX_VALUE_LEN;
+use crate::engine::{MAX_KEY_LEN, footprint_of};
 use crate::error::Result;
 use crate::fallible::try_to_string;
 
@@ -79,8 +80,7 @@ pub fn inspect(path: impl AsRef<Path>, visit: impl FnMut(Record<'_>)) -> Result<
 /// About how many resident bytes an entry takes in a cache: its block, and its share of the index
 /// and of the holes.
 pub fn estimated_footprint(key_len: usize, value_len: usize) -> u64 {
-    let block = Layout::new(key_len.min(MAX_KEY_LEN), value_len.min(MAX_VALUE_LEN), 0, 0).size() as u64;
-    block + block / 28 + INDEX_BYTES
+    footprint_of(key_len, value_len) as u64 + INDEX_BYTES
 }
 
 struct Inspector<F> {

@@ -12,7 +12,6 @@
 
 mod disk;
 pub(crate) mod export;
-mod figures;
 pub(crate) mod file;
 pub(crate) mod format;
 pub(crate) mod import;
@@ -37,7 +36,6 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
 use crate::os::file::join;
-use crate::stats::SnapshotStats;
 use file::failed;
 use log::Log;
 use outlets::Outlets;
@@ -47,6 +45,7 @@ use schedule::{Saver, Schedule};
 /// A cache's own files. Dropping this closes the log and saves the snapshot.
 pub(crate) struct Files {
     engine: Arc<Engine>,
+    pub(crate) outlets: Arc<Outlets>,
     snapshot: Option<Arc<OwnSnapshot>>,
     saver: Option<Saver>,
     _lock: Option<LockFile>,
@@ -55,7 +54,7 @@ pub(crate) struct Files {
 impl Files {
     /// Restores a new cache from the files that its settings name, and starts its log and its scheduled saves.
     pub(crate) fn open(engine: &Arc<Engine>) -> Result<Self> {
-        let config = engine.config.lock().clone();
+        let config = engine.config().clone();
         let log_path = config.appendonly.is_yes().then(|| in_directory(&config, &config.appendfilename)).transpose()?;
         let path = (!config.dbfilename.is_empty()).then(|| in_directory(&config, &config.dbfilename)).transpose()?;
         if path.is_some() && log_path == path {
@@ -73,8 +72,9 @@ impl Files {
         if let (None, Some(file)) = (&log, &snapshot) {
             file.restore(engine)?;
         }
-        let saver = attach(engine, &config, &log, &snapshot).inspect_err(|_| _ = log.as_deref().map(Log::close))?;
-        Ok(Self { engine: engine.clone(), snapshot, saver, _lock })
+        let (outlets, saver) =
+            attach(engine, &config, &log, &snapshot).inspect_err(|_| _ = log.as_deref().map(Log::close))?;
+        Ok(Self { engine: engine.clone(), outlets, snapshot, saver, _lock })
     }
 }
 
@@ -86,7 +86,7 @@ impl Drop for Files {
             return std::mem::forget(self.saver.take());
         }
         self.saver.take().into_iter().for_each(Saver::stop);
-        let closed = log_of(engine).map_or(Ok(()), Log::close);
+        let closed = self.log().map_or(Ok(()), Log::close);
         let saved = self.snapshot.as_ref().map_or(Ok(()), |file| save_and_report(engine, file));
         for error in [closed, saved].into_iter().filter_map(Result::err) {
             engine.log(format_args!("while closing: {error}"));
@@ -134,17 +134,14 @@ fn attach(
     config: &Config,
     log: &Option<Arc<Log>>,
     snapshot: &Option<Arc<OwnSnapshot>>,
-) -> Result<Option<Saver>> {
+) -> Result<(Arc<Outlets>, Option<Saver>)> {
     let scheduled = snapshot.clone().filter(|_| !config.save.is_empty());
     let schedule = scheduled.map(|file| Arc::try_new(Schedule::new(engine, file, config.save))).transpose()?;
+    let outlets = Arc::try_new(Outlets { log: log.clone(), schedule: schedule.clone(), ..Outlets::default() })?;
     if log.is_some() || schedule.is_some() {
-        Outlets::attach_files(engine, log.clone(), schedule.clone())?;
+        Outlets::attach(&outlets, engine)?;
     }
-    schedule.map(|schedule| Saver::start(engine, schedule)).transpose()
-}
-
-pub(crate) fn snapshot_stats(engine: &Engine) -> SnapshotStats {
-    Outlets::of(engine).and_then(|outlets| outlets.schedule.as_deref()).map(Schedule::stats).unwrap_or_default()
+    Ok((outlets, schedule.map(|schedule| Saver::start(engine, schedule)).transpose()?))
 }
 
 fn explain_full(path: &Path) -> impl Fn(Error) -> Error {
@@ -157,25 +154,27 @@ fn explain_full(path: &Path) -> impl Fn(Error) -> Error {
     }
 }
 
-fn log_of(engine: &Engine) -> Result<&Log> {
-    engine.check_process()?;
-    let log = Outlets::of(engine).and_then(|outlets| outlets.log.as_deref());
-    log.ok_or(Error::InvalidArgument("the cache has no log: it was not opened with `appendonly yes`"))
+impl Files {
+    fn log(&self) -> Result<&Log> {
+        self.engine.check_process()?;
+        let log = self.outlets.log.as_deref();
+        log.ok_or(Error::InvalidArgument("the cache has no log: it was not opened with `appendonly yes`"))
+    }
 }
 
 impl Cache {
     /// Waits until every change made so far is in the log on the disk, whatever `appendfsync` says.
     pub fn sync_log(&self) -> Result<()> {
-        log_of(&self.engine)?.sync()
+        self.files().log()?.sync()
     }
 
     /// BGREWRITEAOF: has the log rewritten in the background, as a snapshot of the present keys.
     pub fn start_log_rewrite(&self) -> Result<()> {
-        log_of(&self.engine).map(Log::request_rewrite).map(drop)
+        self.files().log().map(Log::request_rewrite).map(drop)
     }
 
     /// Has the log rewritten, and waits for that. Other threads carry on. If it fails, the old log stays.
     pub fn rewrite_log(&self) -> Result<()> {
-        log_of(&self.engine)?.rewrite_now()
+        self.files().log()?.rewrite_now()
     }
 }

@@ -11,8 +11,9 @@ use super::disk::{self, Cancellable, Handle, Identity};
 use super::file::{Input, failed};
 use super::format::Preamble;
 use super::import::LoadReport;
-use super::{explain_full, figures, snapshot};
+use super::{explain_full, snapshot};
 use crate::Policy;
+use crate::engine::Count;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, message};
@@ -110,7 +111,7 @@ impl OwnSnapshot {
             );
             return Err(Error::Io { kind: ErrorKind::AlreadyExists, message });
         }
-        if figures::evicted_keys(engine) == 0 {
+        if engine.count(Count::Evicted) == 0 {
             return Ok(None);
         }
         let copy = disk::keep_aside(&handle, 0, "original").map_err(failed("keep a copy of", &self.path))?;
@@ -141,7 +142,7 @@ pub(super) fn check_restored(engine: &Engine, input: &Input<'_>, report: &LoadRe
     }
     if too_large > 0 {
         let news = format_args!("{too_large} values in {} are too large for this maxmemory", path.display());
-        if engine.tracker.policy() == Policy::NoEviction {
+        if engine.config().policy == Policy::NoEviction {
             return Err(Error::InvalidSetting(message!("{news}")));
         }
         engine.log(format_args!("{news}, and were left out"));

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use super::own_snapshot::OwnSnapshot;
 use crate::config::SaveRules;
+use crate::engine::SnapshotStats;
 use crate::engine::{Change, Engine};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::os::cpu::Padded;
 use crate::os::lock::unpoisoned;
 use crate::os::thread::{self, Thread};
-use crate::stats::SnapshotStats;
 
 /// How often the rules are checked. Waking the thread from a write would cost every write more.
 const CHECK_PERIOD: Duration = Duration::from_millis(250);
@@ -47,7 +47,7 @@ struct State {
 
 impl Schedule {
     pub(super) fn new(engine: &Engine, file: Arc<OwnSnapshot>, rules: SaveRules) -> Self {
-        let state = Mutex::new(State { saved_at: engine.time.now(), ..State::default() });
+        let state = Mutex::new(State { saved_at: engine.time().now(), ..State::default() });
         let (changes, flushes, turn, is_closing, closing) = Default::default();
         Self { file, rules, changes, flushes, turn, state, is_closing, closing }
     }
@@ -92,7 +92,7 @@ impl Schedule {
         let counts = (self.total_changes(), self.flushes.load(Relaxed));
         unpoisoned(self.state.lock()).stats.is_saving = true;
         let result = save();
-        let (now, unix_offset) = (engine.time.now(), engine.time.unix_offset());
+        let (now, unix_offset) = (engine.time().now(), engine.time().unix_offset());
         let mut state = unpoisoned(self.state.lock());
         (state.stats.is_saving, state.stats.has_last_save_failed) = (false, result.is_err());
         if result.is_ok() {
@@ -114,7 +114,7 @@ impl Schedule {
             if is_closing() {
                 return;
             }
-            if self.is_due(engine.time.now()) {
+            if self.is_due(engine.time().now()) {
                 match self.in_turn(engine, || self.file.save(engine, is_closing)) {
                     Ok(news) => news.into_iter().for_each(|news| engine.log(news)),
                     Err(_) if is_closing() => {}

@@ -10,7 +10,6 @@ use super::format::rdb::{Item, Purpose};
 use super::format::{Command, Fault, Scratch};
 use super::import::{Importer, LoadReport, Mode};
 use super::inspect::estimated_footprint;
-use super::outlets::Outlets;
 use crate::Cache;
 use crate::engine::Engine;
 use crate::engine::Origin;
@@ -45,7 +44,7 @@ impl Cache {
             write(engine, &mut draft, path)?;
             finish_saving(draft, path)
         };
-        match Outlets::of(engine).and_then(|outlets| outlets.schedule.as_deref()) {
+        match self.files().outlets.schedule.as_deref() {
             Some(schedule) if disk::resolve(path).map_err(failed("save to", path))? == schedule.path() => {
                 schedule.in_turn(engine, save)
             }
@@ -110,8 +109,8 @@ pub(super) struct Contents {
 
 /// Reads all of the file, and changes nothing.
 pub(super) fn check(engine: &Engine, input: &Input<'_>, database: u64) -> Result<Contents> {
-    let now = engine.time.unix_offset().saturating_add_unsigned(engine.time.now());
-    let room = engine.budget.limit() as u64;
+    let now = engine.time().unix_offset().saturating_add_unsigned(engine.time().now());
+    let room = engine.limit() as u64;
     let mut checker = Checker { scratch: Scratch::keeping_keys_of(0)?, database, now, room, keys: 0, keys_that_fit: 0 };
     let (reader, end) = input.read_snapshot(&mut checker)?;
     if input.has_records_after(end)? {
@@ -133,7 +132,7 @@ pub(super) fn load(
         let (len, path) = (contents.ignored_bytes, input.path().display());
         engine.log(format_args!("{len} bytes after the end of the snapshot in {path} were ignored"));
     }
-    let _grace = engine.budget.lend_slack();
+    let _grace = engine.lend_slack();
     let mut loader = Loader { importer: Importer::new(engine, Mode::Merge)?, database };
     let load = || input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply());
     let result = engine.expecting_keys(contents.keys_that_fit, load);

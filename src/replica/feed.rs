@@ -31,7 +31,7 @@ impl Cache {
     pub fn feed(&self, mut stream: impl Write) -> Result<Infallible> {
         let engine = &self.engine;
         engine.check_process()?;
-        let mut cursor = Outlets::attach(engine)?.backlog.subscribe(engine)?;
+        let mut cursor = Outlets::attach(&self.files().outlets, engine)?.backlog.subscribe(engine)?;
         write_snapshot(engine, Purpose::Feed, &mut stream, failed)?;
         cursor.note_snapshot_sent();
         let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();

@@ -41,13 +41,13 @@ impl Cache {
     pub fn follow(&self, stream: impl Read) -> Result<()> {
         let engine = &self.engine;
         engine.check_process()?;
-        if !engine.role.is_replica() {
+        if !engine.is_replica() {
             return Err(Error::InvalidArgument("only a replica can follow a primary: set `replica yes` first"));
         }
         let mut source = Source::new(stream, Buffer::for_transit(Some(engine), 0)?, 0);
         let snapshot = rdb::Reader::start(&mut source).map_err(|fault| failed(&fault))?;
         let Some(tenure) = engine.begin_tenure() else { return Ok(()) };
-        let standing = &Outlets::attach(engine)?.standing;
+        let standing = &Outlets::attach(&self.files().outlets, engine)?.standing;
         standing.reset();
         let importer = Importer::new(engine, Mode::Follow(tenure))?;
         let mut follower = Follower { engine, tenure, standing, source, importer };
@@ -80,7 +80,7 @@ struct Follower<'e, R> {
 
 impl<R: Read> Follower<'_, R> {
     fn is_current(&self) -> bool {
-        self.engine.role.tenure() == self.tenure
+        self.engine.is_current(self.tenure)
     }
 
     fn run(&mut self, snapshot: rdb::Reader) -> Result<()> {

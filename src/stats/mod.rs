@@ -2,21 +2,15 @@
 
 mod figures;
 mod info;
-mod near;
-mod saves;
 mod snapshot;
 
 pub use figures::{FIGURES, Figure, Kind, Section, Unit};
-pub use near::NearStats;
-#[cfg(feature = "near")]
-pub(crate) use near::{NearCounters, count};
-pub use saves::SnapshotStats;
-pub use snapshot::{Breakdown, JemallocStats, SizeClass, Stats};
+pub use snapshot::Stats;
 
 use crate::Cache;
+use crate::engine::Freshness;
 use crate::error::Result;
 use crate::fallible::try_to_string;
-use crate::engine::heap::Freshness;
 
 impl Cache {
     /// Every figure, as of now. It takes some tens of microseconds, and stops no writer.
@@ -31,7 +25,7 @@ impl Cache {
         match figure.section {
             Section::Stats | Section::Persistence | Section::Replication | Section::Near => {}
             Section::Keyspace if figure.unit == Unit::Count => {}
-            Section::Keyspace => stats.add_average_ttl(&self.engine),
+            Section::Keyspace => stats.avg_ttl = self.engine.average_ttl(),
             Section::Memory | Section::Breakdown | Section::Jemalloc => {
                 stats.add_memory(&self.engine, Freshness::Exact)?
             }

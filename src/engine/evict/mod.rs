@@ -16,7 +16,7 @@ mod word;
 
 pub(crate) use adaptive::Learner;
 pub(crate) use hand::{Hand, Terrain};
-pub(crate) use pool::{Candidate, POOL_SIZE};
+pub(crate) use pool::Candidate;
 pub(crate) use tracker::{Pulse, Tracker, Tuning};
 pub(crate) use word::EPOCHS;
 

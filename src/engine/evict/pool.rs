@@ -3,9 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::entry::{self, Entry};
-
-/// Redis's pool size, and the largest.
-pub(crate) const POOL_SIZE: usize = 16;
+use crate::policy::POOL_SIZE;
 
 /// No score reaches this, which leaves room for a slot's number beside it.
 pub(super) const SCORE_LIMIT: u64 = u64::MAX / POOL_SIZE as u64;

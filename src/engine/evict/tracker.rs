@@ -11,9 +11,9 @@ use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
 use crate::clock::Timebase;
 use crate::engine::entry::{Entry, Head};
+use crate::engine::heap::Ledger;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::engine::heap::Ledger;
 use crate::os::cpu::Padded;
 use crate::os::region::zeroable;
 

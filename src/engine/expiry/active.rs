@@ -4,11 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
-use super::{Cause, Count, Engine, Writer};
+use super::{Cycle, CycleSettings};
 use crate::clock::Deadline;
 use crate::config::{ActiveExpire, Config};
+use crate::engine::{Cause, Count, Engine, Writer};
 use crate::error::Result;
-use crate::engine::expiry::{Cycle, CycleSettings};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 
@@ -28,27 +28,27 @@ pub(crate) struct Expirer {
     /// Whether keys are to go when they are due.
     is_timed: AtomicBool,
     /// Whether a thread sees to that. It starts after the log's replay, in which nothing may expire.
-    pub(super) has_thread: AtomicBool,
+    pub(in crate::engine) has_thread: AtomicBool,
     /// When a writer last expired keys for their blocks.
     helped_at: Padded<AtomicU64>,
 }
 
 impl Expirer {
     /// No writer may run meanwhile.
-    pub(super) fn adopt(&self, config: &Config) {
+    pub(in crate::engine) fn adopt(&self, config: &Config) {
         self.is_timed.store(ExpirySettings::of(config).mode == ActiveExpire::Timer, Relaxed);
     }
 }
 
 /// How maintenance is to expire keys.
 #[derive(Clone, Copy)]
-pub(super) struct ExpirySettings {
-    pub(super) mode: ActiveExpire,
-    pub(super) cycle: CycleSettings,
+pub(in crate::engine) struct ExpirySettings {
+    pub(in crate::engine) mode: ActiveExpire,
+    pub(in crate::engine) cycle: CycleSettings,
 }
 
 impl ExpirySettings {
-    pub(super) fn of(config: &Config) -> Self {
+    pub(in crate::engine) fn of(config: &Config) -> Self {
         let cycle = CycleSettings {
             hz: config.hz,
             effort: config.active_expire_effort,
@@ -87,7 +87,7 @@ impl Writer<'_> {
     /// Removes some expired keys, if the timers lead to any within so many groups of buckets.
     /// Returns the bytes that they had.
     #[inline(always)]
-    pub(super) fn free_expired(&mut self, groups: usize) -> Option<usize> {
+    pub(in crate::engine) fn free_expired(&mut self, groups: usize) -> Option<usize> {
         self.engine.may_have_expired_keys().then(|| self.search_for_expired(groups)).flatten()
     }
 
@@ -104,7 +104,7 @@ impl Writer<'_> {
 
     /// Stocks the lane with the blocks of keys that are due. Left to the maintenance thread, those would
     /// lie loose until a sweep found them.
-    pub(super) fn expire_for_blocks(&mut self) {
+    pub(in crate::engine) fn expire_for_blocks(&mut self) {
         let engine @ Engine { expirer, time, .. } = self.engine;
         if !(expirer.is_timed.load(Relaxed) && expirer.has_thread.load(Relaxed) && engine.may_have_expired_keys()) {
             return;
@@ -122,7 +122,7 @@ impl Writer<'_> {
     }
 
     /// One step of maintenance. True if there may be more to do.
-    pub(super) fn expire_actively(&mut self, settings: ExpirySettings, lag_ms: &mut Option<u64>) -> bool {
+    pub(in crate::engine) fn expire_actively(&mut self, settings: ExpirySettings, lag_ms: &mut Option<u64>) -> bool {
         let (engine, started) = (self.engine, Instant::now());
         let (now, mut harvest) = (engine.time.now(), Harvest::default());
         let has_more = match settings.mode {

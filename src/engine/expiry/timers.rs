@@ -14,9 +14,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::clock::Deadline;
+use crate::engine::heap::{Account, Ledger, Table};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::engine::heap::{Account, Ledger, Table};
 
 /// Twelve days.
 const HORIZON_MS: u64 = 1 << 30;

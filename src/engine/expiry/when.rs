@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::clock::{self, Deadline, Timebase};
-use crate::engine::{Lifetime, Target};
+use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
 
 /// When a key expires. A `Duration`, an `Option` of one, and a `SystemTime` convert to it.
@@ -79,7 +79,7 @@ impl When {
     }
 
     #[inline(always)]
-    pub(super) fn resolve(self, time: &Timebase) -> Result<Target> {
+    pub(crate) fn resolve(self, time: &Timebase) -> Result<Target> {
         let (at, now) = match self {
             Self::Never => return Ok(Target::Live(Lifetime::FOREVER)),
             Self::Keep => return Ok(Target::Keep),
@@ -93,6 +93,40 @@ impl When {
             _ if at >= Deadline::NEVER.0 as i64 => Err(Error::TimeOutOfRange),
             _ if at <= now as i64 => Ok(Target::Past),
             _ => Ok(Target::Live(Lifetime { deadline: Deadline(at as u64), now })),
+        }
+    }
+}
+
+/// A deadline for an entry, and the time at which it was worked out.
+#[derive(Clone, Copy)]
+pub(crate) struct Lifetime {
+    pub(crate) deadline: Deadline,
+    /// Any recent time will do; it is not looked at unless there is a deadline.
+    pub(crate) now: u64,
+}
+
+impl Lifetime {
+    pub(crate) const FOREVER: Self = Self { deadline: Deadline::NEVER, now: 0 };
+}
+
+/// What a change does to a key's deadline.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Live(Lifetime),
+    Keep,
+    /// The deadline is not in the future, so the key goes at once.
+    Past,
+}
+
+impl Target {
+    /// The lifetime of what takes the place of `old`, or `None` if it is over.
+    #[inline(always)]
+    pub(crate) fn after(self, old: Option<Entry<'_>>) -> Option<Lifetime> {
+        match self {
+            Self::Live(lifetime) => Some(lifetime),
+            // The bucket's timer covers this deadline already, so the time is not needed.
+            Self::Keep => Some(old.map_or(Lifetime::FOREVER, |old| Lifetime { deadline: old.deadline(), now: 0 })),
+            Self::Past => None,
         }
     }
 }

@@ -266,6 +266,12 @@ impl<'i> Chain<'i> {
         Ok(unsafe { Unlinked::from_raw(old) })
     }
 
+    /// Adds `tail` to the value of the entry under the cursor, if its block has the room.
+    pub(crate) fn extend_value(&mut self, tail: &[u8]) -> bool {
+        // SAFETY: an entry is extended or moved only under its bucket's lock.
+        self.entry().is_some_and(|entry| unsafe { entry.extend_value(tail) })
+    }
+
     /// Takes out the entry under the cursor.
     #[inline(always)]
     pub(crate) fn remove(&mut self) -> Option<Unlinked> {

@@ -10,10 +10,11 @@
 
 use std::marker::PhantomData;
 
+use super::spare::{Loan, SpareSlots};
 use crate::engine::entry::Entry;
+use crate::engine::heap::{Account, Charge, Ledger};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::engine::heap::{Account, Charge, Ledger};
 use crate::os::atomic::AtomicUsize;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::region::{Region, Zeroable};
@@ -28,7 +29,7 @@ const EMPTY: usize = 0;
 /// One thread's slots, beside whatever else it keeps for itself.
 #[derive(Default)]
 #[repr(C, align(128))]
-struct Record<T> {
+struct ThreadSlots<T> {
     /// For a read that ends within the call.
     call: AtomicUsize,
     /// Nonzero while `batch` is in use, which spares writers reading it otherwise.
@@ -40,21 +41,27 @@ struct Record<T> {
 }
 
 // SAFETY: atomic integers, and a `T` that is made of them.
-unsafe impl<T: Zeroable> Zeroable for Record<T> {}
+unsafe impl<T: Zeroable> Zeroable for ThreadSlots<T> {}
 
 /// The records of all threads, by thread number.
 pub(crate) struct Readers<T> {
-    records: Region<Record<T>>,
+    records: Region<ThreadSlots<T>>,
     /// Records from here on have never been used.
     used: AtomicUsize,
+    spare: SpareSlots,
     charge: Charge,
 }
 
 impl<T: Zeroable> Readers<T> {
     pub(crate) fn new(ledger: &Arc<Ledger>) -> Result<Self> {
-        let bytes = MAX_THREADS * size_of::<Record<T>>();
+        let bytes = MAX_THREADS * size_of::<ThreadSlots<T>>();
         let records = Region::reserve(MAX_THREADS).map_err(|_| Error::AddressSpace { bytes })?;
-        Ok(Self { records, used: AtomicUsize::new(0), charge: Charge::new(ledger, Account::Buffers) })
+        Ok(Self {
+            records,
+            used: AtomicUsize::new(0),
+            spare: SpareSlots::new()?,
+            charge: Charge::new(ledger, Account::Buffers),
+        })
     }
 
     /// The calling thread's record.
@@ -84,12 +91,17 @@ impl<T: Zeroable> Readers<T> {
     pub(super) unsafe fn admit(&self, number: usize) -> Option<Reader<'_, T>> {
         self.records.open(number + 1).then(|| {
             let before = self.used.fetch_max(number + 1, Release);
-            self.charge.add((number + 1).saturating_sub(before) * size_of::<Record<T>>());
+            self.charge.add((number + 1).saturating_sub(before) * size_of::<ThreadSlots<T>>());
             Reader { record: &self.records[number], not_send: PhantomData }
         })
     }
 
-    fn in_use(&self) -> &[Record<T>] {
+    pub(super) fn spare_slot(&self) -> Option<(HazardSlot<'_>, Loan<'_>)> {
+        let was_open = self.spare.is_open();
+        self.spare.take().inspect(|_| self.charge.add(if was_open { 0 } else { SpareSlots::BYTES }))
+    }
+
+    fn in_use(&self) -> &[ThreadSlots<T>] {
         let used = self.used.load(Acquire);
         &self.records[..used]
     }
@@ -100,11 +112,12 @@ impl<T: Zeroable> Readers<T> {
 
     /// Shows each address that a slot names, and whether a caller's guard is what holds it.
     pub(super) fn for_each_hazard(&self, mut see: impl FnMut(usize, bool)) {
+        let mut look = |slot: &AtomicUsize, is_guard| match slot.load(Acquire) {
+            EMPTY => {}
+            address => see(address, is_guard),
+        };
+        self.spare.in_use().for_each(|slot| look(slot, true));
         for record in self.in_use() {
-            let mut look = |slot: &AtomicUsize, is_guard| match slot.load(Acquire) {
-                EMPTY => {}
-                address => see(address, is_guard),
-            };
             look(&record.call, false);
             record.guards.iter().for_each(|slot| look(slot, true));
             if record.batching.load(Acquire) != 0 {
@@ -116,7 +129,7 @@ impl<T: Zeroable> Readers<T> {
 
 /// A thread's access to its own record.
 pub(crate) struct Reader<'r, T> {
-    record: &'r Record<T>,
+    record: &'r ThreadSlots<T>,
     not_send: PhantomData<*const ()>,
 }
 
@@ -127,22 +140,30 @@ impl<'r, T> Reader<'r, T> {
     }
 
     /// The slot for a read during which no caller's code runs. Such reads do not nest.
+    ///
+    /// # Safety
+    ///
+    /// As for [`guard_slot`](Self::guard_slot).
     #[inline]
-    pub(crate) fn call_slot(&self) -> Slot<'r> {
+    pub(super) unsafe fn call_slot(&self) -> HazardSlot<'r> {
         assert!(self.record.call.load(Relaxed) == EMPTY);
-        Slot::new(&self.record.call)
+        HazardSlot::new(&self.record.call)
     }
 
-    /// A slot for a guard, unless this thread holds many already. It must be used before another is asked for.
+    /// A slot for a guard, unless this thread holds many already.
+    ///
+    /// # Safety
+    ///
+    /// The slot names an entry, or is dropped, before this thread asks for another: until then it looks free.
     #[inline]
-    pub(crate) fn guard_slot(&self) -> Option<Slot<'r>> {
-        self.record.guards.iter().find(|slot| slot.load(Acquire) == EMPTY).map(Slot::new)
+    pub(super) unsafe fn guard_slot(&self) -> Option<HazardSlot<'r>> {
+        self.record.guards.iter().find(|slot| slot.load(Acquire) == EMPTY).map(HazardSlot::new)
     }
 
     /// The slots for a batch, unless this thread is within one already.
     #[inline]
     pub(crate) fn batch_slots(&self) -> Option<BatchSlots<'r>> {
-        let Record { batching, batch, .. } = self.record;
+        let ThreadSlots { batching, batch, .. } = self.record;
         (batching.load(Relaxed) == 0).then(|| {
             batching.store(1, Relaxed);
             BatchSlots { batching, slots: batch, not_send: PhantomData }
@@ -163,14 +184,14 @@ impl Hazard<'_> {
 }
 
 /// One of this thread's hazard slots. Dropping it withdraws what it names.
-pub(crate) struct Slot<'r> {
+pub(super) struct HazardSlot<'r> {
     address: &'r AtomicUsize,
     not_send: PhantomData<*const ()>,
 }
 
-impl<'r> Slot<'r> {
+impl<'r> HazardSlot<'r> {
     #[inline]
-    fn new(address: &'r AtomicUsize) -> Self {
+    pub(super) fn new(address: &'r AtomicUsize) -> Self {
         Self { address, not_send: PhantomData }
     }
 
@@ -180,7 +201,7 @@ impl<'r> Slot<'r> {
     }
 }
 
-impl Drop for Slot<'_> {
+impl Drop for HazardSlot<'_> {
     #[inline]
     fn drop(&mut self) {
         self.hazard().announce(EMPTY);
@@ -211,7 +232,7 @@ impl Drop for BatchSlots<'_> {
 /// An entry, kept alive by the slot that names it.
 pub(crate) struct Guard<'r> {
     entry: Entry<'r>,
-    _slot: Slot<'r>,
+    _slot: HazardSlot<'r>,
 }
 
 impl<'r> Guard<'r> {
@@ -219,7 +240,7 @@ impl<'r> Guard<'r> {
     ///
     /// `slot` named the entry before a fence, after which the index still referred to it.
     #[inline]
-    pub(super) unsafe fn new(start: std::ptr::NonNull<u8>, slot: Slot<'r>) -> Self {
+    pub(super) unsafe fn new(start: std::ptr::NonNull<u8>, slot: HazardSlot<'r>) -> Self {
         // SAFETY: no writer reuses the entry while the slot names it, and `entry` shortens the lifetime.
         Self { entry: unsafe { Entry::from_raw(start) }, _slot: slot }
     }

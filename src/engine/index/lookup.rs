@@ -4,14 +4,15 @@
 
 use std::ptr::NonNull;
 
-use super::hazard::{BATCH, BatchSlots, Guard, Hazard, Slot};
+use super::hazard::{BATCH, BatchSlots, Guard, Hazard, HazardSlot, Reader, Readers};
 use super::line::Line;
 use super::shape::Shape;
-use super::{Index, Key};
+use super::{Index, Key, SpareGuard};
 use crate::engine::entry::Entry;
 use crate::os::atomic::Ordering::{Acquire, SeqCst};
 use crate::os::atomic::{AtomicU64, fence};
 use crate::os::cpu::{self, CACHE_LINE};
+use crate::os::region::Zeroable;
 
 /// The header says where the value is, but the wait for both can overlap.
 #[inline(always)]
@@ -67,8 +68,32 @@ impl Index {
         lead.inspect(|lead| prefetch_entry(lead.start));
     }
 
+    /// For a read during which no caller's code runs.
     #[inline(always)]
-    pub(crate) fn find<'r>(&self, key: Key<'_>, slot: Slot<'r>) -> Option<Guard<'r>> {
+    pub(crate) fn find<'r, T>(&self, key: Key<'_>, reader: &Reader<'r, T>) -> Option<Guard<'r>> {
+        // SAFETY: the lookup uses the slot or drops it.
+        self.find_with(key, unsafe { reader.call_slot() })
+    }
+
+    /// For a read whose end is the caller's to choose. `None` if this thread has no slot left.
+    #[inline(always)]
+    pub(crate) fn find_to_keep<'r, T>(&self, key: Key<'_>, reader: &Reader<'r, T>) -> Option<Option<Guard<'r>>> {
+        // SAFETY: the lookup uses the slot or drops it.
+        Some(self.find_with(key, unsafe { reader.guard_slot() }?))
+    }
+
+    /// The same with a spare slot. `None` if there is none.
+    pub(crate) fn find_with_spare<'r, T: Zeroable>(
+        &self,
+        key: Key<'_>,
+        readers: &'r Readers<T>,
+    ) -> Option<Option<SpareGuard<'r>>> {
+        let (slot, _loan) = readers.spare_slot()?;
+        Some(self.find_with(key, slot).map(|guard| SpareGuard { guard, _loan }))
+    }
+
+    #[inline(always)]
+    fn find_with<'r>(&self, key: Key<'_>, slot: HazardSlot<'r>) -> Option<Guard<'r>> {
         // Most hits are the first matching tag of the head line.
         let start = match self.first_lead(self.head_of(self.shape(), key.hash), key.hash) {
             Some(lead) if follow(lead, key, slot.hazard()) == Some(true) => lead.start,

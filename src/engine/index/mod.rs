@@ -25,6 +25,7 @@ mod pins;
 mod reclaim;
 mod resize;
 mod shape;
+mod spare;
 mod tags;
 #[cfg(all(test, feature = "loom"))]
 mod tests;
@@ -38,9 +39,10 @@ pub(crate) use pins::{Pin, Pins};
 pub(crate) use reclaim::Retired;
 use shape::Shape;
 pub(crate) use shape::Span;
+pub(crate) use spare::SpareGuard;
 
-use crate::error::{Error, Result};
 use crate::engine::heap::{Account, Heap, Table};
+use crate::error::{Error, Result};
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{AcqRel, Acquire};
 use crate::os::cpu::{self, Padded};

@@ -4,9 +4,9 @@
 //! link sees nothing, or live entries of another bucket: never freed memory.
 
 use super::line::Line;
+use crate::engine::heap::{Account, Ledger, Table};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::engine::heap::{Account, Ledger, Table};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicU64, AtomicUsize};
 use crate::os::lock::Lock;

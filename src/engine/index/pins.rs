@@ -11,9 +11,9 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::ptr::NonNull;
 
 use crate::engine::entry::{Entry, Unlinked};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
 use crate::engine::heap::{Account, Block, Charge, Ledger};
+use crate::error::{Error, Result};
+use crate::fallible::{Arc, try_box};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicBool, AtomicUsize};
 use crate::os::cpu::Padded;
@@ -26,7 +26,7 @@ const IDLE_CAPACITY: usize = 7;
 pub(crate) struct Pins {
     /// Lets a cache whose values are never pinned skip the stripes.
     ever_used: AtomicBool,
-    stripes: [Padded<Stripe>; STRIPES],
+    stripes: Box<[Padded<Stripe>; STRIPES]>,
     charge: Charge,
 }
 
@@ -87,19 +87,29 @@ fn mix(address: usize) -> u64 {
 ///
 /// The table counts this pin, so the entry is not freed.
 #[must_use]
-pub(crate) struct Pin(Entry<'static>);
+pub(crate) struct Pin(Entry<'static>, &'static [u8]);
 
 impl Pin {
     #[inline]
     pub(crate) fn entry(&self) -> Entry<'_> {
         self.0
     }
+
+    /// The value as it was when it was pinned.
+    #[inline]
+    pub(crate) fn value(&self) -> &[u8] {
+        self.1
+    }
 }
 
 impl Pins {
-    pub(crate) fn new(ledger: &Arc<Ledger>) -> Self {
-        let stripes = std::array::from_fn(|_| Padded::default());
-        Self { ever_used: AtomicBool::new(false), stripes, charge: Charge::new(ledger, Account::Buffers) }
+    /// Never inlined, and with the stripes boxed, so that opening a cache takes little stack.
+    #[inline(never)]
+    pub(crate) fn new(ledger: &Arc<Ledger>) -> Result<Self> {
+        let (stripes, charge) =
+            (try_box(std::array::from_fn(|_| Padded::default()))?, Charge::new(ledger, Account::Buffers));
+        charge.add(size_of_val(&*stripes));
+        Ok(Self { ever_used: AtomicBool::new(false), stripes, charge })
     }
 
     fn stripe(&self, address: usize) -> &Stripe {
@@ -123,12 +133,13 @@ impl Pins {
             self.publish(stripe, &mut counts);
         }
         let start: NonNull<u8> = entry.start();
-        // SAFETY: counted just now, and `Pin::entry` shortens the lifetime.
-        Ok(Pin(unsafe { Entry::from_raw(start) }))
+        // SAFETY: counted just now, and the pin's methods shorten the lifetime.
+        let entry = unsafe { Entry::from_raw(start) };
+        Ok(Pin(entry, entry.value()))
     }
 
     /// Returns the entry's block if this was the last thing to keep it.
-    pub(crate) fn unpin(&self, Pin(entry): Pin) -> Option<Block> {
+    pub(crate) fn unpin(&self, Pin(entry, _): Pin) -> Option<Block> {
         let stripe = self.stripe(entry.address());
         let mut counts = stripe.counts.lock();
         let count = counts.map.get_mut(&entry.address())?;

@@ -41,7 +41,7 @@ fn model(hash_mask: u64, keys: &'static [&str], body: fn(&Arc<World>)) {
         let heap = Heap::new(16 << 20, &ledger).unwrap();
         let mut index = Index::new(&heap, 2, Hasher::new(1)).unwrap();
         index.rig(hash_mask, usize::MAX);
-        let (readers, pins) = (Readers::new(&ledger).unwrap(), Pins::new(&ledger));
+        let (readers, pins) = (Readers::new(&ledger).unwrap(), Pins::new(&ledger).unwrap());
         let world =
             Arc::new(World { heap, index, readers, pins, stand_ins: Mutex::default(), reclaimed: Mutex::default() });
         keys.iter().for_each(|key| world.set(key, "old"));
@@ -106,7 +106,7 @@ impl World {
     }
 
     fn find(&self, key: &str) -> Option<Guard<'_>> {
-        self.index.find(self.index.key(key.as_bytes()), self.reader().call_slot())
+        self.index.find(self.index.key(key.as_bytes()), &self.reader())
     }
 
     fn get(&self, key: &str) -> Option<String> {

@@ -14,11 +14,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use super::Duty;
 use super::flight::Flight;
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
 use crate::engine::heap::{Account, Charge, Ledger};
 use crate::engine::index::{Chain, Key};
+use crate::error::{Error, Result};
+use crate::fallible::Arc;
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 
@@ -40,14 +41,8 @@ struct Stripe {
     len: AtomicUsize,
 }
 
-/// What the caller that asked for a missing key has to do.
-pub(crate) enum Duty {
-    Lead(Arc<Flight>),
-    Wait(Arc<Flight>),
-}
-
 impl Loads {
-    pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
+    pub(in crate::engine) fn new(ledger: &Arc<Ledger>) -> Self {
         let charge = Charge::new(ledger, Account::Buffers);
         Self { ever_used: AtomicBool::new(false), stripes: Default::default(), charge }
     }
@@ -63,7 +58,7 @@ impl Loads {
     }
 
     /// Finds the key's flight, or starts one. The chain is the key's.
-    pub(crate) fn join(&self, key: Key<'_>, _locked: &Chain<'_>) -> Result<Duty> {
+    pub(super) fn join<T>(&self, key: Key<'_>, _locked: &Chain<'_>) -> Result<Duty<T>> {
         if !self.ever_used.load(Relaxed) {
             self.ever_used.store(true, Relaxed);
         }
@@ -82,14 +77,14 @@ impl Loads {
 
     /// Notes a command on `key`, whose bucket is locked.
     #[inline(always)]
-    pub(super) fn supersede(&self, key: Key<'_>) {
+    pub(in crate::engine) fn supersede(&self, key: Key<'_>) {
         if self.ever_used.load(Relaxed) {
             self.remove(key, None);
         }
     }
 
     /// Notes a flush, with every writer stopped.
-    pub(super) fn supersede_all(&self) {
+    pub(in crate::engine) fn supersede_all(&self) {
         for stripe in &self.stripes {
             let mut flights = stripe.flights.lock();
             std::mem::take(&mut *flights).into_iter().for_each(|ByKey(flight)| self.unlist(&flight));

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::plan::{self, Figures};
 use crate::engine::entry::MAX_VALUE_LEN;
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
 use crate::engine::heap::{self, Allowance, Heap, Ledger, Quota};
+use crate::error::{Error, Result};
+use crate::fallible::{Arc, message};
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 use crate::os::{addresses, system, thread};
@@ -26,6 +26,18 @@ pub(crate) fn addresses_for(maxmemory: usize) -> (usize, usize) {
     let needed = 4 * most + (32 << 20);
     let are_plenty = !addresses::are_limited() && heap::reserved_addresses() < AMPLE_ADDRESSES;
     (needed, if are_plenty { (4 * system::ram()).min(256 << 30).max(needed) } else { needed })
+}
+
+/// Each table takes a page at the least, and those and a few segments have to fit beside the largest value.
+pub(crate) fn check_limit(maxmemory: usize) -> Result<()> {
+    let smallest = 64 * heap::page_size();
+    if maxmemory == 0 || maxmemory >= smallest {
+        return Ok(());
+    }
+    let page = heap::page_size() >> 10;
+    Err(Error::InvalidSetting(message!(
+        "maxmemory cannot be {maxmemory}: with pages of {page} KiB it is at least {smallest}"
+    )))
 }
 
 pub(crate) fn check_addresses(maxmemory: usize, reserved: usize) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::ops::{Deref, DerefMut};
 
 use crate::engine::Engine;
+use crate::engine::heap::{Account, Charge};
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Weak};
-use crate::engine::heap::{Account, Charge};
 use crate::os::bytes::MappedBytes;
 use crate::os::cpu::{self, CACHE_LINE};
 use crate::os::system::page_size;

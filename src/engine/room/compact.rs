@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::evict::Lack;
 use super::fit::{ALLOCATIONS_PER_SEARCH, Occupants};
-use crate::engine::{Engine, Writer};
 use crate::engine::heap::{Block, Cursor, Heap, Passed, Shortage, Thrift};
 use crate::engine::index::Key;
+use crate::engine::{Engine, Writer};
 
 /// Blocks that one step passes at the most.
 const BLOCKS_PER_STEP: usize = 512;

@@ -6,12 +6,12 @@
 use std::num::NonZero;
 
 use crate::Policy;
-use crate::engine::write::LaneState;
-use crate::engine::{Cause, Engine, Writer};
 use crate::engine::entry::{Entry, Head};
 use crate::engine::evict::Candidate;
 use crate::engine::heap::Occupant;
 use crate::engine::index::{Chain, Key};
+use crate::engine::write::LaneState;
+use crate::engine::{Cause, Engine, Writer};
 use crate::os::cpu;
 
 /// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers

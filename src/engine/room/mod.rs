@@ -42,11 +42,12 @@ mod turn;
 mod upkeep;
 
 pub(crate) use budget::Budget;
-pub(super) use budget::{addresses_for, check_addresses};
+pub(super) use budget::{addresses_for, check_addresses, check_limit};
 pub(crate) use buffer::Buffer;
 pub(super) use compact::Compaction;
 pub(super) use evict::Lack;
 pub(super) use plan::Occasion;
+pub(crate) use plan::footprint_of;
 pub(super) use sizing::{BUCKETS_PER_STEP, MAX_LOAD, MIN_LOAD, Sizing};
 pub(crate) use turn::Need;
 pub(super) use upkeep::Records;

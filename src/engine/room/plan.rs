@@ -1,5 +1,6 @@
 //! Decisions about memory, as functions from figures to actions. The module above explains the terms.
 
+use crate::engine::entry::{Layout, MAX_KEY_LEN, MAX_VALUE_LEN};
 use crate::engine::heap::{Allowance, Caps, Occupancy};
 
 /// A share of some number of bytes.
@@ -33,6 +34,12 @@ const MANY_HOLES_WHEN_IDLE: Ratio = Ratio(1, 16);
 const DIRTY: Ratio = Ratio(1, 16);
 /// One purge holds its caller for about a millisecond for each 10 MiB.
 const MOST_DIRTY: usize = 64 << 20;
+
+/// About how many bytes of the heap an entry takes, with its share of the holes.
+pub(crate) fn footprint_of(key_len: usize, value_len: usize) -> usize {
+    let size = Layout::new(key_len.min(MAX_KEY_LEN), value_len.min(MAX_VALUE_LEN), 0, 0).size();
+    size + size * SLACK.0 / (SLACK.1 - SLACK.0)
+}
 
 /// The size of a segment in a full cache.
 pub(super) fn segment_size(limit: usize, page: usize) -> usize {

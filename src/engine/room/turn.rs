@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use super::compact::{Client, Compaction, Step};
 use super::evict::Lack;
 use crate::Policy;
+use crate::engine::heap::{Account, Caps, Charge, Shortage, Thrift};
+use crate::engine::index::Key;
 use crate::engine::write::Count;
 use crate::engine::{Engine, Halt, Writer};
 use crate::error::{Error, Result};
-use crate::engine::heap::{Account, Caps, Charge, Shortage, Thrift};
-use crate::engine::index::Key;
 use crate::os::lock::Backoff;
 
 /// A write of more than the limit divided by this makes its room in turn.

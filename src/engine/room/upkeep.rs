@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::compact::{Client, Compaction, Step};
 use super::plan::{Figures, Occasion};
+use crate::engine::heap::{Account, Freshness, Usage};
 use crate::engine::{Engine, Writer};
 use crate::error::Result;
-use crate::engine::heap::{Account, Freshness, Usage};
 
 /// Allocations that add 8 KiB to the arena's metadata, which makes it worth reading jemalloc's statistics again.
 const ALLOCATIONS_PER_SURVEY: usize = 64;

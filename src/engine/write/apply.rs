@@ -3,13 +3,14 @@
 //! It owns what no change may skip: the journal's admission and settling, the check of the cache's
 //! role, the cancelling of loads that the change makes stale, and the retries while room is made.
 
-use super::{Edit, Lifetime, Target, Tenure, Writer};
+use super::{Edit, Tenure, Writer};
+use crate::engine::entry::Draft;
+use crate::engine::index::Key;
 use crate::engine::room::Need;
 use crate::engine::{Engine, Flight};
-use crate::engine::entry::Draft;
+use crate::engine::{Lifetime, Target};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
-use crate::engine::index::Key;
 
 /// Where a change comes from.
 #[derive(Clone, Copy)]
@@ -213,6 +214,11 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn settle(&self) -> Result<()> {
         self.journal.get().map_or(Ok(()), |journal| journal.settle())
+    }
+
+    /// Whether settling waits for a sync, which a batch should therefore share.
+    pub(crate) fn settles_on_disk(&self) -> bool {
+        self.journal.get().is_some_and(|journal| journal.settles_on_disk())
     }
 
     #[inline(always)]

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Change, Count, Halt, Origin, Writer};
 use crate::clock::Deadline;
-use crate::engine::Engine;
-use crate::engine::room::Need;
 use crate::engine::entry::{Draft, Entry, Unlinked};
 use crate::engine::heap::Shortage;
 use crate::engine::index::{Chain, Key};
+use crate::engine::room::Need;
+use crate::engine::{Engine, Lifetime};
 
 /// Credit for this many keys is taken at a time, unless `maxkeys` needs the count exact.
 pub(crate) const KEY_BATCH: usize = 32;
@@ -32,43 +32,9 @@ pub enum Cause {
     Flushed,
 }
 
-/// A deadline for an entry, and the time at which it was worked out.
-#[derive(Clone, Copy)]
-pub(crate) struct Lifetime {
-    pub(crate) deadline: Deadline,
-    /// Any recent time will do; it is not looked at unless there is a deadline.
-    pub(crate) now: u64,
-}
-
-impl Lifetime {
-    pub(crate) const FOREVER: Self = Self { deadline: Deadline::NEVER, now: 0 };
-}
-
-/// What a change does to a key's deadline.
-#[derive(Clone, Copy)]
-pub(crate) enum Target {
-    Live(Lifetime),
-    Keep,
-    /// The deadline is not in the future, so the key goes at once.
-    Past,
-}
-
-impl Target {
-    /// The lifetime of what takes the place of `old`, or `None` if it is over.
-    #[inline(always)]
-    pub(crate) fn after(self, old: Option<Entry<'_>>) -> Option<Lifetime> {
-        match self {
-            Self::Live(lifetime) => Some(lifetime),
-            // The bucket's timer covers this deadline already, so the time is not needed.
-            Self::Keep => Some(old.map_or(Lifetime::FOREVER, |old| Lifetime { deadline: old.deadline(), now: 0 })),
-            Self::Past => None,
-        }
-    }
-}
-
 impl<'e> Writer<'e> {
     /// Publishes the draft in place of the entry under the cursor, or as a new key.
-    /// If that needs room, the draft stays with the caller.
+    /// If that needs room, the draft stays with the caller. It is for the caller to record the change.
     #[inline(always)]
     pub(super) fn store(
         &mut self,
@@ -105,7 +71,6 @@ impl<'e> Writer<'e> {
         self.count_deadline(old_deadline, deadline);
         if let Some(entry) = chain.entry() {
             self.count_entry(entry, 1);
-            self.record(|| Change::Stored { key: entry.key(), value: entry.value(), deadline });
         }
         match replaced {
             Some(old) => self.dispose(old, Cause::Replaced),
@@ -146,7 +111,37 @@ impl<'e> Writer<'e> {
     /// Removes the entry under the cursor, and returns its size.
     #[inline(always)]
     pub(in crate::engine) fn remove(&mut self, chain: &mut Chain<'e>, cause: Cause) -> Option<usize> {
+        chain.entry().filter(|_| cause != Cause::Flushed).map(|entry| self.record_removal(entry, cause));
+        self.remove_unrecorded(chain, cause)
+    }
+
+    /// [`remove`](Self::remove), as part of a change that is recorded whole.
+    #[inline(always)]
+    pub(super) fn remove_unrecorded(&mut self, chain: &mut Chain<'e>, cause: Cause) -> Option<usize> {
         chain.remove().map(|unlinked| self.note_removal(unlinked, cause))
+    }
+
+    #[inline(always)]
+    fn record_removal(&self, entry: Entry<'_>, cause: Cause) {
+        self.record(|| {
+            // A command that sets a past deadline has to be recorded like any other deletion.
+            let is_commanded = cause == Cause::Expired && !self.engine.time.has_passed(entry.deadline());
+            Change::Removed { key: entry.key(), cause: if is_commanded { Cause::Deleted } else { cause } }
+        });
+    }
+
+    /// Adds `tail` to the value under the cursor, if its block has the room.
+    pub(super) fn extend(&mut self, chain: &mut Chain<'e>, tail: &[u8]) -> bool {
+        let Engine { tracker, time, .. } = self.engine;
+        chain.entry().map(|entry| self.count_entry(entry, -1));
+        let has_room = chain.extend_value(tail);
+        let Some(entry) = chain.entry() else { return false };
+        self.count_entry(entry, 1);
+        if has_room {
+            self.count(Count::Writes);
+            entry.access().store(tracker.word_after_write(*entry, &self.state.pulse, time), Relaxed);
+        }
+        has_room
     }
 
     /// The entry's bucket is still locked.
@@ -163,12 +158,6 @@ impl<'e> Writer<'e> {
                 Cause::Expired => Count::Expired,
                 Cause::Evicted => Count::Evicted,
                 _ => Count::Deletes,
-            });
-            let time = &self.engine.time;
-            self.record(|| {
-                // A command that sets a past deadline has to be recorded like any other deletion.
-                let is_commanded = cause == Cause::Expired && !time.has_passed(entry.deadline());
-                Change::Removed { key: entry.key(), cause: if is_commanded { Cause::Deleted } else { cause } }
             });
         }
         self.dispose(unlinked, cause);
@@ -191,8 +180,8 @@ impl<'e> Writer<'e> {
     }
 
     #[inline(always)]
-    fn record<'c>(&mut self, change: impl FnOnce() -> Change<'c>) {
-        if let Some(journal) = self.engine.journal.get().filter(|_| !self.state.is_renaming) {
+    pub(super) fn record<'c>(&self, change: impl FnOnce() -> Change<'c>) {
+        if let Some(journal) = self.engine.journal.get() {
             journal.record(change(), &self.engine.time);
         }
     }

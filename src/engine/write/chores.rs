@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{KEY_BATCH, Writer};
 use crate::engine::Engine;
-use crate::engine::room::{BUCKETS_PER_STEP, Lack, MIN_LOAD, Occasion};
 use crate::engine::index::Key;
+use crate::engine::room::{BUCKETS_PER_STEP, Lack, MIN_LOAD, Occasion};
 use crate::os::lock::Lock;
 
 /// A command counts as this many bytes beyond its own, and the chores are due after [`CHORE_BYTES`]:

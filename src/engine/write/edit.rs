@@ -1,14 +1,19 @@
 //! What a change can do to its key, while the key's bucket is locked.
 
 use super::apply::Prepared;
-use super::{Cause, Change, Count, Halt, Lifetime, Origin, Request, Target, Writer};
+use super::{Cause, Change, Count, Halt, Origin, Request, Writer};
 use crate::engine::Engine;
 use crate::engine::entry::Entry;
-use crate::error::Result;
 use crate::engine::index::{Chain, Key};
+use crate::engine::{Lifetime, Target};
+use crate::error::Result;
 
 /// A longer value is copied with the bucket unlocked, so that the writers of other keys in it do not wait.
 const LONGEST_COPY_UNDER_LOCK: usize = 16 << 10;
+/// A value that is appended to gets room for its length divided by this, so that a run of appends copies
+/// each byte about so many times. A short one is copied quickly anyway.
+const SPARE_SHARE: usize = 8;
+const SHORTEST_WITH_SPARE: usize = 512;
 
 /// A key, locked. A method that halts has changed nothing.
 pub(crate) struct Edit<'a, 'e> {
@@ -51,21 +56,42 @@ impl<'e> Edit<'_, 'e> {
 
     /// Adds the request's value to the end of the key's, and keeps its deadline. Returns the new length.
     pub(crate) fn append(&mut self) -> Result<usize, Halt> {
-        let (head, tail) = (self.chain.entry().map_or(&[][..], Entry::value), self.request.value);
-        let len = head.len() + tail.len();
-        self.writer.engine.check_value_len(len)?;
+        let (engine, Request { key, value: tail, .. }) = (self.writer.engine, self.request);
+        let old_len = self.entry().map_or(0, |entry| entry.value().len());
+        let len = old_len + tail.len();
+        engine.check_value_len(len)?;
         self.prepared.draft = None;
-        self.drafted =
-            self.prepared.draft.insert(self.writer.draft(self.request.key.bytes, &[head, tail], len, 0)?).size();
-        self.put(Target::Keep).map(|()| len)
+        // The listener has to see the old value, as an entry of its own.
+        let grows_in_place = engine.listener.get().is_none();
+        if !(grows_in_place && self.writer.extend(&mut self.chain, tail)) {
+            let has_spare = grows_in_place && old_len >= SHORTEST_WITH_SPARE;
+            let spare = if has_spare { (len / SPARE_SHARE).min(engine.max_value().saturating_sub(len)) } else { 0 };
+            let head = self.chain.entry().map_or(&[][..], Entry::value);
+            self.drafted = self.prepared.draft.insert(self.writer.draft(key.bytes, &[head, tail], len, spare)?).size();
+            let lifetime = Target::Keep.after(self.entry()).unwrap_or(Lifetime::FOREVER);
+            self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
+        }
+        if let Some(entry) = self.chain.entry() {
+            self.writer.record(|| Change::Appended {
+                key: key.bytes,
+                value: entry.value(),
+                old_len,
+                deadline: entry.deadline(),
+            });
+        }
+        Ok(len)
     }
 
     #[inline(always)]
     fn put(&mut self, target: Target) -> Result<(), Halt> {
         let Request { origin, key, .. } = self.request;
-        match target.after(self.chain.entry()) {
-            Some(lifetime) => self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?,
-            None => _ = self.writer.remove(&mut self.chain, Cause::Expired),
+        if let Some(lifetime @ Lifetime { deadline, .. }) = target.after(self.chain.entry()) {
+            self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
+            if let Some(entry) = self.chain.entry() {
+                self.writer.record(|| Change::Stored { key: key.bytes, value: entry.value(), deadline });
+            }
+        } else {
+            self.writer.remove(&mut self.chain, Cause::Expired);
         }
         if let Origin::Load(flight) = origin {
             self.writer.engine.loads.withdraw(key, flight);
@@ -118,17 +144,15 @@ impl<'e> Edit<'_, 'e> {
         self.writer.seek(target, origin, to, None);
         // The source's place under `maxkeys` passes to the target.
         self.writer.state.key_credit.earn(1);
-        self.writer.state.is_renaming = true;
         let stored = self.writer.store(target, to, &mut draft, lifetime);
         if let (Ok(()), Some(entry)) = (&stored, target.entry()) {
             self.writer.treat_as_new(entry, to);
             let change =
                 Change::Renamed { from: from.bytes, to: to.bytes, value: entry.value(), deadline: lifetime.deadline };
-            engine.journal.get().inspect(|journal| journal.record(change, &engine.time));
+            self.writer.record(|| change);
             self.chain.seek_key(from);
-            self.delete();
+            self.writer.remove_unrecorded(&mut self.chain, Cause::Deleted);
         }
-        self.writer.state.is_renaming = false;
         self.writer.state.key_credit.spend(1);
         stored.map(|()| true)
     }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::{Cause, Change, Count, Origin, Writer};
 use crate::engine::Engine;
+use crate::engine::evict::EPOCHS;
 use crate::engine::room::BUCKETS_PER_STEP;
 use crate::error::{Error, Result};
-use crate::engine::evict::EPOCHS;
 use crate::os::cpu::Padded;
 
 /// The entries in the index that flushes have made absent.

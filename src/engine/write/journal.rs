@@ -1,10 +1,9 @@
 //! The stream of changes, for whatever keeps a copy of the keyspace.
 
-use std::any::Any;
-
 use super::Cause;
 use crate::clock::{Deadline, Timebase};
 use crate::config::Config;
+use crate::engine::SnapshotStats;
 use crate::error::Result;
 
 /// One change of the keyspace. Applying it twice is the same as applying it once.
@@ -12,6 +11,13 @@ pub(crate) enum Change<'a> {
     Stored {
         key: &'a [u8],
         value: &'a [u8],
+        deadline: Deadline,
+    },
+    /// `value` is all of the new value. `old_len` is 0 if the append has created the key.
+    Appended {
+        key: &'a [u8],
+        value: &'a [u8],
+        old_len: usize,
         deadline: Deadline,
     },
     Deadline {
@@ -38,13 +44,16 @@ impl<'a> Change<'a> {
     #[inline]
     pub(crate) fn key(&self) -> Option<&'a [u8]> {
         match *self {
-            Self::Stored { key, .. } | Self::Deadline { key, .. } | Self::Removed { key, .. } => Some(key),
+            Self::Stored { key, .. }
+            | Self::Appended { key, .. }
+            | Self::Deadline { key, .. }
+            | Self::Removed { key, .. } => Some(key),
             Self::Renamed { .. } | Self::Flushed => None,
         }
     }
 }
 
-pub(crate) trait Journal: Any + Send + Sync {
+pub(crate) trait Journal: Send + Sync {
     /// Before a command that may record about `bytes`, with no lock held. May wait, or refuse it.
     fn admit(&self, bytes: usize) -> Result<()>;
 
@@ -61,7 +70,7 @@ pub(crate) trait Journal: Any + Send + Sync {
     /// When settings have changed, with every writer stopped.
     fn adopt(&self, config: &Config);
 
-    fn stats(&self) -> JournalStats;
+    fn stats(&self) -> (JournalStats, SnapshotStats);
 }
 
 /// The state of the log and of replication. [`FIGURES`](crate::FIGURES) says what each number means.

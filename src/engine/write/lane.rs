@@ -12,12 +12,12 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::listener::Notices;
 use super::sizes::{BySize, SizeCounts};
-use crate::engine::{Budget, Engine};
-use crate::error::{Error, Result};
 use crate::engine::evict::{Hand, Learner, Pulse};
-use crate::fallible::{Arc, try_box};
 use crate::engine::heap::{Account, Allocator, Charge, Credit, Cursor, Ledger};
 use crate::engine::index::Retired;
+use crate::engine::{Budget, Engine};
+use crate::error::{Error, Result};
+use crate::fallible::{Arc, try_box};
 use crate::os::lock::{Backoff, Guard, Lock, retry, unpoisoned};
 use crate::os::queue::Queue;
 use crate::os::{system, thread};
@@ -76,8 +76,6 @@ impl Lane {
 
 pub(in crate::engine) struct LaneState {
     pub(in crate::engine) is_for_turns: bool,
-    /// Whether the changes being made are parts of one that is recorded whole.
-    pub(super) is_renaming: bool,
     /// Falls with each command, and with its bytes. Below zero, the chores are due.
     pub(super) until_chores: isize,
     /// The same for a survey of the heap, in looks at the chores.
@@ -110,7 +108,6 @@ impl LaneState {
         let bytes = retired.prepare()? + learner.prepare()? + Allocator::BYTES;
         let state = Self {
             is_for_turns,
-            is_renaming: false,
             until_chores: 0,
             until_survey: 0,
             full_above: None,

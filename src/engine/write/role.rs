@@ -35,6 +35,15 @@ impl Role {
 }
 
 impl Engine {
+    pub(crate) fn is_replica(&self) -> bool {
+        self.role.is_replica()
+    }
+
+    /// Whether this follower is still the one that may change the cache.
+    pub(crate) fn is_current(&self, tenure: Tenure) -> bool {
+        self.role.tenure() == tenure
+    }
+
     /// `None` unless the cache is a replica.
     pub(crate) fn begin_tenure(&self) -> Option<Tenure> {
         self.with_writers_stopped(|| self.role.is_replica().then(|| Tenure(self.role.tenure.fetch_add(1, Relaxed) + 1)))

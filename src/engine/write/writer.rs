@@ -4,10 +4,10 @@ use super::Halt;
 use super::lane::{Count, Held, Lane, LaneState};
 use super::listener::Notices;
 use crate::engine::Engine;
-use crate::engine::room::{Need, Occasion};
 use crate::engine::entry::{Draft, Layout, Unlinked};
-use crate::error::{Error, Result};
 use crate::engine::index::Key;
+use crate::engine::room::{Need, Occasion};
+use crate::error::{Error, Result};
 use crate::os::lock::Guard;
 
 const NO_LANE: Error = Error::AllocationFailed("a writer's buffers");

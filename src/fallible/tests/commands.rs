@@ -117,7 +117,7 @@ fn opening_and_settings() {
         ("config_get", |cache| cache.config_get("name").map(|name| assert_eq!(name, "default"))),
         ("config_set", |cache| {
             let result = cache.config_set("maxmemory", "8mb");
-            assert_eq!(cache.engine.budget.limit(), if result.is_ok() { 8 << 20 } else { 32 << 20 });
+            assert_eq!(cache.engine.limit(), if result.is_ok() { 8 << 20 } else { 32 << 20 });
             result
         }),
         ("config_set, bad value", |cache| expecting(cache.config_set("maxmemory", "1kb"), is_refusal)),

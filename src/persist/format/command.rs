@@ -4,8 +4,8 @@ use std::io::Read;
 
 use super::record::Extension;
 use super::source::{Parsed, Source};
+use crate::engine::MAX_KEY_LEN;
 use crate::engine::{Buffer, Engine};
-use crate::engine::entry::MAX_KEY_LEN;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 
@@ -63,9 +63,9 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// Keeps what `engine` could store, within its limit.
     pub(crate) fn for_cache(engine: &Arc<Engine>) -> Result<Self> {
-        let bytes = Buffer::for_transit(Some(engine), 2 * MAX_KEY_LEN + engine.budget.max_value())?;
-        let mut scratch = Self::new(bytes, MAX_KEY_LEN, engine.budget.max_value());
-        scratch.kept_capacity = scratch.usual_capacity.max(engine.budget.limit().min(1 << 30) / 128);
+        let bytes = Buffer::for_transit(Some(engine), 2 * MAX_KEY_LEN + engine.max_value())?;
+        let mut scratch = Self::new(bytes, MAX_KEY_LEN, engine.max_value());
+        scratch.kept_capacity = scratch.usual_capacity.max(engine.limit().min(1 << 30) / 128);
         Ok(scratch)
     }
 

@@ -119,7 +119,7 @@ pub(super) fn hash(key: &[u8]) -> u64 {
 }
 
 fn stays_half_empty(engine: &Engine, more: usize) -> bool {
-    engine.heap.ledger().total() + more <= engine.budget.limit() / 2
+    engine.resident_bytes() + more <= engine.limit() / 2
 }
 
 impl Queue {

@@ -11,18 +11,19 @@ use super::staging::{Spares, Staging};
 use super::write::Activity;
 use super::{Health, Log, Settings, State};
 use crate::config::Config;
+use crate::engine::Count;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::os::cpu::Padded;
 use crate::os::file::reason;
 use crate::persist::disk::{self, Handle};
+use crate::persist::explain_full;
 use crate::persist::file::{End, Input, failed};
 use crate::persist::format::Preamble;
 use crate::persist::import::{Importer, Mode};
 use crate::persist::own_snapshot::check_restored;
 use crate::persist::snapshot::Loader;
-use crate::persist::{explain_full, figures};
 
 /// What was found in the file.
 #[derive(Default)]
@@ -112,7 +113,7 @@ fn open_claimed(
 }
 
 fn replay(engine: &Arc<Engine>, input: &Input<'_>) -> Result<Recovered> {
-    let (_grace, explain_full) = (engine.budget.lend_slack(), explain_full(input.path()));
+    let (_grace, explain_full) = (engine.lend_slack(), explain_full(input.path()));
     let mut loader = Loader { importer: Importer::new(engine, Mode::Replay)?, database: 0 };
     let (snapshot, snapshot_len) = input.read_snapshot(&mut loader).map_err(&explain_full)?;
     let End { offset: len, is_garbled } = input.read_records(snapshot_len, &mut loader).map_err(&explain_full)?;
@@ -120,7 +121,7 @@ fn replay(engine: &Arc<Engine>, input: &Input<'_>) -> Result<Recovered> {
     let report = loader.importer.report();
     check_restored(engine, input, &report, snapshot.other_data())?;
     // Keys expire during a replay only where their room is needed.
-    let is_faithful = report.too_large + report.evicted + figures::expired_keys(engine) == 0;
+    let is_faithful = report.too_large + report.evicted + engine.count(Count::Expired) == 0;
     let (torn_len, has_synced_len) = (input.len - len, input.preamble.is_log());
     Ok(Recovered { snapshot_len, len, torn_len, is_garbled, has_synced_len, is_faithful })
 }

@@ -17,7 +17,7 @@ use crate::config::AppendFsync;
 use crate::engine::Engine;
 use crate::fallible::Arc;
 use crate::persist::disk::{Draft, Handle, Lock};
-use crate::persist::figures;
+use crate::persist::export::snapshot_len;
 
 /// The disk is looked at whenever the log has grown by an eighth of a snapshot, or by this if that is more.
 const SMALLEST_STEP: u64 = 256 << 10;
@@ -77,7 +77,7 @@ impl Disk {
     fn of(file: &Handle, log: u64, engine: &Engine, reserve: &Reserve) -> Self {
         // A file system that does not say is taken to have room.
         let free = file.free_space().unwrap_or(u64::MAX);
-        Self { log, snapshot: figures::snapshot_len(engine), free, reserved: reserve.len }
+        Self { log, snapshot: snapshot_len(engine), free, reserved: reserve.len }
     }
 
     fn step(self) -> u64 {

@@ -101,7 +101,7 @@ impl Backlog {
 
     /// Begins to keep records for one more feed. Every change that this does not see is in the index by now.
     pub(crate) fn subscribe(&self, engine: &Arc<Engine>) -> Result<Cursor<'_>> {
-        let size = size_for(&engine.config.lock());
+        let size = size_for(&engine.config());
         self.copying.fetch_add(1, Relaxed);
         let mut cursor = Cursor { backlog: self, offset: 0, is_copying: true };
         let mut state = unpoisoned(self.state.lock());

@@ -3,8 +3,6 @@
 mod backlog;
 mod standing;
 
-use std::any::Any;
-
 pub(crate) use backlog::Cursor;
 pub(crate) use standing::Standing;
 
@@ -13,12 +11,12 @@ use super::log::Log;
 use super::schedule::Schedule;
 use crate::clock::Timebase;
 use crate::config::Config;
-use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
+use crate::engine::{Cause, Change, Engine, Journal, JournalStats, SnapshotStats};
 use crate::error::Result;
 use crate::fallible::{Arc, try_box};
 use backlog::Backlog;
 
-/// A cache gets these when it opens with a log or with `save`, or first feeds or follows; until then it pays nothing.
+/// They are attached when the cache opens with a log or with `save`, or first feeds or follows. Until then writes pay nothing.
 #[derive(Default)]
 pub(crate) struct Outlets {
     pub(super) log: Option<Arc<Log>>,
@@ -29,33 +27,15 @@ pub(crate) struct Outlets {
 }
 
 impl Outlets {
-    pub(crate) fn of(engine: &Engine) -> Option<&Self> {
-        engine.journal.get().and_then(|journal| (&**journal as &dyn Any).downcast_ref())
+    /// Has the engine send its changes here from now on, unless it does already.
+    pub(crate) fn attach<'a>(outlets: &'a Arc<Self>, engine: &Engine) -> Result<&'a Self> {
+        engine.subscribe(|| Ok(try_box(outlets.clone())?)).map(|()| &**outlets)
     }
 
-    /// The cache's outlets. If it has none yet, it gets them.
-    pub(crate) fn attach(engine: &Engine) -> Result<&Self> {
-        Self::attach_files(engine, None, None)
-    }
-
-    pub(super) fn attach_files(
-        engine: &Engine,
-        log: Option<Arc<Log>>,
-        schedule: Option<Arc<Schedule>>,
-    ) -> Result<&Self> {
-        if engine.journal.get().is_none() {
-            // If another thread's come first, they will do.
-            let _ = engine.journal.set(try_box(Self { log, schedule, ..Self::default() })?);
-        }
-        Ok(Self::of(engine).expect("the journal is always the outlets"))
-    }
-
-    /// [`Journal::record`] for an APPEND, under the same lock.
-    #[cfg_attr(not(test), expect(dead_code, reason = "the engine records an append as a SET of the whole value"))]
-    pub(crate) fn record_append(&self, appended: Appended<'_>, time: &Timebase) {
+    fn record_append(&self, appended: Appended<'_>, time: &Timebase) {
         let Appended { key, value, deadline, .. } = appended;
         if appended.is_better_as_set() {
-            return self.record(Change::Stored { key, value, deadline }, time);
+            return self.record_whole(Change::Stored { key, value, deadline }, time);
         }
         self.schedule.as_deref().inspect(|schedule| schedule.count_change());
         let is_fed = self.backlog.is_in_use();
@@ -69,6 +49,18 @@ impl Outlets {
     }
 
     #[inline(always)]
+    fn record_whole(&self, change: Change<'_>, time: &Timebase) {
+        self.schedule.as_deref().inspect(|schedule| schedule.count(&change));
+        let is_fed = self.backlog.is_in_use();
+        if is_fed || self.log.is_some() {
+            let checksum = if is_fed { Checksum::Now } else { Checksum::Later };
+            let is_expiry = matches!(change, Change::Removed { cause: Cause::Expired, .. });
+            let send = |record: &EncodedChange<'_>| self.send(record, change.key(), is_expiry, is_fed);
+            record::encode(&change, time.recent_unix_offset(), checksum, send);
+        }
+    }
+
+    #[inline(always)]
     fn send(&self, record: &EncodedChange<'_>, key: Option<&[u8]>, is_expiry: bool, is_fed: bool) {
         if is_fed {
             self.backlog.append(record.pieces);
@@ -77,19 +69,17 @@ impl Outlets {
     }
 }
 
-impl Journal for Outlets {
+impl Journal for Arc<Outlets> {
     fn admit(&self, bytes: usize) -> Result<()> {
         self.log.as_ref().map_or(Ok(()), |log| log.admit(bytes))
     }
 
     fn record(&self, change: Change<'_>, time: &Timebase) {
-        self.schedule.as_deref().inspect(|schedule| schedule.count(&change));
-        let is_fed = self.backlog.is_in_use();
-        if is_fed || self.log.is_some() {
-            let checksum = if is_fed { Checksum::Now } else { Checksum::Later };
-            let is_expiry = matches!(change, Change::Removed { cause: Cause::Expired, .. });
-            let send = |record: &EncodedChange<'_>| self.send(record, change.key(), is_expiry, is_fed);
-            record::encode(&change, time.recent_unix_offset(), checksum, send);
+        match change {
+            Change::Appended { key, value, old_len, deadline } => {
+                self.record_append(Appended { key, value, old_len, deadline }, time)
+            }
+            _ => self.record_whole(change, time),
         }
     }
 
@@ -106,11 +96,11 @@ impl Journal for Outlets {
         self.backlog.adopt(config);
     }
 
-    fn stats(&self) -> JournalStats {
+    fn stats(&self) -> (JournalStats, SnapshotStats) {
         let mut stats = JournalStats::default();
         self.log.as_ref().inspect(|log| log.add_to(&mut stats));
         self.backlog.add_to(&mut stats);
         self.standing.add_to(&mut stats);
-        stats
+        (stats, self.schedule.as_deref().map(Schedule::stats).unwrap_or_default())
     }
 }

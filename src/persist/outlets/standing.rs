@@ -23,7 +23,7 @@ impl Standing {
     /// Ignores a follower whose tenure is over.
     pub(crate) fn note_offset(&self, engine: &Engine, tenure: Tenure, offset: u64) {
         let mut state = unpoisoned(self.0.lock());
-        if engine.role.tenure() == tenure {
+        if engine.is_current(tenure) {
             *state = State { up: Some(tenure), offset };
         }
     }

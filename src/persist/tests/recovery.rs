@@ -4,8 +4,7 @@ use std::path::Path;
 
 use super::*;
 use crate::clock::{Deadline, Timebase};
-use crate::persist::format::record::Appended;
-use crate::persist::outlets::Outlets;
+use crate::engine::{Change, Journal};
 
 const PAGE: usize = 4096;
 
@@ -188,11 +187,11 @@ fn a_file_system_with_the_locks_of_nfs_and_no_sync_for_directories_works() {
 fn the_record_of_an_append_has_only_the_new_bytes_and_changes_only_the_value_it_was_made_to() {
     let disk = FaultyDisk::new();
     let cache = logged(&disk, "").build().unwrap();
-    let (outlets, time) = (Outlets::of(&cache.engine).unwrap(), Timebase::new(None));
+    let (outlets, time) = (&cache.files().outlets, Timebase::new(None));
     let value: Vec<u8> = (0..300_000).map(|position| (position % 251) as u8).collect();
     let append = |key: &str, old_len: usize, len: usize| {
         let deadline = if len.is_multiple_of(200) { Deadline(time.now() + 3_600_000) } else { Deadline::NEVER };
-        outlets.record_append(Appended { key: key.as_bytes(), value: &value[..len], old_len, deadline }, &time);
+        outlets.record(Change::Appended { key: key.as_bytes(), value: &value[..len], old_len, deadline }, &time);
     };
     (0..value.len()).step_by(100).for_each(|len| append("grown", len, len + 100));
     append("grown", 1000, 1100);

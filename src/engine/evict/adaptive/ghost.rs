@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use crate::engine::heap::{Account, Ledger, Table};
 use crate::error::Result;
 use crate::fallible::Arc;
-use crate::engine::heap::{Account, Ledger, Table};
 use crate::os::cpu;
 
 const SLOT_BITS: u32 = 12;

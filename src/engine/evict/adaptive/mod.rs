@@ -26,9 +26,9 @@ use model::{Counts, Model, Tally};
 
 use super::word::Word;
 use crate::engine::entry::{Head, UNSTAMPED};
+use crate::engine::heap::{Account, Charge, Ledger};
 use crate::error::Result;
-use crate::fallible::Arc;
-use crate::engine::heap::Ledger;
+use crate::fallible::{Arc, try_box};
 use crate::os::cpu::Padded;
 
 /// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
@@ -66,14 +66,27 @@ pub(super) struct Adaptive {
     ghost: Ghost,
     keys: Padded<AtomicUsize>,
     inserted: Padded<AtomicU64>,
-    model: Model,
+    model: Box<Model>,
+    _charge: Charge,
 }
 
 impl Adaptive {
+    /// Never inlined, and with the model boxed, so that opening a cache takes little stack.
+    #[inline(never)]
     pub(super) fn new(max_keys: usize, ledger: &Arc<Ledger>) -> Result<Self> {
         let [weight_per_byte, weight_per_key] = Default::default();
-        let (ghost, model) = (Ghost::new(max_keys, ledger)?, Model::new());
-        Ok(Self { weight_per_byte, weight_per_key, ghost, keys: Padded::default(), inserted: Padded::default(), model })
+        let (ghost, model) = (Ghost::new(max_keys, ledger)?, try_box(Model::new())?);
+        let _charge = Charge::new(ledger, Account::Buffers);
+        _charge.add(size_of::<Model>());
+        Ok(Self {
+            weight_per_byte,
+            weight_per_key,
+            ghost,
+            keys: Padded::default(),
+            inserted: Padded::default(),
+            model,
+            _charge,
+        })
     }
 
     pub(super) fn set_capacity(&self, bytes: Option<usize>, keys: Option<usize>) {

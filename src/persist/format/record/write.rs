@@ -99,7 +99,7 @@ fn encode_command(change: &Change<'_>, unix_offset: i64, checksum: Checksum, emi
     let mut text = Text::new();
     text.push(BLANK_HEADER);
     let (key, value, deadline) = match *change {
-        Change::Stored { key, value, deadline } => {
+        Change::Stored { key, value, deadline } | Change::Appended { key, value, deadline, .. } => {
             text.push(if deadline.is_set() { b"*5\r\n$3\r\nSET\r\n" } else { b"*3\r\n$3\r\nSET\r\n" });
             (Some(key), Some(value), deadline.to_unix(unix_offset))
         }

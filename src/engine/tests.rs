@@ -9,7 +9,7 @@ use proptest::test_runner::{Config as Cases, RngSeed, TestRunner};
 
 use crate::clock::Timebase;
 use crate::config::Config;
-use crate::engine::{Cause, Change, Engine, Journal, JournalStats};
+use crate::engine::{Cause, Change, Engine, Journal, JournalStats, SnapshotStats};
 use crate::error::Result;
 use crate::{Cache, Clock, Condition, ExpireIf, Expiry, ManualClock, Outcome, Ttl};
 
@@ -237,8 +237,8 @@ fn a_journal_may_skip_only_the_removals_that_a_recorded_deadline_implies() {
 
         fn adopt(&self, _: &Config) {}
 
-        fn stats(&self) -> JournalStats {
-            JournalStats::default()
+        fn stats(&self) -> (JournalStats, SnapshotStats) {
+            Default::default()
         }
     }
 

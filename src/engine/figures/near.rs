@@ -3,8 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::engine::Engine;
-
 macro_rules! near_figures {
     ($($field:ident),*) => {
         /// A near cache's traffic. [`FIGURES`](crate::FIGURES) says what each number means, under `near_`.
@@ -22,12 +20,9 @@ macro_rules! near_figures {
             $(pub(crate) $field: AtomicU64,)*
         }
 
-        impl NearStats {
-            pub(super) fn of(engine: &Engine) -> Self {
-                let counters = engine.annex.get().and_then(|annex| annex.downcast_ref::<NearCounters>());
-                counters.map_or_else(Self::default, |counters| {
-                    Self { is_enabled: true, $($field: counters.$field.load(Relaxed),)* }
-                })
+        impl NearCounters {
+            pub(super) fn read(&self) -> NearStats {
+                NearStats { is_enabled: true, $($field: self.$field.load(Relaxed),)* }
             }
         }
     };
@@ -49,12 +44,10 @@ near_figures!(
 );
 
 #[cfg(feature = "near")]
-impl NearCounters {
-    /// Counters that show in the statistics of `cache`.
-    pub(crate) fn attach_to(cache: &crate::Cache) -> std::sync::Arc<Self> {
-        let counters = std::sync::Arc::new(Self::default());
-        cache.engine.annex.get_or_init(|| counters.clone());
-        counters
+impl crate::engine::Engine {
+    /// Counters that show in this cache's statistics.
+    pub(crate) fn near_counters(&self) -> std::sync::Arc<NearCounters> {
+        self.near_counters.get_or_init(Default::default).clone()
     }
 }
 
