@@ -38,7 +38,7 @@ fn as_a_file(text: &str) {
         }
         Err(Error::InvalidSetting(message) | Error::UnknownSetting(message)) => {
             let line: usize = message.strip_prefix("line ").unwrap().split(':').next().unwrap().parse().unwrap();
-            assert!((1..=text.lines().count()).contains(&line));
+            assert!((1..=text.split(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']).count()).contains(&line));
         }
         Err(error) => panic!("{error}"),
     }

@@ -1,6 +1,8 @@
 //! Settings: one table behind the configuration text, `config_set`, the builder and the manual.
 
+mod apply;
 mod listen;
+mod server;
 mod size;
 mod table;
 mod text;
@@ -9,8 +11,8 @@ pub use size::parse_size;
 pub use table::{SETTINGS, Setting};
 
 use crate::choices::named_choices;
-use crate::error::{Error, Result};
-use crate::fallible::{SharedText, message};
+use crate::error::Result;
+use crate::fallible::SharedText;
 use crate::policy::Policy;
 
 named_choices! {
@@ -112,19 +114,6 @@ impl Config {
         let mut config = Self::default();
         SETTINGS.iter().try_for_each(|setting| setting.set(&mut config, setting.default))?;
         Ok(config)
-    }
-
-    /// Applies redis.conf text.
-    pub(crate) fn apply(&mut self, text: &str) -> Result<()> {
-        for (line, statement) in text::statements(text) {
-            let applied = statement.and_then(|(name, value)| Setting::named(name)?.set(self, &value));
-            applied.map_err(|error| match error {
-                Error::UnknownSetting(cause) => Error::UnknownSetting(message!("line {line}: {cause}")),
-                Error::AllocationFailed(_) => error,
-                other => Error::InvalidSetting(message!("line {line}: {other}")),
-            })?;
-        }
-        Ok(())
     }
 }
 

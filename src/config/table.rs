@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::size::size;
-use super::{Config, Switch};
+use super::size::{count, size, ungrouped};
+use super::{Config, Switch, server};
 use crate::choices::listed;
 use crate::error::{Error, Result};
 use crate::evict::POOL_SIZE;
@@ -69,14 +69,16 @@ macro_rules! settings {
     };
 }
 
+const SMALLEST_BACKLOG: usize = 64 << 10;
+
 const LIVE: bool = true;
 const AT_OPEN: bool = false;
 
 settings! {
     "maxmemory" = "64mb", LIVE, maxmemory by memory_limit,
         "The bound on resident memory: a size from `1mb` up, a share such as `70%` of the cgroup's limit or of RAM, or `0` for none.";
-    "maxkeys" = "0", LIVE, maxkeys by number(0..=1 << 40),
-        "An exact bound on the number of entries, or `0` for none.";
+    "maxkeys" = "0", LIVE, maxkeys by count,
+        "An exact bound on the number of entries, such as `50000` or `50k`, or `0` for none.";
     "maxmemory-policy" = "allkeys-adaptive", LIVE, policy by choice,
         "What goes when a write needs room.";
     "maxmemory-samples" = "5", LIVE, samples by number(1..=64),
@@ -123,8 +125,8 @@ settings! {
         "A log below this size is not rewritten for growth.";
     "replica" = "no", LIVE, replica by switch,
         "`yes` refuses the cache's own writes, and lets it follow a primary.";
-    "repl-backlog-size" = "0", LIVE, backlog_size by size,
-        "How far a replica may fall behind, from `64kb` to a quarter of `maxmemory`. `0` is a sixteenth of it, up to `64mb`.";
+    "repl-backlog-size" = "0", LIVE, backlog_size by backlog_size,
+        "How far a replica may fall behind, from `64kb` up. At most a quarter of `maxmemory` is used. `0` is a sixteenth of it, up to `64mb`.";
     "near-timeout" = "1000", AT_OPEN, near_timeout_ms by number(10..=600_000),
         "Milliseconds that opening, a miss or a write of a near cache may take, 10 to 600,000.";
     "near-max-staleness" = "1500", AT_OPEN, near_max_staleness_ms by number(20..=600_000),
@@ -140,7 +142,7 @@ settings! {
 fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, Refusal> {
     move |text| {
         let allowed = || Refusal::Allowed(message!("a whole number from {} to {}", range.start(), range.end()));
-        text.parse().ok().filter(|number| range.contains(number)).ok_or_else(allowed)
+        ungrouped(text)?.parse().ok().filter(|number| range.contains(number)).ok_or_else(allowed)
     }
 }
 
@@ -170,6 +172,11 @@ fn path(text: &str) -> Result<SharedText, Refusal> {
     Some(optional_path(text)?).filter(|path| !path.is_empty()).ok_or_else(|| "a path".into())
 }
 
+fn backlog_size(text: &str) -> Result<usize, Refusal> {
+    let is_allowed = |&bytes: &usize| bytes == 0 || bytes >= SMALLEST_BACKLOG;
+    Some(size(text)?).filter(is_allowed).ok_or_else(|| "at least 64kb, or 0 for a share of maxmemory".into())
+}
+
 fn memory_limit(text: &str) -> Result<usize, Refusal> {
     // The arena's metadata and a few slabs have to fit beside the largest value.
     let smallest = 256 * heap::page_size();
@@ -179,11 +186,22 @@ fn memory_limit(text: &str) -> Result<usize, Refusal> {
     }
 }
 
+pub(super) fn names_of_settings() -> impl Display {
+    listed(SETTINGS.iter().map(|setting| setting.name))
+}
+
 impl Setting {
+    pub(super) fn find(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim()))
+    }
+
     pub(crate) fn named(name: &str) -> Result<&'static Self> {
-        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-            let names = listed(SETTINGS.iter().map(|setting| setting.name));
-            Error::UnknownSetting(message!("unknown setting {name:?}; the settings are {names}"))
+        Self::find(name).ok_or_else(|| {
+            Error::UnknownSetting(if server::has_directive(name.trim()) {
+                message!("{name:?} {}", server::EXPLANATION)
+            } else {
+                message!("unknown setting {name:?}; the settings are {}", names_of_settings())
+            })
         })
     }
 

@@ -6,23 +6,33 @@ use std::iter;
 use crate::error::{Error, Result};
 use crate::fallible::{NoMemory, message};
 
-type Statement<'t> = (&'t str, Cow<'t, str>);
-
-/// Each name and value, with the number of its line.
-pub(super) fn statements(text: &str) -> impl Iterator<Item = (usize, Result<Statement<'_>>)> {
-    let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
-    lines.flat_map(|(mut line, number)| {
-        iter::from_fn(move || statement(&mut line)).map(move |statement| (number, statement))
-    })
+pub(super) struct Statement<'t> {
+    /// From 1.
+    pub(super) line: usize,
+    pub(super) name: &'t str,
+    pub(super) value: Result<Cow<'t, str>>,
 }
 
-fn statement<'t>(input: &mut &'t str) -> Option<Result<Statement<'t>>> {
-    take(input, |c| !is_in_word(c));
+pub(super) fn statements(text: &str) -> impl Iterator<Item = Statement<'_>> {
+    // Any line end that an editor shows has to end a comment, or that would swallow the settings after it.
+    const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
+    let lines = text.split("\r\n").flat_map(|text| text.split(LINE_ENDS)).zip(1..);
+    lines.flat_map(|(mut input, line)| iter::from_fn(move || statement(line, &mut input)))
+}
+
+fn statement<'t>(line: usize, input: &mut &'t str) -> Option<Statement<'t>> {
+    // Files that were joined have a byte order mark at the start of each.
+    take(input, |c| !is_in_word(c) || c == '\u{feff}');
     if is_at_end(input) {
         return None;
     }
     let name = take(input, is_in_word);
-    Some(value(name, input).map(|value| (name, value)))
+    let value = value(name, input);
+    // After a stray quote there is no telling where the line's next statement starts.
+    if !is_at_end(input) {
+        *input = "";
+    }
+    Some(Statement { line, name, value })
 }
 
 fn value<'t>(name: &str, input: &mut &'t str) -> Result<Cow<'t, str>> {
