@@ -20,23 +20,44 @@ fn limit_under(root: &Path) -> io::Result<Option<usize>> {
     };
     let (groups, mounts) = (read(&["proc/self/cgroup".as_ref()])?, read(&["proc/self/mountinfo".as_ref()])?);
     let mut tightest = None;
-    for [mount_point, mounted_group, group, file] in mounts.lines().filter_map(|mount| place_of_limit(mount, &groups)) {
+    for Hierarchy { mount_point, mounted_group, group, limits } in
+        mounts.lines().filter_map(|mount| hierarchy(mount, &groups))
+    {
         let (mount_point, mounted_group) = (unescape(mount_point)?, unescape(mounted_group)?);
         for group in Path::new(group).strip_prefix(mounted_group).into_iter().flat_map(Path::ancestors) {
-            let limit = read(&[mount_point.as_ref(), group, file.as_ref()])?.trim().parse::<usize>();
-            tightest = tightest.into_iter().chain(limit).min();
+            for (file, label) in limits {
+                let text = read(&[mount_point.as_ref(), group, file.as_ref()])?;
+                let limit = text.lines().find_map(|line| line.strip_prefix(label)?.trim().parse::<usize>().ok());
+                tightest = tightest.into_iter().chain(limit).min();
+            }
         }
     }
     Ok(tightest)
 }
 
-/// The mount point, the group that is mounted there, our own group, and the file's name.
+/// The files that hold a group's limits, each with what comes before the number on its line.
+type Limits = [(&'static str, &'static str); 2];
+
+/// Above `memory.high` the kernel throttles the process, which for a cache is little better than killing it.
+const V2_LIMITS: Limits = [("memory.max", ""), ("memory.high", "")];
+/// The second covers ancestors that are not mounted. On ECS it is the only sign of a task's limit.
+const V1_LIMITS: Limits = [("memory.limit_in_bytes", ""), ("memory.stat", "hierarchical_memory_limit ")];
+
+/// A mounted tree of groups that can limit memory.
+struct Hierarchy<'a> {
+    mount_point: &'a str,
+    mounted_group: &'a str,
+    /// This process's.
+    group: &'a str,
+    limits: Limits,
+}
+
 /// `mount` reads `id parent device root mount-point ... - type source options`.
-fn place_of_limit<'a>(mount: &'a str, groups: &'a str) -> Option<[&'a str; 4]> {
+fn hierarchy<'a>(mount: &'a str, groups: &'a str) -> Option<Hierarchy<'a>> {
     let (place, kind) = mount.split_once(" - ")?;
-    let (controller, file) = match (kind.split(' ').next()?, kind.split(' ').nth(2)) {
-        ("cgroup2", _) => ("", "memory.max"),
-        ("cgroup", Some(options)) if lists(options, "memory") => ("memory", "memory.limit_in_bytes"),
+    let (controller, limits) = match (kind.split(' ').next()?, kind.split(' ').nth(2)) {
+        ("cgroup2", _) => ("", V2_LIMITS),
+        ("cgroup", Some(options)) if lists(options, "memory") => ("memory", V1_LIMITS),
         _ => return None,
     };
     let group = groups.lines().find_map(|line| {
@@ -45,7 +66,7 @@ fn place_of_limit<'a>(mount: &'a str, groups: &'a str) -> Option<[&'a str; 4]> {
     })?;
     let mut fields = place.split(' ').skip(3);
     let (mounted_group, mount_point) = (fields.next()?, fields.next()?.strip_prefix('/')?);
-    Some([mount_point, mounted_group, group, file])
+    Some(Hierarchy { mount_point, mounted_group, group, limits })
 }
 
 /// The kernel escapes these four in mountinfo. systemd writes a dash in a group's name as `\x2d`.
@@ -105,6 +126,33 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n"),
         ];
         assert_eq!(limit_with("v1", &files), Some(3000));
+    }
+
+    #[test]
+    fn v1_sees_the_limit_of_an_ancestor_that_is_not_mounted() {
+        let files = [
+            ("proc/self/cgroup", "4:memory:/ecs/task/app\n"),
+            ("proc/self/mountinfo", "31 24 0:27 /ecs/task/app /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n"),
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            (
+                "sys/fs/cgroup/memory/memory.stat",
+                "cache 10\nhierarchical_memory_limit 536870912\nhierarchical_memsw_limit 1073741824\ntotal_rss 20\n",
+            ),
+        ];
+        assert_eq!(limit_with("ecs", &files), Some(512 << 20));
+    }
+
+    #[test]
+    fn v2_takes_the_lower_of_high_and_max() {
+        for (high, max, limit) in [("500", "max", 500), ("500", "900", 500), ("900", "700", 700), ("max", "800", 800)] {
+            let files = [
+                ("proc/self/cgroup", "0::/slice/app\n"),
+                ("proc/self/mountinfo", V2_MOUNT),
+                ("sys/fs/cgroup/slice/memory.high", high),
+                ("sys/fs/cgroup/slice/app/memory.max", max),
+            ];
+            assert_eq!(limit_with("high", &files), Some(limit));
+        }
     }
 
     #[test]
