@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
@@ -64,7 +66,7 @@ impl Tags {
         Slots(!(self.matching(FREE).0 | self.matching(FILLER).0) & Slots::ALL)
     }
 
-    #[cfg(any(test, not(target_arch = "x86_64")))]
+    #[cfg(any(test, not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")))))]
     #[inline]
     fn matching_portably(self, tag: u8) -> Slots {
         const ONES: u64 = u64::MAX / 255;
@@ -80,7 +82,7 @@ impl Tags {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon"))))]
 impl Tags {
     #[inline]
     pub(super) fn matching(self, tag: u8) -> Slots {
@@ -90,6 +92,32 @@ impl Tags {
     #[inline]
     pub(super) fn matching_hash(self, hash: u64) -> Slots {
         self.matching_portably(tag_of(hash))
+    }
+}
+
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+impl Tags {
+    /// NEON cannot gather a bit from each lane, as SSE2 can. So each equal lane keeps its slot's bit,
+    /// and the lanes are added up.
+    #[inline(always)]
+    pub(super) fn matching(self, tag: u8) -> Slots {
+        /// Within the low byte of the set for the first eight slots, and the high byte for the rest.
+        const FIRST_BITS: u64 = 0x8040_2010_0804_0201;
+        const LAST_BITS: u64 = 0x0804_0201;
+        let [first, second, third] = self.0.map(u64::from);
+        // SAFETY: the target has NEON.
+        unsafe {
+            // A slot from each half in turn, so that each 16-bit lane adds to both bytes of the set.
+            let half = |bytes| vcombine_u8(vcreate_u8(bytes), vcreate_u8(0));
+            let lanes = |first_eight, rest| vzip1q_u8(half(first_eight), half(rest));
+            let equal = vceqq_u8(lanes(second << 32 | first, third), vdupq_n_u8(tag));
+            Slots(vaddvq_u16(vreinterpretq_u16_u8(vandq_u8(equal, lanes(FIRST_BITS, LAST_BITS)))).into())
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn matching_hash(self, hash: u64) -> Slots {
+        self.matching(tag_of(hash))
     }
 }
 
