@@ -7,6 +7,7 @@ use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+#[cfg(not(portable))]
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,11 +18,15 @@ const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 /// Starts writing `bytes` of the file to the disk, without waiting. Only a hint: a later sync
 /// does whatever this did not, and reports any failure.
+#[cfg(not(portable))]
 pub(crate) fn start_writeback(file: &File, bytes: Range<u64>) {
     let (offset, len) = (bytes.start.cast_signed(), (bytes.end - bytes.start).cast_signed());
     // SAFETY: the descriptor is open, and the call touches none of our memory.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE) };
 }
+
+#[cfg(portable)]
+pub(crate) fn start_writeback(_: &File, _: Range<u64>) {}
 
 /// `Path::join`, of any number of parts. Of one, it is a copy.
 pub(crate) fn join<P: AsRef<Path>>(parts: impl IntoIterator<Item = P>) -> Result<PathBuf, NoMemory> {
