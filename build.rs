@@ -1,9 +1,17 @@
-//! Generates the C header into `OUT_DIR`, and sets the shared library's link options.
+//! Generates the C header into `OUT_DIR`, chooses the system layer, and sets the shared library's link options.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(portable)");
+    if cfg!(feature = "portable") || !is_for_linux() {
+        println!("cargo::rustc-cfg=portable");
+    }
     #[cfg(feature = "capi")]
     c_api();
+}
+
+fn is_for_linux() -> bool {
+    std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux")
 }
 
 #[cfg(feature = "capi")]
@@ -17,11 +25,25 @@ const VERSION_MACROS: &str = concat!(
 );
 
 #[cfg(feature = "capi")]
+const NODISCARD_MACRO: &str = "
+
+/* Marks a status that has to be checked. GCC's own attribute is left out: a cast to void cannot silence it. */
+#if (defined(__cplusplus) && __cplusplus >= 201703L) || (defined(__STDC_VERSION__) && __STDC_VERSION__ >= 202311L)
+#define KVCACHE_NODISCARD [[nodiscard]]
+#elif defined(__clang__)
+#define KVCACHE_NODISCARD __attribute__((warn_unused_result))
+#else
+#define KVCACHE_NODISCARD
+#endif";
+
+#[cfg(feature = "capi")]
 fn c_api() {
     println!("cargo::rerun-if-changed=src/ffi");
     println!("cargo::rerun-if-changed=cbindgen.toml");
     // Not `rustc-link-arg-cdylib`, which would give dependants' libraries this name too.
-    println!("cargo::rustc-link-arg=-Wl,-soname,libkvcache.so.0");
+    if is_for_linux() {
+        println!("cargo::rustc-link-arg=-Wl,-soname,libkvcache.so.0");
+    }
 
     // As link arguments, these reach this package's shared library, tests and examples only.
     println!("cargo::rerun-if-changed=src/heap/private_jemalloc.c");
@@ -30,7 +52,7 @@ fn c_api() {
     }
 
     let mut config = cbindgen::Config::from_file("cbindgen.toml").expect("cbindgen.toml is valid");
-    config.after_includes = Some(VERSION_MACROS.to_owned());
+    config.after_includes = Some([VERSION_MACROS, NODISCARD_MACRO].concat());
     let out_dir = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     match cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate() {
         Ok(header) => drop(header.write_to_file(out_dir.join("kvcache.h"))),

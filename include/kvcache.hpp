@@ -8,6 +8,10 @@
 #ifndef KVCACHE_HPP
 #define KVCACHE_HPP
 
+#ifndef __cpp_exceptions
+#error "kvcache.hpp reports failures as exceptions. With -fno-exceptions, use the C API in kvcache.h."
+#else
+
 #include <string_view>
 
 #include "kvcache/cache.hpp"
@@ -17,8 +21,10 @@
 namespace kvcache {
 
 /// The version of the library that is running.
-inline std::string_view version() noexcept { return kvcache_version(); }
+[[nodiscard]] inline std::string_view version() noexcept { return kvcache_version(); }
 
 }  // namespace kvcache
+
+#endif  // __cpp_exceptions
 
 #endif  // KVCACHE_HPP

@@ -18,8 +18,8 @@
 // The modules that need `unsafe` allow it for themselves.
 #![deny(unsafe_code)]
 
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
-compile_error!("kvcache runs on 64-bit Linux");
+#[cfg(not(all(any(target_os = "linux", target_os = "macos"), target_pointer_width = "64")))]
+compile_error!("kvcache runs on 64-bit Linux and macOS");
 
 // The layers, from the bottom. Each uses only those above it in this list.
 mod choices;

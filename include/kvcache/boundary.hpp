@@ -51,8 +51,28 @@ class Callback {
 public:
     explicit Callback(Body body) : body_(std::move(body)) {}
 
+    /// Converts to whichever C function pointer it is passed as.
+    struct Entry {
+        template <class Result, class... Arguments>
+        using Function = Result (*)(void *, Arguments...);
+
+        template <class Result, class... Arguments>
+        constexpr operator Function<Result, Arguments...>() const noexcept {
+            return run<Result, Arguments...>;
+        }
+    };
+
+    /// The callback to give to C, with the address of this object as its context.
+    static constexpr Entry enter{};
+
+    kvcache_status_t finish(kvcache_status_t status) const {
+        if (thrown_) std::rethrow_exception(thrown_);
+        return check(status);
+    }
+
+private:
     template <class Result, class... Arguments>
-    static Result enter(void *context, Arguments... arguments) noexcept {
+    static Result run(void *context, Arguments... arguments) noexcept {
         auto &self = *static_cast<Callback *>(context);
         try {
             if (!self.thrown_) return static_cast<Result>(self.body_(arguments...));
@@ -62,12 +82,6 @@ public:
         return static_cast<Result>(-1);
     }
 
-    kvcache_status_t finish(kvcache_status_t status) const {
-        if (thrown_) std::rethrow_exception(thrown_);
-        return check(status);
-    }
-
-private:
     Body body_;
     std::exception_ptr thrown_;
 };

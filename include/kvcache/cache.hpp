@@ -123,7 +123,7 @@ private:
 /// An open cache, which closes when this is destroyed. Once moved from, its methods throw.
 class Cache : public CacheRef {
 public:
-    /// `config` is redis.conf text, such as "maxmemory 1gb; maxmemory-policy allkeys-lfu".
+    /// `config` is in redis.conf syntax, such as "maxmemory 1gb; maxmemory-policy allkeys-lfu".
     explicit Cache(const std::string &config = "", Options options = {})
         : CacheRef(nullptr), host_(new detail::Host(std::move(options))) {
         cache_ = host_->open(config);

@@ -75,14 +75,14 @@ public:
     kvcache_t *native_handle() const noexcept { return cache_; }
 
     /// GET, as a copy.
-    std::optional<std::string> get(std::string_view key) const {
+    [[nodiscard]] std::optional<std::string> get(std::string_view key) const {
         std::optional<std::string> copy;
         get_borrowed(key, [&](std::string_view value) { copy.emplace(value); });
         return copy;
     }
 
     /// GET, copied to `buf`. Returns the value's length.
-    std::optional<std::size_t> get_into(std::string_view key, void *buf, std::size_t buf_len) const {
+    [[nodiscard]] std::optional<std::size_t> get_into(std::string_view key, void *buf, std::size_t buf_len) const {
         std::size_t len;
         return some(kvcache_get(cache_, key.data(), key.size(), buf, buf_len, &len), len);
     }
@@ -95,7 +95,7 @@ public:
     }
 
     /// GET without a copy, as a value that can be kept.
-    std::optional<Value> get_owned(std::string_view key) const {
+    [[nodiscard]] std::optional<Value> get_owned(std::string_view key) const {
         kvcache_value_t *value;
         if (!detail::is_ok(kvcache_get_owned(cache_, key.data(), key.size(), &value))) return std::nullopt;
         return Value(value);
@@ -125,7 +125,7 @@ public:
     /// GET, and on a miss `load()`, which returns a Reply, or std::nullopt if there is no such thing.
     /// One caller loads while the others wait, for at most `timeout`. If it throws, a waiter loads next.
     template <class Load>
-    std::optional<Value> get_or_load(std::string_view key, Span timeout, Load &&load) const {
+    [[nodiscard]] std::optional<Value> get_or_load(std::string_view key, Span timeout, Load &&load) const {
         auto call = loader(load);
         kvcache_value_t *value;
         const auto status = kvcache_get_or_load(cache_, key.data(), key.size(), timeout.ms, call.enter, &call, &value);
@@ -160,15 +160,15 @@ public:
     }
 
     /// SET with NX, XX or IFEQ. Returns whether the condition held.
-    bool set_if(std::string_view key, std::string_view value, Expiry expiry, Condition only) const {
+    [[nodiscard]] bool set_if(std::string_view key, std::string_view value, Expiry expiry, Condition only) const {
         return detail::is_ok(kvcache_set_if(cache_, key.data(), key.size(), value.data(), value.size(), expiry.ms,
                                             expiry.flags | only.flags, only.expected.data(), only.expected.size()));
     }
 
     /// SET with GET. Returns whether the condition held, and either way the value that the key had.
-    std::pair<bool, std::optional<std::string>> set_get(std::string_view key, std::string_view value,
-                                                        Expiry expiry = forever,
-                                                        Condition only = Condition::always()) const {
+    [[nodiscard]] std::pair<bool, std::optional<std::string>> set_get(std::string_view key, std::string_view value,
+                                                                      Expiry expiry = forever,
+                                                                      Condition only = Condition::always()) const {
         auto [status, old] = detail::read_string([&](auto... buffer) {
             return kvcache_set_get(cache_, key.data(), key.size(), value.data(), value.size(), expiry.ms,
                                    expiry.flags | only.flags, only.expected.data(), only.expected.size(), buffer...);
@@ -209,20 +209,22 @@ public:
 
     /// DEL, EXISTS, TOUCH and RENAME. Each returns whether the key existed.
     bool del(std::string_view key) const { return detail::is_ok(kvcache_del(cache_, key.data(), key.size())); }
-    bool exists(std::string_view key) const { return detail::is_ok(kvcache_exists(cache_, key.data(), key.size())); }
+    [[nodiscard]] bool exists(std::string_view key) const {
+        return detail::is_ok(kvcache_exists(cache_, key.data(), key.size()));
+    }
     bool touch(std::string_view key) const { return detail::is_ok(kvcache_touch(cache_, key.data(), key.size())); }
     bool rename(std::string_view key, std::string_view to) const {
         return detail::is_ok(kvcache_rename(cache_, key.data(), key.size(), to.data(), to.size()));
     }
 
     /// GETDEL.
-    std::optional<std::string> get_del(std::string_view key) const {
+    [[nodiscard]] std::optional<std::string> get_del(std::string_view key) const {
         const auto read = [&](auto... buffer) { return kvcache_getdel(cache_, key.data(), key.size(), buffer...); };
         return detail::read_string(read).second;
     }
 
     /// GETEX.
-    std::optional<std::string> get_ex(std::string_view key, Expiry expiry) const {
+    [[nodiscard]] std::optional<std::string> get_ex(std::string_view key, Expiry expiry) const {
         const auto read = [&](auto... buffer) {
             return kvcache_getex(cache_, key.data(), key.size(), expiry.ms, expiry.flags, buffer...);
         };
@@ -246,19 +248,19 @@ public:
     }
 
     /// PTTL and PEXPIRETIME.
-    Ttl<std::chrono::milliseconds> ttl(std::string_view key) const {
+    [[nodiscard]] Ttl<std::chrono::milliseconds> ttl(std::string_view key) const {
         return as_ttl<std::chrono::milliseconds>(result<std::int64_t>(kvcache_pttl, key.data(), key.size()));
     }
-    Ttl<UnixTime> expire_time(std::string_view key) const {
+    [[nodiscard]] Ttl<UnixTime> expire_time(std::string_view key) const {
         return as_ttl<UnixTime>(result<std::int64_t>(kvcache_pexpiretime, key.data(), key.size()));
     }
 
     /// OBJECT FREQ and OBJECT IDLETIME.
-    std::optional<std::uint32_t> frequency(std::string_view key) const {
+    [[nodiscard]] std::optional<std::uint32_t> frequency(std::string_view key) const {
         std::uint32_t counter;
         return some(kvcache_object_freq(cache_, key.data(), key.size(), &counter), counter);
     }
-    std::optional<std::chrono::seconds> idle_time(std::string_view key) const {
+    [[nodiscard]] std::optional<std::chrono::seconds> idle_time(std::string_view key) const {
         std::uint64_t seconds;
         if (!detail::is_ok(kvcache_object_idletime(cache_, key.data(), key.size(), &seconds))) return std::nullopt;
         return std::chrono::seconds(seconds);
@@ -266,7 +268,8 @@ public:
 
     /// SCAN: `visit(std::string_view key)`. Start at cursor 0, and go on until the result is 0.
     template <class Visit>
-    std::uint64_t scan(std::uint64_t cursor, std::string_view glob, std::size_t count, Visit &&visit) const {
+    [[nodiscard]] std::uint64_t scan(std::uint64_t cursor, std::string_view glob, std::size_t count,
+                                     Visit &&visit) const {
         detail::Callback call([&](const void *key, std::size_t len) { visit(detail::view(key, len)); });
         const char *pattern = glob.empty() ? "" : glob.data();
         call.finish(kvcache_scan(cache_, &cursor, pattern, glob.size(), count, call.enter, &call));
@@ -274,7 +277,7 @@ public:
     }
 
     /// DBSIZE and FLUSHALL.
-    std::uint64_t size() const { return result<std::uint64_t>(kvcache_dbsize); }
+    [[nodiscard]] std::uint64_t size() const { return result<std::uint64_t>(kvcache_dbsize); }
     void flush() const { detail::check(kvcache_flush(cache_)); }
 
     /// Does background work for about `budget`. Returns how soon to call again.
@@ -288,26 +291,26 @@ public:
     void config_set(const std::string &name, const std::string &value) const {
         detail::check(kvcache_config_set(cache_, detail::c_str(name), detail::c_str(value)));
     }
-    std::string config_get(const std::string &name) const {
+    [[nodiscard]] std::string config_get(const std::string &name) const {
         const char *text = detail::c_str(name);
         return detail::read_text([&](auto... buffer) { return kvcache_config_get(cache_, text, buffer...); });
     }
 
     /// One statistic; several from one snapshot; the size classes in use; INFO.
-    std::uint64_t stat(const std::string &name) const {
+    [[nodiscard]] std::uint64_t stat(const std::string &name) const {
         return result<std::uint64_t>(kvcache_stat, detail::c_str(name));
     }
-    std::vector<std::uint64_t> stats(const std::vector<const char *> &names) const {
+    [[nodiscard]] std::vector<std::uint64_t> stats(const std::vector<const char *> &names) const {
         std::vector<std::uint64_t> values(names.size());
         detail::check(kvcache_stats(cache_, names.data(), values.data(), names.size()));
         return values;
     }
-    std::vector<kvcache_size_class_t> size_classes() const {
+    [[nodiscard]] std::vector<kvcache_size_class_t> size_classes() const {
         std::vector<kvcache_size_class_t> classes(64);
         classes.resize(result<std::size_t>(kvcache_size_classes, classes.data(), classes.size()));
         return classes;
     }
-    std::string info() const {
+    [[nodiscard]] std::string info() const {
         return detail::read_text([&](auto... buffer) { return kvcache_info(cache_, buffer...); }, 8 << 10);
     }
 

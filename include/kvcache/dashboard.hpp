@@ -28,8 +28,10 @@ std::string render(Render function, const std::vector<CacheRef> &caches) {
 }  // namespace detail
 
 /// The texts of /metrics and /stats.json, for caches whose names differ.
-inline std::string metrics(const std::vector<CacheRef> &caches) { return detail::render(kvcache_metrics, caches); }
-inline std::string stats_json(const std::vector<CacheRef> &caches) {
+[[nodiscard]] inline std::string metrics(const std::vector<CacheRef> &caches) {
+    return detail::render(kvcache_metrics, caches);
+}
+[[nodiscard]] inline std::string stats_json(const std::vector<CacheRef> &caches) {
     return detail::render(kvcache_stats_json, caches);
 }
 
@@ -48,7 +50,7 @@ public:
     }
 
     /// Answers a GET of `target`: the path below where the dashboard is mounted, with its query.
-    Response respond(const std::string &target) const {
+    [[nodiscard]] Response respond(const std::string &target) const {
         kvcache_response_t raw;
         detail::check(kvcache_dashboard_respond(dashboard_.get(), detail::c_str(target), &raw));
         const detail::Owner<kvcache_response_t, kvcache_response_free> owner(&raw);

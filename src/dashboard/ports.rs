@@ -40,19 +40,17 @@ impl Listing {
     pub(crate) fn open(engine: &Arc<Engine>) -> Result<Option<Self>> {
         let Some(wanted) = engine.config.lock().dashboard.0 else { return Ok(None) };
         let refusal = |cause: &dyn Display| Error::Listen(format!("the dashboard cannot listen on {wanted}: {cause}"));
-        let listed = with_ports(|ports| match ports.iter().find(|port| port.address == wanted) {
-            Some(port) => {
-                let board =
-                    port.worker.board().map_err(|_| refusal(&"it belongs to the parent of this forked process"))?;
-                board.add(engine, Payer::Cache).map(|()| wanted)
+        let listed = with_ports(|ports| {
+            // A forked child has its parent's list, but none of the sockets.
+            ports.retain(|port| port.worker.board().is_ok());
+            if let Some(port) = ports.iter().find(|port| port.address == wanted) {
+                return port.worker.board()?.add(engine, Payer::Cache).map(|()| wanted);
             }
-            None => {
-                let (server, waker) = Server::bind(wanted).map_err(|cause| refusal(&cause))?;
-                let (address, worker) = (server.address(), Worker::start(Some((server, waker)))?);
-                worker.board()?.add(engine, Payer::Cache)?;
-                ports.push(Port { address, worker });
-                Ok(address)
-            }
+            let (server, waker) = Server::bind(wanted).map_err(|cause| refusal(&cause))?;
+            let (address, worker) = (server.address(), Worker::start(Some((server, waker)))?);
+            worker.board()?.add(engine, Payer::Cache)?;
+            ports.push(Port { address, worker });
+            Ok(address)
         });
         let address =
             listed.ok_or_else(|| refusal(&"this process was forked while a cache was opening or closing"))??;

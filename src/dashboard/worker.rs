@@ -63,8 +63,9 @@ impl Drop for Worker {
     fn drop(&mut self) {
         let Some(thread) = self.thread.take() else { return };
         if self.process.has_forked() {
-            // The thread stayed with the parent.
-            return mem::forget(thread);
+            // The thread stayed with the parent. On macOS so did the waker's descriptor, whose number
+            // may be another file's by now.
+            return mem::forget((thread, self.waker.take()));
         }
         self.shared.is_stopping.store(true, Release);
         self.shared.bell.ring();

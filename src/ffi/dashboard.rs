@@ -88,6 +88,7 @@ pub unsafe extern "C" fn kvcache_stats_json(
 
 /// Starts one thread that records the history of `count` caches, whose names must differ, and stores
 /// its handle in `*dashboard`; NULL on an error. It opens no port. A cache may close before it does.
+#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_dashboard_open(
     caches: *const *mut kvcache_t,

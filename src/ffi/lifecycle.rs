@@ -19,8 +19,9 @@ pub struct kvcache_t {
 
 /// Opens a cache, and stores its handle in `*cache`; NULL on an error.
 ///
-/// `config` is redis.conf text, such as "maxmemory 1gb; maxmemory-policy allkeys-lfu",
-/// or NULL for the defaults. An error's message names the line and what is allowed.
+/// `config` is in redis.conf syntax, such as "maxmemory 1gb; maxmemory-policy allkeys-lfu",
+/// or NULL for the defaults. An error's message names each bad line and what is allowed.
+#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_open(config: *const c_char, cache: *mut *mut kvcache_t) -> kvcache_status_t {
     // SAFETY: the same rules apply.
@@ -28,6 +29,7 @@ pub unsafe extern "C" fn kvcache_open(config: *const c_char, cache: *mut *mut kv
 }
 
 /// As `kvcache_open`, with a removal listener, a log or a clock. `options` may be NULL.
+#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_open_with(
     config: *const c_char,

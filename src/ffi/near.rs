@@ -45,6 +45,7 @@ impl kvcache_near_t {
 ///
 /// `url` is "redis://[[user]:password@]host[:port][/database]", or "rediss://..." for TLS. For a
 /// cluster it names any node, or several, separated by spaces. `config` is as for `kvcache_open`.
+#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_near_open(
     url: *const c_char,

@@ -30,6 +30,7 @@ pub type kvcache_scan_fn = Option<unsafe extern "C" fn(context: *mut c_void, key
 ///
 /// Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_ERR_BUFFER_TOO_SMALL with the
 /// length needed in `*value_len`. It takes no lock and never waits.
+#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_get(
     cache: *mut kvcache_t,
@@ -124,6 +125,7 @@ impl kvcache_lookup_t {
 }
 
 /// EXISTS: KVCACHE_OK or KVCACHE_NOT_FOUND. It does not count as using the key.
+#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_exists(cache: *mut kvcache_t, key: *const c_void, key_len: usize) -> kvcache_status_t {
     boundary(|| {

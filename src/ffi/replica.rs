@@ -7,6 +7,7 @@ use super::boundary::{borrow_cache, boundary};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::Error;
+use crate::os::system;
 
 /// Like write(2): takes up to `len` bytes, waiting if need be, and returns how many, or -1 with
 /// errno set. It runs on the thread that called `kvcache_feed`, with no lock held.
@@ -21,8 +22,7 @@ struct Callback<F>(F);
 
 /// `errno` is cleared first, or a stale EINTR would have a failing callback called for ever.
 fn transfer(len: usize, call: impl FnOnce() -> i64) -> io::Result<usize> {
-    // SAFETY: every thread has an `errno`.
-    unsafe { libc::__errno_location().write(0) };
+    system::clear_errno();
     match (usize::try_from(call()), io::Error::last_os_error()) {
         (Ok(done), _) if done <= len => Ok(done),
         (Ok(_), _) => Err(io::Error::other("the callback reported more bytes than it was given")),

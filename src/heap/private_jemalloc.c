@@ -1,6 +1,40 @@
 /*
  * Options for the jemalloc inside libkvcache.so and the installed libkvcache.a, which nothing else
- * can call. By default it gives each thread a cache and an arena: some 100 KiB outside every limit,
- * that we would never use. Only those two get this, so a Rust host's own jemalloc is left as it is.
+ * can call. Only those two get this file, so a Rust host's own jemalloc is left as it is.
  */
+#undef _FORTIFY_SOURCE /* It would define readlink too. */
+#define _GNU_SOURCE
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
+
+/* By default each thread gets a cache and an arena: some 100 KiB outside every limit, that we would never use. */
 const char *_rjem_malloc_conf = "narenas:1,tcache:false";
+
+/*
+ * jemalloc also takes options from a variable and a symbolic link, whose names every Rust program with a
+ * jemalloc shares. Options that are meant for one of those can make ours print, or abort the host. So the
+ * functions below deny that the two exist. Being hidden, they replace the C library's within this library only.
+ */
+#define WITHIN_THIS_LIBRARY __attribute__((visibility("hidden")))
+
+#ifdef __linux__
+WITHIN_THIS_LIBRARY char *secure_getenv(const char *name) {
+    return strcmp(name, "_RJEM_MALLOC_CONF") == 0 || getauxval(AT_SECURE) ? NULL : getenv(name);
+}
+#else
+/* Where there is no secure_getenv, jemalloc asks this before it reads the environment. */
+WITHIN_THIS_LIBRARY int issetugid(void) { return 1; }
+#endif
+
+WITHIN_THIS_LIBRARY ssize_t readlink(const char *path, char *target, size_t len) {
+    if (strcmp(path, "/etc/_rjem_malloc.conf") != 0) return readlinkat(AT_FDCWD, path, target, len);
+    errno = ENOENT;
+    return -1;
+}

@@ -1,6 +1,6 @@
 //! The process around the caches: the kernel's figures, to hold ours against.
 
-use crate::os::{cgroup, file, system};
+use crate::os::{cgroup, system};
 
 /// Bytes, and 0 for what the kernel does not tell.
 #[derive(Clone, Copy, Default)]
@@ -32,11 +32,6 @@ pub(crate) static PROCESS_FIGURES: [ProcessFigure; 2] = [
 
 impl Process {
     pub(crate) fn read() -> Self {
-        let statm = file::read_text("/proc/self/statm".as_ref()).unwrap_or_default();
-        let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
-        Self {
-            rss: pages * system::page_size() as u64,
-            cgroup_limit: cgroup::memory_limit().ok().flatten().unwrap_or(0) as u64,
-        }
+        Self { rss: system::resident_bytes(), cgroup_limit: cgroup::memory_limit().ok().flatten().unwrap_or(0) as u64 }
     }
 }

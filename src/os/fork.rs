@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static WATCHING: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn count_fork() {
+extern "C" fn in_new_child() {
     FORKS.fetch_add(1, Relaxed);
+    #[cfg(feature = "dashboard")]
+    super::parent_only::close_all();
 }
 
 /// Remembers the process that it was made in.
@@ -22,8 +24,8 @@ impl Process {
     pub(crate) fn current() -> Self {
         // Not a `Once`: a child forked in the middle of one would wait for ever.
         // Two threads may both register, which only counts each fork twice.
-        // SAFETY: the handler touches one atomic, which is safe after a fork.
-        if !WATCHING.load(Relaxed) && unsafe { libc::pthread_atfork(None, None, Some(count_fork)) } == 0 {
+        // SAFETY: the handler touches atomics and closes descriptors, which is safe after a fork.
+        if !WATCHING.load(Relaxed) && unsafe { libc::pthread_atfork(None, None, Some(in_new_child)) } == 0 {
             WATCHING.store(true, Relaxed);
         }
         Self(FORKS.load(Relaxed))

@@ -9,18 +9,24 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
+use super::kernel;
+
 // SAFETY: the loader calls each entry of this section as a C function, which may ignore its arguments.
-#[unsafe(link_section = ".init_array")]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs"))]
 #[used]
 static ON_LOAD: extern "C" fn() = stay_loaded;
 
 extern "C" fn stay_loaded() {
-    // SAFETY: `getauxval` takes no pointer.
-    let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as *const c_void);
+    let program = kernel::address_in_program().and_then(object_at);
     let Some(own) = object_at(stay_loaded as *const c_void) else { return };
     if program.is_none_or(|program| program.dli_fbase != own.dli_fbase) {
         // SAFETY: the name is the loader's own string, and with these flags nothing new is loaded or run.
-        unsafe { libc::dlopen(own.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+        if unsafe { libc::dlopen(own.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) }.is_null() {
+            // The object is the program after all. Take the message, or the host would find it.
+            // SAFETY: `dlerror` takes no pointer.
+            unsafe { libc::dlerror() };
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
+use super::kernel;
 use super::system::page_size;
 
 /// Reserved addresses. They start inaccessible, so that strict overcommit does not charge the host for them.
@@ -26,28 +27,14 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     pub(crate) fn reserve(len: usize) -> io::Result<Self> {
         let len = len.max(1).next_multiple_of(page_size());
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: without a fixed address, a new mapping disturbs no other.
-        let base = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, flags, -1, 0) };
+        let base = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, kernel::MAP_FLAGS, -1, 0) };
         let Some(base) = NonNull::new(base).filter(|base| base.as_ptr() != libc::MAP_FAILED) else {
             return Err(io::Error::last_os_error());
         };
-        // A huge page would make 2 MiB resident where the ledger counted one small page.
-        // SAFETY: the advice changes no contents. Kernels without huge pages refuse it, harmlessly.
-        unsafe { libc::madvise(base.as_ptr(), len, libc::MADV_NOHUGEPAGE) };
-        let mapping = Self { base: base.cast(), len };
-        mapping.lock_only_what_is_touched();
-        Ok(mapping)
-    }
-
-    /// After the host's `mlockall(MCL_FUTURE)`, opening a range would make all of it resident at once.
-    fn lock_only_what_is_touched(&self) {
-        let start = self.start_of(&(0..self.len));
-        // SAFETY: nothing lives in a new mapping. The kernel refuses this advice for locked pages.
-        if unsafe { libc::madvise(start, page_size(), libc::MADV_DONTNEED) } != 0 {
-            // SAFETY: the range is our mapping, and locking changes no contents.
-            unsafe { libc::mlock2(start, self.len, libc::MLOCK_ONFAULT) };
-        }
+        // SAFETY: the mapping is ours, and new.
+        unsafe { kernel::fault_page_by_page(base.as_ptr(), len) };
+        Ok(Self { base: base.cast(), len })
     }
 
     #[inline]
@@ -80,8 +67,7 @@ impl Mapping {
     /// Nothing that lives in the range minds being zeroed.
     pub(crate) unsafe fn discard(&self, bytes: Range<usize>) -> bool {
         // SAFETY: the range lies in our mapping, and the caller gives up its contents.
-        let advise = |advice| unsafe { libc::madvise(self.start_of(&bytes), bytes.len(), advice) == 0 };
-        advise(libc::MADV_DONTNEED) || advise(libc::MADV_DONTNEED_LOCKED)
+        unsafe { kernel::discard(self.start_of(&bytes), bytes.len()) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the cache asks of Linux and the processor, behind safe types.
+//! What the cache asks of the system and the processor, behind safe types.
 
 pub(crate) mod bell;
 pub(crate) mod bytes;
@@ -7,9 +7,12 @@ pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod file;
 pub(crate) mod fork;
+mod kernel;
 mod library;
 pub(crate) mod lock;
 pub(crate) mod mapping;
+#[cfg(feature = "dashboard")]
+pub(crate) mod parent_only;
 pub(crate) mod region;
 pub(crate) mod system;
 pub(crate) mod thread;

@@ -142,14 +142,28 @@ impl Drop for Thread {
     }
 }
 
-/// Starts a named thread that receives none of the host's signals.
+fn name_this_thread(name: &CStr) {
+    // SAFETY: the name is terminated.
+    unsafe {
+        #[cfg(target_os = "linux")]
+        libc::pthread_setname_np(libc::pthread_self(), name.as_ptr());
+        #[cfg(target_os = "macos")]
+        libc::pthread_setname_np(name.as_ptr());
+    }
+}
+
+/// The signals that a thread brings on itself. If one is blocked, the kernel ends the process without
+/// running the host's crash handler.
+const FAULTS: [libc::c_int; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
+
+/// Starts a named thread that receives none of the host's signals, except for its own faults.
 /// Not `std::thread::spawn`, which aborts if its own allocations fail.
 pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<Thread> {
     extern "C" fn run<F: FnOnce()>(start: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` gave up this box to this thread.
         let (name, body) = *unsafe { Box::from_raw(start.cast::<(&CStr, F)>()) };
-        // SAFETY: the name is terminated.
-        unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+        name_this_thread(name);
         let _ = catch_unwind(AssertUnwindSafe(body));
         ptr::null_mut()
     }
@@ -158,12 +172,15 @@ pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) 
     // SAFETY: these C types are plain bits, and each pointer is to a live one. `run` takes a box of
     // this type, which is still ours if no thread has started.
     unsafe {
-        let (mut thread, mut attributes, mut all, mut mask) = mem::zeroed();
+        let (mut thread, mut attributes, mut blocked, mut mask) = mem::zeroed();
         libc::pthread_attr_init(&mut attributes);
         libc::pthread_attr_setstacksize(&mut attributes, STACK_BYTES);
         // A thread inherits its creator's mask, so this leaves no moment in which it could take a signal.
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut mask);
+        libc::sigfillset(&mut blocked);
+        for fault in FAULTS {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut mask);
         let status = match libc::pthread_create(&mut thread, &attributes, run::<F>, start.cast()) {
             // The host's thread-local data has to fit in the stack too, which the default size allows for.
             libc::EINVAL => libc::pthread_create(&mut thread, ptr::null(), run::<F>, start.cast()),

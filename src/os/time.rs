@@ -2,8 +2,11 @@
 
 #![allow(unsafe_code)]
 
+use super::kernel::BOOT_CLOCK;
+pub(crate) use super::kernel::jiffy;
+
 #[inline]
-fn read(clock: libc::clockid_t) -> libc::timespec {
+pub(super) fn read(clock: libc::clockid_t) -> libc::timespec {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable. The clocks named here exist on every supported kernel.
     unsafe { libc::clock_gettime(clock, &mut time) };
@@ -14,23 +17,16 @@ fn millis(time: libc::timespec) -> i64 {
     time.tv_sec * 1000 + time.tv_nsec / 1_000_000
 }
 
-/// A number that changes every second, and after a suspend. One load from the vDSO.
+/// A number that changes every second, and after a suspend. On Linux, one load from the vDSO.
 #[inline]
 pub(crate) fn second() -> u64 {
     // SAFETY: `time` accepts a null pointer.
     unsafe { libc::time(std::ptr::null_mut()) as u64 }
 }
 
-/// A number that changes with every kernel tick (1 to 10 ms), and after a suspend.
-#[inline]
-pub(crate) fn jiffy() -> u64 {
-    let time = read(libc::CLOCK_REALTIME_COARSE);
-    (time.tv_sec as u64) << 30 | time.tv_nsec as u64
-}
-
 /// Milliseconds since boot, time spent suspended included.
 pub(crate) fn boot_ms() -> u64 {
-    millis(read(libc::CLOCK_BOOTTIME)) as u64
+    millis(read(BOOT_CLOCK)) as u64
 }
 
 /// Milliseconds since the Unix epoch.
@@ -40,6 +36,6 @@ pub(crate) fn unix_ms() -> i64 {
 
 /// Microseconds since boot.
 pub(crate) fn boot_us() -> u64 {
-    let time = read(libc::CLOCK_BOOTTIME);
+    let time = read(BOOT_CLOCK);
     (time.tv_sec * 1_000_000 + time.tv_nsec / 1000) as u64
 }

@@ -11,6 +11,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::connection::Connection;
 use super::{DUTY_CYCLE, MAX_CONNECTIONS, MAX_UNSENT_BYTES, PATIENCE, Response, request};
+use crate::os::parent_only::ParentOnly;
 
 /// What a [`Server`] serves.
 pub(crate) trait Site {
@@ -30,7 +31,7 @@ const BURST: Duration = Duration::from_millis(250);
 pub(crate) struct Server {
     poll: Poll,
     events: Events,
-    listener: TcpListener,
+    listener: ParentOnly<TcpListener>,
     address: SocketAddr,
     /// Oldest first.
     connections: BTreeMap<Token, Connection>,
@@ -44,9 +45,10 @@ pub(crate) struct Server {
 impl Server {
     /// Listens on `address`. The waker ends a [`Server::turn`] from another thread.
     pub(crate) fn bind(address: SocketAddr) -> io::Result<(Self, Waker)> {
-        let mut listener = TcpListener::bind(address)?;
         let poll = Poll::new()?;
+        let mut listener = TcpListener::bind(address)?;
         poll.registry().register(&mut listener, NO_CONNECTION, Interest::READABLE)?;
+        let listener = ParentOnly::new(listener)?;
         let waker = Waker::new(poll.registry(), NO_CONNECTION)?;
         let server = Self {
             poll,
