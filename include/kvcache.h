@@ -29,6 +29,15 @@
 #define KVCACHE_VERSION_NUMBER \
     (KVCACHE_VERSION_MAJOR * 1000000 + KVCACHE_VERSION_MINOR * 1000 + KVCACHE_VERSION_PATCH)
 
+/* Marks a status that has to be checked. GCC's own attribute is left out: a cast to void cannot silence it. */
+#if (defined(__cplusplus) && __cplusplus >= 201703L) || (defined(__STDC_VERSION__) && __STDC_VERSION__ >= 202311L)
+#define KVCACHE_NODISCARD [[nodiscard]]
+#elif defined(__clang__)
+#define KVCACHE_NODISCARD __attribute__((warn_unused_result))
+#else
+#define KVCACHE_NODISCARD
+#endif
+
 /**
  * As a timeout: wait for as long as it takes.
  */
@@ -698,6 +707,7 @@ kvcache_status_t kvcache_stats_json(struct kvcache_t *const *caches,
  * Starts one thread that records the history of `count` caches, whose names must differ, and stores
  * its handle in `*dashboard`; NULL on an error. It opens no port. A cache may close before it does.
  */
+KVCACHE_NODISCARD
 kvcache_status_t kvcache_dashboard_open(struct kvcache_t *const *caches,
                                         size_t count,
                                         struct kvcache_dashboard_t **dashboard);
@@ -723,14 +733,15 @@ void kvcache_response_free(struct kvcache_response_t *response);
 /**
  * Opens a cache, and stores its handle in `*cache`; NULL on an error.
  *
- * `config` is redis.conf text, such as "maxmemory 1gb; maxmemory-policy allkeys-lfu",
- * or NULL for the defaults. An error's message names the line and what is allowed.
+ * `config` is in redis.conf syntax, such as "maxmemory 1gb; maxmemory-policy allkeys-lfu",
+ * or NULL for the defaults. An error's message names each bad line and what is allowed.
  */
-kvcache_status_t kvcache_open(const char *config, struct kvcache_t **cache);
+KVCACHE_NODISCARD kvcache_status_t kvcache_open(const char *config, struct kvcache_t **cache);
 
 /**
  * As `kvcache_open`, with a removal listener, a log or a clock. `options` may be NULL.
  */
+KVCACHE_NODISCARD
 kvcache_status_t kvcache_open_with(const char *config,
                                    const struct kvcache_options_t *options,
                                    struct kvcache_t **cache);
@@ -778,7 +789,10 @@ kvcache_status_t kvcache_flush(struct kvcache_t *cache);
  * `url` is "redis://[[user]:password@]host[:port][/database]", or "rediss://..." for TLS. For a
  * cluster it names any node, or several, separated by spaces. `config` is as for `kvcache_open`.
  */
-kvcache_status_t kvcache_near_open(const char *url, const char *config, struct kvcache_near_t **near);
+KVCACHE_NODISCARD
+kvcache_status_t kvcache_near_open(const char *url,
+                                   const char *config,
+                                   struct kvcache_near_t **near);
 
 /**
  * Closes the connections and frees the copies. No other call may be using the handle,
@@ -909,7 +923,7 @@ kvcache_status_t kvcache_get_many(struct kvcache_t *cache, struct kvcache_lookup
 /**
  * EXISTS: KVCACHE_OK or KVCACHE_NOT_FOUND. It does not count as using the key.
  */
-kvcache_status_t kvcache_exists(struct kvcache_t *cache, const void *key, size_t key_len);
+KVCACHE_NODISCARD kvcache_status_t kvcache_exists(struct kvcache_t *cache, const void *key, size_t key_len);
 
 /**
  * TOUCH: counts as using the key. KVCACHE_OK or KVCACHE_NOT_FOUND.

@@ -125,7 +125,7 @@ public:
     /// GET, and on a miss `load()`, which returns a Reply, or std::nullopt if there is no such thing.
     /// One caller loads while the others wait, for at most `timeout`. If it throws, a waiter loads next.
     template <class Load>
-    [[nodiscard]] std::optional<Value> get_or_load(std::string_view key, Span timeout, Load &&load) const {
+    std::optional<Value> get_or_load(std::string_view key, Span timeout, Load &&load) const {
         auto call = loader(load);
         kvcache_value_t *value;
         const auto status = kvcache_get_or_load(cache_, key.data(), key.size(), timeout.ms, call.enter, &call, &value);

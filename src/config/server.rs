@@ -16,7 +16,7 @@ const DIRECTIVES: &str = "\
     min-slaves-* mptcp no-appendfsync-on-rewrite notify-keyspace-events oom-score-adj* pidfile port prefetch-* \
     primaryauth primaryuser proc-title-template propagation-error-behavior protected-mode proto-max-bulk-len \
     rdb-* rdbchecksum rdbcompression rdma-* rename-command repl-backlog-ttl repl-disable-* repl-diskless-* \
-    repl-mptcp repl-ping-* repl-timeout replica-* replicaof requirepass sanitize-dump-payload save server-cpulist \
+    repl-mptcp repl-ping-* repl-timeout replica-* replicaof requirepass sanitize-dump-payload server-cpulist \
     set-max-* set-proc-title shutdown-* slave-* slaveof slowlog-* socket-mark-id stop-writes-on-bgsave-error \
     stream-* supervised syslog-* tcp-* timeout tls-auth-clients* tls-ca-cert-dir tls-ciphers* tls-client-* \
     tls-cluster tls-dh-params-file tls-key-file-pass tls-port tls-prefer-server-ciphers tls-protocols \

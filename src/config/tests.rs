@@ -45,7 +45,7 @@ fn every_kind_of_line_end_counts_as_one() {
 
 #[test]
 fn one_error_reports_every_mistake() {
-    let text = "hz x; name\nbind 127.0.0.1 -::1\nmaxmemroy 1gb\nhz 5\nname \"a b; hz y\nsave \"\" 1\nDaemonize\nhzz 1";
+    let text = "hz x; name\nbind 127.0.0.1 -::1\nmaxmemroy 1gb\nhz 5\nname \"a b; hz y\nlogfile \"\" 1\nDaemonize\nhzz 1";
     let report = complaint(text);
     let starts = [
         "line 1: hz cannot be \"x\"",
@@ -58,7 +58,7 @@ fn one_error_reports_every_mistake() {
     ];
     assert_eq!(report.lines().count(), starts.len(), "{report}");
     assert!(report.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{report}");
-    assert!(report.contains("likewise save (line 6), Daemonize (line 7)\n"), "{report}");
+    assert!(report.contains("likewise logfile (line 6), Daemonize (line 7)\n"), "{report}");
     assert!(matches!(parse(text), Err(Error::InvalidSetting(_))));
     assert!(matches!(parse("port 6379\nhz x"), Err(Error::UnknownSetting(_))));
 }

@@ -5,8 +5,9 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
-use super::handle::borrow_handle;
+use super::handle::{borrow_handle, handle_at};
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::{self, KVCACHE_ERR_INTERNAL, KVCACHE_OK, kvcache_status_t};
 use crate::cache::copy_out;
 use crate::fallible::NoMemory;
@@ -15,10 +16,13 @@ use crate::{Cache, Error, Result};
 /// Turns errors and panics into statuses.
 #[inline(always)]
 pub(super) fn boundary(call: impl FnOnce() -> Result<kvcache_status_t>) -> kvcache_status_t {
-    catch_unwind(AssertUnwindSafe(|| call().unwrap_or_else(status::report))).unwrap_or_else(|_| {
+    ordering::enter();
+    let status = catch_unwind(AssertUnwindSafe(|| call().unwrap_or_else(status::report))).unwrap_or_else(|_| {
         status::remember(&"the library panicked; please report this");
         KVCACHE_ERR_INTERNAL
-    })
+    });
+    ordering::leave();
+    status
 }
 
 /// # Safety
@@ -28,6 +32,18 @@ pub(super) fn boundary(call: impl FnOnce() -> Result<kvcache_status_t>) -> kvcac
 pub(super) unsafe fn borrow_cache<'a>(cache: *mut kvcache_t) -> Result<&'a Cache> {
     // SAFETY: passed on to the caller.
     unsafe { borrow_handle(cache, "cache") }.map(|handle| &handle.cache)
+}
+
+/// [`borrow_cache`], for a call that stores nothing.
+///
+/// # Safety
+///
+/// As for [`borrow_cache`].
+#[inline(always)]
+pub(super) unsafe fn cache_to_read<'a>(cache: *mut kvcache_t) -> Result<&'a Cache> {
+    ordering::reads_cache();
+    // SAFETY: passed on to the caller.
+    unsafe { handle_at(cache, "cache") }.map(|handle| &handle.cache)
 }
 
 /// A length such as `(size_t)-1` is cut to this, so that no slice larger than
@@ -76,7 +92,7 @@ pub(super) unsafe fn borrow_array_mut<'a, T>(items: *mut T, len: usize, name: &'
 #[inline(always)]
 pub(super) unsafe fn borrow_bytes<'a>(bytes: *const c_void, len: usize, name: &'static str) -> Result<&'a [u8]> {
     // SAFETY: passed on to the caller.
-    unsafe { borrow_array(bytes.cast(), len, name) }
+    unsafe { borrow_array(bytes.cast(), len, name) }.inspect(|bytes| ordering::reads_argument(bytes))
 }
 
 /// The first three arguments of most calls.
@@ -91,7 +107,24 @@ pub(super) unsafe fn cache_and_key<'a>(
     key_len: usize,
 ) -> Result<(&'a Cache, &'a [u8])> {
     // SAFETY: passed on to the caller.
-    unsafe { Ok((borrow_cache(cache)?, borrow_bytes(key, key_len, "key")?)) }
+    unsafe { cache_and_key_to_read(cache, key, key_len) }.inspect(|(_, key)| ordering::changes_key(key))
+}
+
+/// [`cache_and_key`], for a call that stores nothing.
+///
+/// # Safety
+///
+/// As for [`cache_and_key`].
+#[inline(always)]
+pub(super) unsafe fn cache_and_key_to_read<'a>(
+    cache: *mut kvcache_t,
+    key: *const c_void,
+    key_len: usize,
+) -> Result<(&'a Cache, &'a [u8])> {
+    // SAFETY: passed on to the caller.
+    let (handle, key) = unsafe { (handle_at(cache, "cache")?, borrow_array(key.cast(), key_len, "key")?) };
+    ordering::reads_key(key);
+    Ok((&handle.cache, key))
 }
 
 /// # Safety
@@ -208,6 +241,7 @@ impl Buffer<'_> {
     /// Stores the length whether or not the value fits.
     #[inline(always)]
     pub(super) fn fill(&mut self, value: &[u8]) -> Result<()> {
+        ordering::writes_argument(self.bytes, value.len());
         self.len.put(value.len());
         copy_out(value, self.bytes).map(drop)
     }

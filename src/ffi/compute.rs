@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use super::boundary::{borrow_bytes, boundary, cache_and_key};
+use super::boundary::{borrow_bytes, boundary, cache_and_key, cache_and_key_to_read};
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t, status_of};
 use super::ttl::when_flagged;
 use super::value::{hand_over, kvcache_value_fn, kvcache_value_t, raw_parts};
@@ -45,7 +46,7 @@ fn ask(
     callback: impl FnOnce(*mut kvcache_reply_t) -> kvcache_status_t,
 ) -> Result<Update<Vec<u8>, When>> {
     let mut reply = kvcache_reply_t(Ok(Update::Leave));
-    match (callback(&raw mut reply), reply.0?) {
+    match (ordering::producer(|| callback(&raw mut reply)), reply.0?) {
         (KVCACHE_OK, Update::Leave) => Err(Error::InvalidArgument("the callback returned KVCACHE_OK without a reply")),
         (KVCACHE_OK, update) => Ok(update),
         (status, _) if status == declined => Ok(Update::Leave),
@@ -155,7 +156,7 @@ pub unsafe extern "C" fn kvcache_get_or_load(
     // SAFETY: the caller keeps the header's rules for pointers.
     boundary(|| unsafe {
         hand_over(value, || {
-            let (cache, key) = cache_and_key(cache, key, key_len)?;
+            let (cache, key) = cache_and_key_to_read(cache, key, key_len)?;
             let loader = Loader::new(timeout_ms, load, context)?;
             cache.get_owned(key)?.map_or_else(|| loader.run(cache, key), |hit| Ok(Some(hit)))
         })
@@ -178,10 +179,11 @@ pub unsafe extern "C" fn kvcache_get_or_load_borrowed(
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), loader) =
-            unsafe { (cache_and_key(cache, key, key_len)?, Loader::new(timeout_ms, load, load_context)?) };
+            unsafe { (cache_and_key_to_read(cache, key, key_len)?, Loader::new(timeout_ms, load, load_context)?) };
         let Some(visit) = visit else { return Err(Error::NullArgument("visit")) };
         // SAFETY: the caller's function takes the caller's context.
-        let visit = |value: &[u8]| unsafe { visit(visit_context, value.as_ptr().cast(), value.len()) };
+        let visit =
+            |value: &[u8]| ordering::visitor(|| unsafe { visit(visit_context, value.as_ptr().cast(), value.len()) });
         if let Some(hit) = cache.get(key)? {
             visit(&hit);
             return Ok(KVCACHE_OK);

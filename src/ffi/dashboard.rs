@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use super::boundary::{Buffer, Out, borrow_array, borrow_cache, borrow_text, boundary};
+use super::boundary::{Buffer, Out, borrow_array, borrow_text, boundary, cache_to_read};
 use super::handle::{borrow_handle, free_handle, into_handle};
 use super::lifecycle::kvcache_t;
 use super::status::kvcache_status_t;
@@ -54,7 +54,7 @@ unsafe fn render(
     snapshots.try_reserve_exact(caches.len()).map_err(NoMemory::from)?;
     for &cache in caches {
         // SAFETY: as above.
-        snapshots.push(unsafe { borrow_cache(cache)? }.stats()?);
+        snapshots.push(unsafe { cache_to_read(cache)? }.stats()?);
     }
     buffer.fill_text(format(&snapshots)?)
 }
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn kvcache_dashboard_open(
         };
         let opened = Dashboard::new()?;
         // SAFETY: the caller keeps those rules for each handle too.
-        caches.iter().try_for_each(|&cache| opened.add(unsafe { borrow_cache(cache)? }))?;
+        caches.iter().try_for_each(|&cache| opened.add(unsafe { cache_to_read(cache)? }))?;
         Ok(place.put(into_handle(kvcache_dashboard_t(opened))?))
     })
 }

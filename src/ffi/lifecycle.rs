@@ -4,9 +4,10 @@ use std::ffi::c_char;
 use std::ptr;
 use std::time::Duration;
 
-use super::boundary::{Buffer, Out, borrow_cache, borrow_config, borrow_text, boundary};
+use super::boundary::{Buffer, Out, borrow_cache, borrow_config, borrow_text, boundary, cache_to_read};
 use super::handle::{free_handle, into_handle};
 use super::options::{Host, kvcache_options_t};
+use super::ordering;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::Cache;
 use crate::fallible::Arc;
@@ -40,6 +41,7 @@ pub unsafe extern "C" fn kvcache_open_with(
         // SAFETY: the caller keeps the header's rules for pointers.
         let (place, config, host) =
             unsafe { (Out::required(cache, "cache", ptr::null_mut())?, borrow_config(config)?, Host::new(options)?) };
+        ordering::changes_cache();
         let open = || {
             let cache = host.equip(Cache::builder().config(config)).build()?;
             let handle = into_handle(kvcache_t { cache: cache.clone(), host: Some(host.clone()) })?;
@@ -63,6 +65,7 @@ pub unsafe extern "C" fn kvcache_close(cache: *mut kvcache_t) {
     boundary(|| {
         // SAFETY: the caller passes NULL or an open handle.
         let Some(open) = (unsafe { cache.as_ref() }) else { return Ok(KVCACHE_OK) };
+        ordering::reads_cache();
         // SAFETY: the handle came from `kvcache_open_with`, and the caller gives it up.
         let free = || unsafe { free_handle(cache) };
         // The threads that were in a callback do not exist in a forked child, and would never leave it.
@@ -101,7 +104,7 @@ pub unsafe extern "C" fn kvcache_config_get(
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
         let (cache, name, mut buffer) =
-            unsafe { (borrow_cache(cache)?, borrow_text(name, "name")?, Buffer::new(buf.cast(), buf_len, needed)?) };
+            unsafe { (cache_to_read(cache)?, borrow_text(name, "name")?, Buffer::new(buf.cast(), buf_len, needed)?) };
         buffer.fill_text(cache.config_get(name)?)
     })
 }
@@ -114,7 +117,7 @@ pub unsafe extern "C" fn kvcache_config_get(
 pub unsafe extern "C" fn kvcache_tick(cache: *mut kvcache_t, budget_us: u64, next_ms: *mut u64) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, next_ms) = unsafe { (borrow_cache(cache)?, Out::new(next_ms)) };
+        let (cache, next_ms) = unsafe { (cache_to_read(cache)?, Out::new(next_ms)) };
         Ok(next_ms.put(cache.tick(Duration::from_micros(budget_us))?.as_micros().div_ceil(1000) as u64))
     })
 }

@@ -17,6 +17,7 @@ mod lifecycle;
 #[cfg(feature = "near")]
 mod near;
 mod options;
+mod ordering;
 mod persist;
 mod read;
 mod replica;

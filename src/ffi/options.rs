@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use super::boundary::borrow_sized;
 use super::gate::Gate;
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::c_message;
 use crate::fallible::Arc;
 use crate::{Builder, Cache, Cause, Clock, Error, Removal, Result};
@@ -93,6 +94,11 @@ impl Host {
         let (listener, services, monotonic_ms, unix_ms) = Default::default();
         Ok(Arc::try_new(Self { options, listener, services, monotonic_ms, unix_ms })?)
     }
+
+    /// Runs the log or a clock, unless the cache has closed.
+    fn serve<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        self.services.pass(|| ordering::option(&[], call))
+    }
 }
 
 impl Arc<Host> {
@@ -105,7 +111,8 @@ impl Arc<Host> {
             builder = builder.log(move |message| {
                 let text = c_message(&message);
                 // SAFETY: the host's function takes the host's context, which lasts while the gate is open.
-                host.services.pass(|| unsafe { log(host.options.context, text.as_ptr().cast()) });
+                let log = || unsafe { log(host.options.context, text.as_ptr().cast()) };
+                host.serve(log);
             });
         }
         builder
@@ -116,9 +123,10 @@ impl Arc<Host> {
         let Some(on_removal) = self.options.on_removal else { return Ok(()) };
         let (host, handle) = (self.clone(), handle.expose_provenance());
         cache.on_removal(move |removal| {
-            let (handle, removal) = (ptr::with_exposed_provenance_mut(handle), kvcache_removal_t::of(removal));
+            let (handle, gone) = (ptr::with_exposed_provenance_mut(handle), kvcache_removal_t::of(removal));
             // SAFETY: the host's function takes the host's context, which lasts while the gate is open.
-            host.listener.pass(|| unsafe { on_removal(host.options.context, handle, &removal) });
+            let tell = || unsafe { on_removal(host.options.context, handle, &gone) };
+            host.listener.pass(|| ordering::option(removal.key, tell));
         })
     }
 
@@ -138,14 +146,14 @@ impl Clock for Arc<Host> {
     fn monotonic_ms(&self) -> u64 {
         // SAFETY: the host's function takes the host's context, which lasts while the gate is open.
         let read = || self.options.monotonic_ms.map(|read| unsafe { read(self.options.context) });
-        let now = self.services.pass(read).flatten().unwrap_or(0).min((1 << 47) - 1);
+        let now = self.serve(read).flatten().unwrap_or(0).min((1 << 47) - 1);
         self.monotonic_ms.fetch_max(now, Relaxed).max(now)
     }
 
     fn unix_ms(&self) -> i64 {
         // SAFETY: as above.
         let read = || self.options.unix_ms.map(|read| unsafe { read(self.options.context) });
-        let now = self.services.pass(read).flatten().inspect(|&now| self.unix_ms.store(now, Relaxed));
+        let now = self.serve(read).flatten().inspect(|&now| self.unix_ms.store(now, Relaxed));
         now.unwrap_or_else(|| self.unix_ms.load(Relaxed))
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::slice;
 
-use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_cache, boundary, cache_and_key};
+use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, boundary, cache_and_key_to_read, cache_to_read};
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t, report};
 use crate::cache::{Access, copy_out};
 use crate::index::BATCH;
@@ -30,7 +31,6 @@ pub type kvcache_scan_fn = Option<unsafe extern "C" fn(context: *mut c_void, key
 ///
 /// Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_ERR_BUFFER_TOO_SMALL with the
 /// length needed in `*value_len`. It takes no lock and never waits.
-#[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_get(
     cache: *mut kvcache_t,
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn kvcache_get(
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), mut buffer) =
-            unsafe { (cache_and_key(cache, key, key_len)?, Buffer::new(buf, buf_len, value_len)?) };
+            unsafe { (cache_and_key_to_read(cache, key, key_len)?, Buffer::new(buf, buf_len, value_len)?) };
         let hit = cache.read(key, Access::Counts, |entry| buffer.fill(entry.value()))?.transpose()?;
         Ok(buffer.status(hit))
     })
@@ -59,7 +59,7 @@ pub unsafe extern "C" fn kvcache_get_many(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (opened, lookups) = unsafe { (borrow_cache(cache)?, borrow_array_mut(lookups, count, "lookups")?) };
+        let (opened, lookups) = unsafe { (cache_to_read(cache)?, borrow_array_mut(lookups, count, "lookups")?) };
         for chunk in lookups.chunks_mut(BATCH) {
             if chunk.iter().all(kvcache_lookup_t::is_ordinary) {
                 // SAFETY: the caller keeps those rules for each lookup too.
@@ -99,6 +99,7 @@ unsafe fn get_ordinary(cache: &Cache, lookups: &mut [kvcache_lookup_t]) -> Resul
                 (lookup, buffer)
             };
             lookup.value_len = value.map_or(0, <[u8]>::len);
+            ordering::writes_argument(buffer, lookup.value_len);
             lookup.status =
                 value.map_or(KVCACHE_NOT_FOUND, |value| copy_out(value, buffer).map_or_else(report, |_| KVCACHE_OK));
         },
@@ -130,7 +131,7 @@ impl kvcache_lookup_t {
 pub unsafe extern "C" fn kvcache_exists(cache: *mut kvcache_t, key: *const c_void, key_len: usize) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, key) = unsafe { cache_and_key(cache, key, key_len)? };
+        let (cache, key) = unsafe { cache_and_key_to_read(cache, key, key_len)? };
         cache.exists(key).map(found)
     })
 }
@@ -140,7 +141,7 @@ pub unsafe extern "C" fn kvcache_exists(cache: *mut kvcache_t, key: *const c_voi
 pub unsafe extern "C" fn kvcache_touch(cache: *mut kvcache_t, key: *const c_void, key_len: usize) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, key) = unsafe { cache_and_key(cache, key, key_len)? };
+        let (cache, key) = unsafe { cache_and_key_to_read(cache, key, key_len)? };
         cache.touch(key).map(found)
     })
 }
@@ -150,7 +151,7 @@ pub unsafe extern "C" fn kvcache_touch(cache: *mut kvcache_t, key: *const c_void
 pub unsafe extern "C" fn kvcache_dbsize(cache: *mut kvcache_t, keys: *mut u64) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, keys) = unsafe { (borrow_cache(cache)?, Out::new(keys)) };
+        let (cache, keys) = unsafe { (cache_to_read(cache)?, Out::new(keys)) };
         Ok(keys.put(cache.len() as u64))
     })
 }
@@ -166,7 +167,7 @@ pub unsafe extern "C" fn kvcache_object_freq(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let ((cache, key), frequency) = unsafe { (cache_and_key(cache, key, key_len)?, Out::new(frequency)) };
+        let ((cache, key), frequency) = unsafe { (cache_and_key_to_read(cache, key, key_len)?, Out::new(frequency)) };
         Ok(cache.frequency(key)?.map_or(KVCACHE_NOT_FOUND, |count| frequency.put(count.into())))
     })
 }
@@ -182,7 +183,7 @@ pub unsafe extern "C" fn kvcache_object_idletime(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let ((cache, key), seconds) = unsafe { (cache_and_key(cache, key, key_len)?, Out::new(seconds)) };
+        let ((cache, key), seconds) = unsafe { (cache_and_key_to_read(cache, key, key_len)?, Out::new(seconds)) };
         Ok(cache.idle_time(key)?.map_or(KVCACHE_NOT_FOUND, |idle| seconds.put(idle.as_secs())))
     })
 }
@@ -204,14 +205,14 @@ pub unsafe extern "C" fn kvcache_scan(
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
         let (cache, glob, cursor) =
-            unsafe { (borrow_cache(cache)?, borrow_bytes(pattern, pattern_len, "pattern")?, cursor.as_mut()) };
+            unsafe { (cache_to_read(cache)?, borrow_bytes(pattern, pattern_len, "pattern")?, cursor.as_mut()) };
         let (cursor, visit) =
             (cursor.ok_or(Error::NullArgument("cursor"))?, visit.ok_or(Error::NullArgument("visit"))?);
         let page = cache.scan(*cursor, (!pattern.is_null()).then_some(glob), count)?;
         *cursor = page.cursor();
         for key in page.keys() {
             // SAFETY: the caller's function takes the caller's context.
-            unsafe { visit(context, key.as_ptr().cast(), key.len()) };
+            ordering::visitor(|| unsafe { visit(context, key.as_ptr().cast(), key.len()) });
         }
         Ok(KVCACHE_OK)
     })

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 
 use super::boundary::{borrow_cache, boundary};
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::Error;
 use crate::os::system;
@@ -63,7 +64,8 @@ pub unsafe extern "C" fn kvcache_feed(
         // SAFETY: the caller keeps the header's rules for pointers.
         let (cache, send) = (unsafe { borrow_cache(cache)? }, send.ok_or(Error::NullArgument("send"))?);
         // SAFETY: the callback is the caller's, and gets bytes that stay readable while it runs.
-        let stream = Callback(|bytes: &[u8]| unsafe { send(context, bytes.as_ptr().cast(), bytes.len()) });
+        let send = |bytes: &[u8]| unsafe { send(context, bytes.as_ptr().cast(), bytes.len()) };
+        let stream = Callback(|bytes: &[u8]| ordering::visitor(|| send(bytes)));
         cache.feed(stream).map(|never| match never {})
     })
 }
@@ -84,8 +86,8 @@ pub unsafe extern "C" fn kvcache_follow(
         // SAFETY: the caller keeps the header's rules for pointers.
         let (cache, receive) = (unsafe { borrow_cache(cache)? }, receive.ok_or(Error::NullArgument("receive"))?);
         // SAFETY: the callback is the caller's, and gets a buffer that is its alone while it runs.
-        let stream =
-            Callback(|buffer: &mut [u8]| unsafe { receive(context, buffer.as_mut_ptr().cast(), buffer.len()) });
+        let receive = |buffer: &mut [u8]| unsafe { receive(context, buffer.as_mut_ptr().cast(), buffer.len()) };
+        let stream = Callback(|buffer: &mut [u8]| ordering::filler(buffer, receive));
         cache.follow(stream).map(|()| KVCACHE_OK)
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::boundary::{Buffer, Out, borrow_array, borrow_array_mut, borrow_cache, borrow_text, boundary};
+use super::boundary::{Buffer, Out, borrow_array, borrow_array_mut, borrow_text, boundary, cache_to_read};
 use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::{Figure, SizeClass};
@@ -26,7 +26,7 @@ pub struct kvcache_size_class_t {
 pub unsafe extern "C" fn kvcache_stat(cache: *mut kvcache_t, name: *const c_char, value: *mut u64) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, name, value) = unsafe { (borrow_cache(cache)?, borrow_text(name, "name")?, Out::new(value)) };
+        let (cache, name, value) = unsafe { (cache_to_read(cache)?, borrow_text(name, "name")?, Out::new(value)) };
         Ok(value.put(cache.stat(name)?))
     })
 }
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn kvcache_stats(
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
         let (cache, names, values) = unsafe {
-            (borrow_cache(cache)?, borrow_array(names, count, "names")?, borrow_array_mut(values, count, "values")?)
+            (cache_to_read(cache)?, borrow_array(names, count, "names")?, borrow_array_mut(values, count, "values")?)
         };
         let stats = cache.stats()?;
         for (&name, value) in names.iter().zip(values) {
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn kvcache_size_classes(
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
         let (cache, classes, count) =
-            unsafe { (borrow_cache(cache)?, borrow_array_mut(classes, capacity, "classes")?, Out::new(count)) };
+            unsafe { (cache_to_read(cache)?, borrow_array_mut(classes, capacity, "classes")?, Out::new(count)) };
         let in_use = cache.stats()?.size_classes;
         for (class, &SizeClass { size, used, capacity, slabs, .. }) in classes.iter_mut().zip(&in_use) {
             *class = kvcache_size_class_t { size, used, capacity, slabs };
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn kvcache_info(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, mut buffer) = unsafe { (borrow_cache(cache)?, Buffer::new(buf.cast(), buf_len, needed)?) };
+        let (cache, mut buffer) = unsafe { (cache_to_read(cache)?, Buffer::new(buf.cast(), buf_len, needed)?) };
         buffer.fill_text(cache.info()?)
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::boundary::{Buffer, Out, boundary, cache_and_key};
+use super::boundary::{Buffer, Out, boundary, cache_and_key, cache_and_key_to_read};
 use super::lifecycle::kvcache_t;
 use super::status::{kvcache_status_t, status_of};
 use crate::cache::When;
@@ -176,7 +176,7 @@ pub unsafe extern "C" fn kvcache_pttl(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let ((cache, key), ttl_ms) = unsafe { (cache_and_key(cache, key, key_len)?, Out::new(ttl_ms)) };
+        let ((cache, key), ttl_ms) = unsafe { (cache_and_key_to_read(cache, key, key_len)?, Out::new(ttl_ms)) };
         Ok(ttl_ms.put(reply(cache.ttl(key)?, |left| left.as_millis() as i64)))
     })
 }
@@ -191,7 +191,7 @@ pub unsafe extern "C" fn kvcache_ttl(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let ((cache, key), seconds) = unsafe { (cache_and_key(cache, key, key_len)?, Out::new(seconds)) };
+        let ((cache, key), seconds) = unsafe { (cache_and_key_to_read(cache, key, key_len)?, Out::new(seconds)) };
         Ok(seconds.put(reply(cache.ttl(key)?, |left| nearest_second(left.as_millis() as i64))))
     })
 }
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn kvcache_pexpiretime(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let ((cache, key), unix_ms) = unsafe { (cache_and_key(cache, key, key_len)?, Out::new(unix_ms)) };
+        let ((cache, key), unix_ms) = unsafe { (cache_and_key_to_read(cache, key, key_len)?, Out::new(unix_ms)) };
         Ok(unix_ms.put(reply(cache.expire_time(key)?, to_unix_ms)))
     })
 }
@@ -221,7 +221,8 @@ pub unsafe extern "C" fn kvcache_expiretime(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let ((cache, key), unix_seconds) = unsafe { (cache_and_key(cache, key, key_len)?, Out::new(unix_seconds)) };
+        let ((cache, key), unix_seconds) =
+            unsafe { (cache_and_key_to_read(cache, key, key_len)?, Out::new(unix_seconds)) };
         Ok(unix_seconds.put(reply(cache.expire_time(key)?, |time| nearest_second(to_unix_ms(time)))))
     })
 }

@@ -3,9 +3,10 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::boundary::{Out, borrow_array, borrow_bytes, borrow_cache, boundary, cache_and_key};
+use super::boundary::{Out, borrow_array, borrow_bytes, boundary, cache_and_key, cache_and_key_to_read, cache_to_read};
 use super::handle::{free_handle, into_handle};
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, found, kvcache_status_t};
 use super::ttl::when_in;
 use crate::cache::check_key;
@@ -72,11 +73,11 @@ pub unsafe extern "C" fn kvcache_get_borrowed(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, key) = unsafe { cache_and_key(cache, key, key_len)? };
+        let (cache, key) = unsafe { cache_and_key_to_read(cache, key, key_len)? };
         let Some(visit) = visit else { return Err(Error::NullArgument("visit")) };
         let Some(value) = cache.get(key)? else { return Ok(KVCACHE_NOT_FOUND) };
         // SAFETY: the caller's function takes the caller's context.
-        unsafe { visit(context, value.as_ptr().cast(), value.len()) };
+        ordering::visitor(|| unsafe { visit(context, value.as_ptr().cast(), value.len()) });
         Ok(KVCACHE_OK)
     })
 }
@@ -93,7 +94,7 @@ pub unsafe extern "C" fn kvcache_get_many_borrowed(
 ) -> kvcache_status_t {
     boundary(|| {
         // SAFETY: the caller keeps the header's rules for pointers.
-        let (cache, keys) = unsafe { (borrow_cache(cache)?, borrow_array(keys, count, "keys")?) };
+        let (cache, keys) = unsafe { (cache_to_read(cache)?, borrow_array(keys, count, "keys")?) };
         let Some(visit) = visit else { return Err(Error::NullArgument("visit")) };
         // SAFETY: the caller keeps those rules for each key too.
         let borrow = |key: &kvcache_key_t| unsafe { borrow_bytes(key.key, key.key_len, "key") };
@@ -102,7 +103,7 @@ pub unsafe extern "C" fn kvcache_get_many_borrowed(
         cache.read_many(keys.len(), key_at, |position, value| {
             let (value, len) = raw_parts(value);
             // SAFETY: the caller's function takes the caller's context.
-            unsafe { visit(context, position, value, len) };
+            ordering::visitor(|| unsafe { visit(context, position, value, len) });
         })?;
         Ok(KVCACHE_OK)
     })
@@ -119,7 +120,7 @@ pub unsafe extern "C" fn kvcache_get_owned(
 ) -> kvcache_status_t {
     // SAFETY: the caller keeps the header's rules for pointers.
     boundary(|| unsafe {
-        hand_over(value, || cache_and_key(cache, key, key_len).and_then(|(cache, key)| cache.get_owned(key)))
+        hand_over(value, || cache_and_key_to_read(cache, key, key_len).and_then(|(cache, key)| cache.get_owned(key)))
     })
 }
 
@@ -163,7 +164,8 @@ pub unsafe extern "C" fn kvcache_set_in_place(
         let (cache, key) = unsafe { cache_and_key(cache, key, key_len)? };
         let fill = fill.ok_or(Error::NullArgument("fill"))?;
         // SAFETY: the caller's function takes the caller's context.
-        let fill = |value: &mut [u8]| match unsafe { fill(context, value.as_mut_ptr().cast(), value.len()) } {
+        let fill = |value: &mut [u8]| unsafe { fill(context, value.as_mut_ptr().cast(), value.len()) };
+        let fill = |value: &mut [u8]| match ordering::filler(value, fill) {
             KVCACHE_OK => Ok(()),
             status => Err(Error::CallbackFailed { status }),
         };

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use super::boundary::{Buffer, Out, borrow_array_mut, borrow_bytes, borrow_cache, boundary, cache_and_key};
 use super::lifecycle::kvcache_t;
+use super::ordering;
 use super::status::{KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t, report};
 use super::ttl::{when_flagged, when_in};
 use crate::cache::IGNORE_OLD;
@@ -266,6 +267,7 @@ pub unsafe extern "C" fn kvcache_rename(
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), new_key) =
             unsafe { (cache_and_key(cache, key, key_len)?, borrow_bytes(new_key, new_key_len, "new_key")?) };
+        ordering::renames_to(new_key);
         cache.rename(key, new_key).map(found)
     })
 }

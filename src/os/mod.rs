@@ -14,6 +14,7 @@ pub(crate) mod mapping;
 #[cfg(feature = "dashboard")]
 pub(crate) mod parent_only;
 pub(crate) mod region;
+pub(crate) mod sanitizer;
 pub(crate) mod system;
 pub(crate) mod thread;
 pub(crate) mod time;

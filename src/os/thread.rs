@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::{io, mem, ptr};
 
+use super::sanitizer;
 use crate::fallible::try_box;
 
 /// How many live threads can have used the library.
@@ -162,13 +163,16 @@ const FAULTS: [libc::c_int; 7] =
 pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<Thread> {
     extern "C" fn run<F: FnOnce()>(start: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` gave up this box to this thread.
-        let (name, body) = *unsafe { Box::from_raw(start.cast::<(&CStr, F)>()) };
+        let (name, is_hidden, body) = *unsafe { Box::from_raw(start.cast::<(&CStr, bool, F)>()) };
         name_this_thread(name);
+        is_hidden.then(sanitizer::hide);
         let _ = catch_unwind(AssertUnwindSafe(body));
+        is_hidden.then(sanitizer::unhide);
         ptr::null_mut()
     }
 
-    let start = Box::into_raw(try_box((name, body))?);
+    // A thread that a C call starts is as much inside the library as that call.
+    let start = Box::into_raw(try_box((name, sanitizer::is_hiding(), body))?);
     // SAFETY: these C types are plain bits, and each pointer is to a live one. `run` takes a box of
     // this type, which is still ours if no thread has started.
     unsafe {
