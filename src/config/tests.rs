@@ -45,7 +45,8 @@ fn every_kind_of_line_end_counts_as_one() {
 
 #[test]
 fn one_error_reports_every_mistake() {
-    let text = "hz x; name\nbind 127.0.0.1 -::1\nmaxmemroy 1gb\nhz 5\nname \"a b; hz y\nlogfile \"\" 1\nDaemonize\nhzz 1";
+    let text =
+        "hz x; name\nbind 127.0.0.1 -::1\nmaxmemroy 1gb\nhz 5\nname \"a b; hz y\nlogfile \"\" 1\nDaemonize\nhzz 1";
     let report = complaint(text);
     let starts = [
         "line 1: hz cannot be \"x\"",

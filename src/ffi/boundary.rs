@@ -107,7 +107,7 @@ pub(super) unsafe fn cache_and_key<'a>(
     key_len: usize,
 ) -> Result<(&'a Cache, &'a [u8])> {
     // SAFETY: passed on to the caller.
-    unsafe { cache_and_key_to_read(cache, key, key_len) }.inspect(|(_, key)| ordering::changes_key(key))
+    unsafe { borrow_cache_and_key(cache, key, key_len) }.inspect(|(_, key)| ordering::changes_key(key))
 }
 
 /// [`cache_and_key`], for a call that stores nothing.
@@ -122,9 +122,20 @@ pub(super) unsafe fn cache_and_key_to_read<'a>(
     key_len: usize,
 ) -> Result<(&'a Cache, &'a [u8])> {
     // SAFETY: passed on to the caller.
-    let (handle, key) = unsafe { (handle_at(cache, "cache")?, borrow_array(key.cast(), key_len, "key")?) };
-    ordering::reads_key(key);
-    Ok((&handle.cache, key))
+    unsafe { borrow_cache_and_key(cache, key, key_len) }.inspect(|(_, key)| ordering::reads_key(key))
+}
+
+/// # Safety
+///
+/// As for [`cache_and_key`].
+#[inline(always)]
+unsafe fn borrow_cache_and_key<'a>(
+    cache: *mut kvcache_t,
+    key: *const c_void,
+    key_len: usize,
+) -> Result<(&'a Cache, &'a [u8])> {
+    // SAFETY: passed on to the caller.
+    unsafe { Ok((&handle_at(cache, "cache")?.cache, borrow_array(key.cast(), key_len, "key")?)) }
 }
 
 /// # Safety

@@ -67,10 +67,13 @@ impl Scope {
     }
 }
 
+/// A key's length is not checked yet, and the call will refuse a wild one without reading the key.
+fn if_valid(key: &[u8]) -> &[u8] {
+    if key.len() <= MAX_KEY_LEN { key } else { &[] }
+}
+
 fn channel_of(key: &[u8]) -> &'static AtomicBool {
-    // The length is not checked yet, and the call will refuse a wild one without reading the key.
-    let key = if key.len() <= MAX_KEY_LEN { key } else { &[] };
-    &KEYS[rapidhash::v3::rapidhash_v3(key) as usize % KEYS.len()]
+    &KEYS[rapidhash::v3::rapidhash_v3(if_valid(key)) as usize % KEYS.len()]
 }
 
 /// Keeps `work` out of the caller's code.
@@ -109,15 +112,17 @@ fn widen(scope: Scope) {
 #[inline(always)]
 pub(super) fn reads_key(key: &[u8]) {
     if_present(move || {
-        reads_argument(key);
+        reads_argument(if_valid(key));
         widen(Scope::of(key));
     });
 }
 
-/// Follows [`reads_key`], since a change sees the key too.
 #[inline(always)]
 pub(super) fn changes_key(key: &[u8]) {
-    if_present(move || Scope::of(key).release(&Watched::new()));
+    if_present(move || {
+        reads_key(key);
+        Scope::of(key).release(&Watched::new());
+    });
 }
 
 pub(super) fn renames_to(key: &[u8]) {

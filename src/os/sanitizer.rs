@@ -69,6 +69,20 @@ thread_local! {
 
 #[inline(always)]
 pub(crate) fn is_present() -> bool {
+    // The compiler would keep the table's address in a register, which a lookup has none to spare for.
+    #[cfg(all(target_os = "linux", feature = "capi", target_arch = "x86_64"))]
+    // SAFETY: it reads the table's first word.
+    unsafe {
+        std::arch::asm!(
+            "cmp qword ptr [rip + {hooks}], 0",
+            "jne {present}",
+            hooks = sym HOOKS,
+            present = label { return true },
+            options(nostack, readonly),
+        );
+        false
+    }
+    #[cfg(not(all(target_os = "linux", feature = "capi", target_arch = "x86_64")))]
     HOOKS.acquire.is_some()
 }
 
