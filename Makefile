@@ -9,12 +9,17 @@ CARGO ?= cargo
 FEATURES ?=
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= -O2 -g
+# For `make test-c`: a directory whose library is used as it is, an emulator, and programs to leave out.
+PREBUILT ?=
+EMULATOR ?=
+SKIP ?=
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-RELEASE := $(TARGET)/release
-LIBRARY := $(RELEASE)/libkvcache.so
+RELEASE := $(or $(PREBUILT),$(TARGET)/release)
+IS_MACOS := $(filter Darwin,$(shell uname -s))
+LIBRARY := $(RELEASE)/libkvcache.$(if $(IS_MACOS),dylib,so)
 # Programs built from C and C++ sources, under their paths in the tree.
-PROGRAMS := $(TARGET)/programs
+PROGRAMS := $(or $(PREBUILT),$(TARGET))/programs
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 LINK := -L$(RELEASE) -Wl,-rpath,$(abspath $(RELEASE)) -lkvcache -pthread
 
@@ -26,8 +31,12 @@ all: $(LIBRARY)
 # Cargo knows when to rebuild. It optimizes across crates only if no rlib is built with the library.
 # Programs find the library by its SONAME.
 $(LIBRARY): FORCE
+ifeq ($(PREBUILT),)
 	$(CARGO) rustc --release --lib --crate-type cdylib,staticlib --features "$(FEATURES)"
+endif
+ifeq ($(IS_MACOS),)
 	@ln -sf libkvcache.so $@.0
+endif
 
 $(PROGRAMS)/%: %.c $(wildcard include/* tests/c/*.h) | $(LIBRARY)
 	@mkdir -p $(@D)
@@ -53,8 +62,8 @@ test-rust:
 C_PROGRAMS := $(addprefix $(PROGRAMS)/,$(basename $(wildcard c-examples/*.c c-examples/*.cpp tests/c/*.c tests/c/*.cpp)))
 $(PROGRAMS)/tests/c/dlopen: LINK := -Wl,-rpath,$(abspath $(RELEASE)) -ldl -pthread
 
-test-c: $(C_PROGRAMS)
-	@set -e; for program in $^; do echo "$$program"; $$program > /dev/null; done
+test-c: $(filter-out $(addprefix %/,$(SKIP)),$(C_PROGRAMS))
+	@set -e; for program in $^; do echo "$$program"; $(EMULATOR) $$program > /dev/null; done
 
 test-loom:
 	$(CARGO) test --package kvcache --lib --features loom index::tests

@@ -12,7 +12,8 @@ ARCHIVE := $(RELEASE)/sealed/libkvcache.a
 
 .PHONY: install uninstall test-consumers test-examples
 
-all: $(TOOL) $(ARCHIVE)
+# Sealing and installing take GNU binutils and coreutils.
+all: $(TOOL) $(if $(IS_MACOS),,$(ARCHIVE))
 
 # Building the tool overwrites the library with one that is not optimized across crates. So it goes
 # first, and only when a source has changed.
@@ -33,6 +34,7 @@ install uninstall: export INCLUDEDIR := $(INCLUDEDIR)
 # Under sudo there is often no cargo. What `make` has built is then installed as it is.
 install: $(if $(shell command -v $(firstword $(CARGO))),all)
 install uninstall:
+	$(if $(IS_MACOS),$(error make $@ is for Linux: on macOS, copy $(LIBRARY) and include/))
 	@packaging/install.sh $@ $(RELEASE)
 
 # Programs outside the checkout, against an installed copy. Needs pkg-config and cmake.

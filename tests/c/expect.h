@@ -7,13 +7,12 @@
 
 #include <kvcache.h>
 
-static inline void expect(int holds, const char *what, const char *file, int line) {
-    if (holds) return;
+__attribute__((noreturn)) static inline void unexpected(const char *what, const char *file, int line) {
     fprintf(stderr, "%s:%d: expected %s (last error: %s)\n", file, line, what, kvcache_last_error());
     _Exit(1);
 }
 
-#define EXPECT(...) expect(!!(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
+#define EXPECT(...) ((__VA_ARGS__) ? (void)0 : unexpected(#__VA_ARGS__, __FILE__, __LINE__))
 #define EXPECT_OK(call) EXPECT((call) == KVCACHE_OK)
 
 /* A string literal as a pointer and a length. */

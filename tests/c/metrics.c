@@ -3,6 +3,7 @@
 
 #undef NDEBUG
 #include <assert.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -58,6 +59,47 @@ static void a_forked_child_is_refused_its_parents_port(kvcache_t *served) {
     assert(waitpid(child, &status, 0) == child && status == 0);
 }
 
+/* Opens a dashboard on a free port, which `text` then names, and forks a child that lives until the pipe closes. */
+static kvcache_t *serve_and_fork(const int alive[2]) {
+    char address[64];
+    kvcache_t *served;
+    assert(kvcache_open("dashboard 0", &served) == KVCACHE_OK);
+    assert(kvcache_config_get(served, "dashboard", address, sizeof address, NULL) == KVCACHE_OK);
+    snprintf(text, sizeof text, "dashboard %s", address);
+    if (fork() == 0) {
+        close(alive[1]);
+        _exit((int)read(alive[0], address, 1));
+    }
+    return served;
+}
+
+static void a_forked_child_does_not_keep_the_port_of_a_parent_that_closes(void) {
+    int alive[2];
+    kvcache_t *again;
+    assert(pipe(alive) == 0);
+    kvcache_close(serve_and_fork(alive));
+    assert(kvcache_open(text, &again) == KVCACHE_OK);
+    kvcache_close(again);
+    assert(close(alive[0]) == 0 && close(alive[1]) == 0 && wait(NULL) > 0);
+}
+
+static void a_forked_child_does_not_keep_the_port_of_a_parent_that_dies(void) {
+    int alive[2], settings[2], status;
+    kvcache_t *again;
+    assert(pipe(alive) == 0 && pipe(settings) == 0);
+    if (fork() == 0) {
+        serve_and_fork(alive);
+        _exit(write(settings[1], text, strlen(text) + 1) < 0);
+    }
+    assert(wait(&status) > 0 && status == 0 && read(settings[0], text, sizeof text) > 0);
+    /* The orphan gives up the port as soon as it runs. */
+    alarm(60);
+    while (kvcache_open(text, &again) == KVCACHE_ERR_LISTEN) sched_yield();
+    alarm(0);
+    assert(again && close(alive[1]) == 0);
+    kvcache_close(again);
+}
+
 int main(void) {
     kvcache_t *caches[2];
     assert(kvcache_open("name a; dashboard 0", &caches[0]) == KVCACHE_OK);
@@ -70,5 +112,8 @@ int main(void) {
 
     kvcache_close(caches[0]);
     kvcache_close(caches[1]);
+
+    a_forked_child_does_not_keep_the_port_of_a_parent_that_closes();
+    a_forked_child_does_not_keep_the_port_of_a_parent_that_dies();
     return 0;
 }

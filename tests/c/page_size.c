@@ -1,13 +1,19 @@
 /* On a kernel whose pages are larger than the library was built for, opening says how to rebuild it. */
+#define _GNU_SOURCE
+
+#include <dlfcn.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "expect.h"
 
-long __sysconf(int name);
-
-/* Takes the place of glibc's, for the library too. No build is made for pages this large. */
-long sysconf(int name) { return name == _SC_PAGESIZE ? 256 << 10 : __sysconf(name); }
+/* Takes the place of the C library's, for the library too. No build is made for pages this large. */
+long sysconf(int name) {
+    long (*real)(int);
+    if (name == _SC_PAGESIZE) return 256 << 10;
+    *(void **)&real = dlsym(RTLD_NEXT, "sysconf");
+    return real(name);
+}
 
 int main(void) {
     kvcache_t *cache;

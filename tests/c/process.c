@@ -1,5 +1,5 @@
 /* The contract with the host: fork, signals, limits and exit. An alarm turns any hang into a failure. */
-#define _POSIX_C_SOURCE 200809L
+#define _XOPEN_SOURCE 700
 
 #include <pthread.h>
 #include <signal.h>
@@ -137,6 +137,7 @@ static void test_fork_within_a_loader(void) {
     EXPECT(run_to_end(child) == 0);
 }
 
+#ifdef __GLIBC__
 void *__libc_malloc(size_t size);
 
 static __thread int forks_in_malloc;
@@ -166,6 +167,7 @@ static void test_fork_within_the_first_open(void) {
     EXPECT(children_of_malloc > 0);
     kvcache_close(cache);
 }
+#endif
 
 static void test_signals_stay_with_the_host(void) {
     sigset_t only, mask;
@@ -181,6 +183,34 @@ static void test_signals_stay_with_the_host(void) {
     EXPECT(pthread_sigmask(SIG_BLOCK, &only, &mask) == 0 && !sigismember(&mask, SIGUSR1));
     EXPECT(kill(getpid(), SIGUSR1) == 0 && sigwait(&only, &received) == 0);
     kvcache_close(cache);
+}
+
+static void handle_crash(int number) { _exit(number); }
+
+static void crash(void *number, kvcache_t *own, const kvcache_removal_t *gone) {
+    static const char read_only = 1;
+    char *volatile address = (char *)&read_only;
+    (void)own, (void)gone;
+    if (*(int *)number == SIGSEGV) *address = 2;
+    raise(*(int *)number);
+    _exit(0);
+}
+
+static void test_a_fault_in_a_listener_reaches_the_hosts_handler(void) {
+    int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGABRT};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            kvcache_options_t options = {.size = sizeof options, .context = &faults[i], .on_removal = crash};
+            alarm(HANG_SECONDS);
+            signal(faults[i], handle_crash);
+            EXPECT_OK(kvcache_open_with(NULL, &options, &cache));
+            /* The maintenance thread finds it expired. */
+            EXPECT_OK(kvcache_set(cache, BYTES("k"), BYTES("v"), 1));
+            for (;;) pause();
+        }
+        EXPECT(run_to_end(child) == faults[i]);
+    }
 }
 
 static void test_a_limit_that_cannot_be_read_is_not_taken_for_none(void) {
@@ -234,11 +264,14 @@ static void test_calls_from_a_thread_destructor(void) {
 
 int main(void) {
     alarm(HANG_SECONDS);
+#ifdef __GLIBC__
     test_fork_within_the_first_open();
+#endif
     test_fork_under_load("maxmemory 4mb");
     test_fork_with_a_log();
     test_fork_within_a_loader();
     test_signals_stay_with_the_host();
+    test_a_fault_in_a_listener_reaches_the_hosts_handler();
     test_a_limit_that_cannot_be_read_is_not_taken_for_none();
     test_exit_without_closing();
     test_calls_from_a_thread_destructor();

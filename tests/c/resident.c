@@ -3,7 +3,6 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "expect.h"
@@ -43,6 +42,10 @@ static void test_an_open_that_fails_frees_what_it_had_loaded(void) {
 
 /* It takes Linux 5.18, and the right to lock more addresses than RLIMIT_MEMLOCK usually gives. */
 static int may_lock_memory(void) {
+#ifdef PORTABLE
+    /* POSIX cannot lock pages only as they are touched. */
+    return 0;
+#endif
     void *page = mmap(NULL, 1024L * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return madvise(page, 1, LINUX_MADV_DONTNEED_LOCKED) == 0 && mlockall(MCL_CURRENT | MCL_FUTURE) == 0;
 }
@@ -68,24 +71,7 @@ static void test_the_limit_holds_in_a_host_that_locks_its_memory(void) {
     kvcache_close(cache);
 }
 
-/* jemalloc reads its options as it is loaded, so this program runs itself again. */
-static void test_an_option_of_jemalloc_that_defeats_the_limit_is_refused(char *program) {
-    int status;
-    pid_t child = fork();
-    if (child == 0) {
-        execle("/proc/self/exe", program, "expect-refusal", NULL, (char *[]){"_RJEM_MALLOC_CONF=retain:false", NULL});
-        _exit(1);
-    }
-    EXPECT(waitpid(child, &status, 0) == child && status == 0);
-}
-
-int main(int argc, char **argv) {
-    if (argc > 1) {
-        kvcache_t *cache;
-        EXPECT(kvcache_open(NULL, &cache) == KVCACHE_ERR_NO_MEMORY && strstr(kvcache_last_error(), "retain:false"));
-        return 0;
-    }
-    test_an_option_of_jemalloc_that_defeats_the_limit_is_refused(argv[0]);
+int main(void) {
     test_an_open_that_fails_frees_what_it_had_loaded();
     test_the_limit_holds_in_a_host_that_locks_its_memory();
     return 0;

@@ -53,7 +53,7 @@ void test_values() {
     char buffer[3];
     cache.set(binary, binary);
     EXPECT(cache.get(binary) == binary && !cache.get("a") && cache.get_into(binary, buffer, 3) == 3u);
-    EXPECT(failure_of([&] { cache.get_into(binary, buffer, 2); }) == KVCACHE_ERR_BUFFER_TOO_SMALL);
+    EXPECT(failure_of([&] { return cache.get_into(binary, buffer, 2); }) == KVCACHE_ERR_BUFFER_TOO_SMALL);
     cache.set({}, {});
     EXPECT(cache.get({}) == "" && cache.get_owned({})->view().empty() && !cache.get_owned("a"));
 
@@ -109,7 +109,7 @@ void test_time_and_callbacks() {
     };
     Cache first("maintenance manual; maxmemory-policy allkeys-lru", options), cache;
     cache = std::move(first);
-    EXPECT(failure_of([&] { first.size(); }) == KVCACHE_ERR_NULL);
+    EXPECT(failure_of([&] { return first.size(); }) == KVCACHE_ERR_NULL);
 
     EXPECT(!cache.ttl("k").exists && cache.expire("k", 1s) == Outcome::missing);
     cache.set("k", "v", start + 1min);
@@ -190,7 +190,7 @@ void test_exceptions_go_round_the_library() {
     cache.set_many({{"a", "1"}, {"b", "2"}});
     EXPECT(throws_own([&] { cache.get_borrowed("a", thrower); }));
     EXPECT(throws_own([&] { cache.get_many({"a", "b"}, thrower); }));
-    EXPECT(throws_own([&] { cache.scan(0, "*", 100, thrower); }));
+    EXPECT(throws_own([&] { return cache.scan(0, "*", 100, thrower); }));
     EXPECT(throws_own([&] { cache.set_in_place("a", 1, 1h, thrower); }));
     EXPECT(throws_own([&] { cache.update("a", thrower); }));
     EXPECT(throws_own([&] { cache.get_or_load("c", 1s, thrower); }));
@@ -246,7 +246,7 @@ void test_replica() {
 void test_dashboard() {
     Cache a("name a"), b("name b");
     EXPECT(kvcache::metrics({a, b}).find("=\"b\"") != std::string::npos && kvcache::stats_json({a}).front() == '{');
-    EXPECT(failure_of([&] { kvcache::metrics({a, a}); }) < 0);
+    EXPECT(failure_of([&] { return kvcache::metrics({a, a}); }) < 0);
     const kvcache::Dashboard dashboard({a, b});
     const auto page = dashboard.respond("/");
     EXPECT(page.status == 200 && page.content_type.find("text/html") == 0 && !page.body.empty());

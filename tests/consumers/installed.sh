@@ -18,10 +18,12 @@ fail() {
 
 # Usage: run shared|static PROGRAM
 run() {
-    local linkage=static
+    local linkage=static errors
     [[ $(readelf --dynamic "$2") != *'[libkvcache.so.0]'* ]] || linkage=shared
     [[ $linkage == "$1" ]] || fail "$2 is not linked as $1"
-    "$2" > /dev/null || fail "$2 failed"
+    # These options are for some other jemalloc in the process. Ours would print and abort.
+    errors=$(_RJEM_MALLOC_CONF=prof:true,abort_conf:true,retain:false "$2" 2>&1 > /dev/null) || fail "$2 failed: $errors"
+    [[ -z $errors ]] || fail "$2 printed: $errors"
     echo "ok $2"
 }
 
