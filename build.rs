@@ -44,6 +44,10 @@ fn c_api() {
     if is_for_linux() {
         println!("cargo::rustc-link-arg=-Wl,-soname,libkvcache.so.0");
     }
+    // Opening a cache takes more stack than the 128 KiB that musl gives a thread, unless a library asks for more.
+    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|library| library == "musl") {
+        println!("cargo::rustc-link-arg=-Wl,-z,stack-size={}", 256 << 10);
+    }
 
     // As link arguments, these reach this package's shared library, tests and examples only.
     println!("cargo::rerun-if-changed=src/heap/private_jemalloc.c");

@@ -12,5 +12,11 @@ from_conda_forge qemu qemu-execve-aarch64
 export QEMU_EXECVE=$tools/qemu/bin/qemu-execve-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$QEMU_EXECVE
 
-test_rust "$@"
-test_c CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CFLAGS=-O1 CXXFLAGS=-O0 EMULATOR="$QEMU_EXECVE"
+# Emulation is some ten times slower, so these are the tests that depend most on the processor and
+# the page size: the index, the settings, and files written on x86-64.
+cargo build --lib --test rust
+cargo test --lib -- index:: config:: os:: persist::format::
+cargo test --test rust -- persistence::fixtures:: expiry::
+# QEMU's own memory counts as resident, and it crashes when a forked child starts a thread.
+test_c CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CFLAGS=-O1 CXXFLAGS=-O0 EMULATOR="$QEMU_EXECVE" \
+    SKIP='demo resident metrics process'

@@ -26,12 +26,6 @@ use_target() {
     [[ -d $(rustc --print target-libdir --target "$1") ]] || export CARGO_UNSTABLE_BUILD_STD=std,panic_unwind
 }
 
-# Usage: test_rust TEST_ARGUMENTS...
-test_rust() {
-    cargo build --lib --test rust
-    cargo test --no-fail-fast --lib --test rust -- "$@"
-}
-
 # Usage: test_c MAKE_VARIABLE=VALUE...
 test_c() {
     make --no-print-directory test-c PREBUILT="$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug" "$@"

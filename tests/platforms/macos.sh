@@ -19,6 +19,8 @@ touch "$tools/macos/sys/syscall.h"
 export AARCH64_APPLE_DARWIN_CPPFLAGS=-I$tools/macos
 export CARGO_PROFILE_DEV_OPT_LEVEL=0 CFLAGS_aarch64_apple_darwin=-O0
 
+# Zig leaves this behind when a build script asks what compiler it is.
+trap 'rm -f a.o' EXIT
 cargo-zigbuild zigbuild --target "$CARGO_BUILD_TARGET" --workspace
 
 build=$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug
