@@ -19,6 +19,7 @@ mod near;
 #[cfg(feature = "near")]
 mod near_write;
 mod options;
+mod ordering;
 mod persist;
 mod read;
 mod replica;

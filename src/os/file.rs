@@ -16,7 +16,7 @@ use crate::fallible::NoMemory;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 
-#[cfg(all(target_os = "linux", not(feature = "portable")))]
+#[cfg(not(portable))]
 mod system {
     use super::*;
 
@@ -55,7 +55,7 @@ mod system {
 }
 
 /// macOS has none of Linux's three calls. Syncs need nothing here: `File::sync_data` uses `F_FULLFSYNC` there.
-#[cfg(not(all(target_os = "linux", not(feature = "portable"))))]
+#[cfg(portable)]
 mod system {
     use std::os::unix::fs::FileExt;
 

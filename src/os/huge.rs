@@ -17,7 +17,7 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 ///
 /// The caller owns [`HUGE_PAGE`] bytes from `start`, and does not need their contents.
 pub(crate) unsafe fn fault_in(start: NonNull<u8>) {
-    #[cfg(target_os = "linux")]
+    #[cfg(not(portable))]
     // SAFETY: the advice changes no contents, and the caller owns the byte.
     unsafe {
         if libc::madvise(start.as_ptr().cast(), HUGE_PAGE, libc::MADV_HUGEPAGE) == 0 {
@@ -25,6 +25,6 @@ pub(crate) unsafe fn fault_in(start: NonNull<u8>) {
             libc::madvise(start.as_ptr().cast(), HUGE_PAGE, libc::MADV_NOHUGEPAGE);
         }
     }
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(portable)]
     let _ = start;
 }

@@ -1,4 +1,4 @@
-//! What the cache asks of Linux and the processor, behind safe types.
+//! What the cache asks of the system and the processor, behind safe types.
 
 pub(crate) mod addresses;
 pub(crate) mod bell;
@@ -9,11 +9,13 @@ pub(crate) mod cpu;
 pub(crate) mod file;
 pub(crate) mod fork;
 pub(crate) mod huge;
+mod kernel;
 mod library;
 pub(crate) mod lock;
 pub(crate) mod mapping;
 pub(crate) mod queue;
 pub(crate) mod region;
+pub(crate) mod sanitizer;
 pub(crate) mod system;
 pub(crate) mod thread;
 pub(crate) mod time;

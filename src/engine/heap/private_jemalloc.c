@@ -1,6 +1,62 @@
 /*
  * Options for the jemalloc inside libkvcache.so and the installed libkvcache.a, which nothing else
- * can call. By default it gives each thread a cache and an arena: some 100 KiB outside every limit,
- * that we would never use. Only those two get this, so a Rust host's own jemalloc is left as it is.
+ * can call. Only those two get this file, so a Rust host's own jemalloc is left as it is.
+ */
+#undef _FORTIFY_SOURCE /* It would define readlink too. */
+#define _GNU_SOURCE
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
+
+/*
+ * By default each thread gets a cache and an arena: some 100 KiB outside every limit, that we would never use.
+ * And where the kernel gives huge pages unasked, each few bytes of jemalloc's own records could take 2 MiB.
  */
 const char *_rjem_malloc_conf = "narenas:1,tcache:false,thp:never";
+
+/*
+ * jemalloc also takes options from a variable and a symbolic link, whose names every Rust program with a
+ * jemalloc shares. Options that are meant for one of those can make ours print, or abort the host. So the
+ * functions below deny that the two exist. Being hidden, they replace the C library's within this library only.
+ */
+#define WITHIN_THIS_LIBRARY __attribute__((visibility("hidden")))
+
+#ifdef __linux__
+WITHIN_THIS_LIBRARY char *secure_getenv(const char *name) {
+    return strcmp(name, "_RJEM_MALLOC_CONF") == 0 || getauxval(AT_SECURE) ? NULL : getenv(name);
+}
+#else
+/* Where there is no secure_getenv, jemalloc asks this before it reads the environment. */
+WITHIN_THIS_LIBRARY int issetugid(void) { return 1; }
+#endif
+
+WITHIN_THIS_LIBRARY ssize_t readlink(const char *path, char *target, size_t len) {
+    if (strcmp(path, "/etc/_rjem_malloc.conf") != 0) return readlinkat(AT_FDCWD, path, target, len);
+    errno = ENOENT;
+    return -1;
+}
+
+/*
+ * Around a fork jemalloc locks all of its mutexes, and in the child it initializes them afresh.
+ * ThreadSanitizer gives up at 64 held locks, and takes the child's for locked still. In glibc C11's
+ * calls are the same code on the same bytes, by names that the sanitizer does not watch.
+ * These are weak, so that a test can watch them itself.
+ */
+#if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 228
+#include <pthread.h>
+#include <threads.h>
+
+#define UNWATCHED WITHIN_THIS_LIBRARY __attribute__((weak)) int
+
+static int as_error(int result) { return result == thrd_success ? 0 : result == thrd_busy ? EBUSY : EINVAL; }
+
+UNWATCHED pthread_mutex_lock(pthread_mutex_t *mutex) { return as_error(mtx_lock((mtx_t *)mutex)); }
+UNWATCHED pthread_mutex_trylock(pthread_mutex_t *mutex) { return as_error(mtx_trylock((mtx_t *)mutex)); }
+UNWATCHED pthread_mutex_unlock(pthread_mutex_t *mutex) { return as_error(mtx_unlock((mtx_t *)mutex)); }
+#endif

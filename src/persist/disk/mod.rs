@@ -12,7 +12,7 @@ pub(super) use draft::{Cancellable, Draft, keep_aside, remove_abandoned_draft, w
 
 use super::format::{LOG_PREAMBLE_LEN, log_preamble};
 use crate::os::file::{self as os, canonical, join};
-use crate::os::unshared::UnsharedFile;
+use crate::os::unshared::Unshared;
 
 /// How often to try for a file that is replaced just as we lock it.
 const OPEN_ATTEMPTS: u32 = 8;
@@ -45,7 +45,7 @@ fn intercept<T>(_: Call, _: &Path, _: Option<&File>, call: impl FnOnce() -> io::
 
 /// An open regular file.
 pub(super) struct Handle {
-    file: UnsharedFile,
+    file: Unshared<File>,
     path: PathBuf,
 }
 
@@ -78,7 +78,7 @@ impl Handle {
         let options = options.mode(0o600).custom_flags(flags | libc::O_NONBLOCK);
         let path = join([path])?;
         let handle =
-            Self { file: intercept(Call::Open, &path, None, || options.open(&path).map(UnsharedFile::new))?, path };
+            Self { file: intercept(Call::Open, &path, None, || options.open(&path).map(Unshared::file))?, path };
         if !handle.call(Call::Stat, File::metadata)?.is_file() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file"));
         }
