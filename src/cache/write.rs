@@ -149,7 +149,9 @@ impl Cache {
         let (key, time) = (self.key_to_write(key, len)?, self.engine.time());
         when.resolve_for_write(time)?;
         // A TTL counts from when the value is there.
-        self.engine.fill_and_set(key, len, |value| fill(value).and_then(|()| Ok(when.resolve_for_write(time)?)))
+        self.engine.fill_and_set(Origin::Command, key, len, |value| {
+            fill(value).and_then(|()| Ok(when.resolve_for_write(time)?))
+        })
     }
 
     /// SET for many keys, whose cache misses overlap. Calls `report` with the position and result

@@ -95,6 +95,11 @@ impl<'a> Input<'a> {
         Ok(Source::new(self.handle.reader(offset, end), Buffer::for_transit(self.engine, 0)?, offset))
     }
 
+    /// Fills `buffer` with the bytes from `offset` on.
+    pub(super) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.handle.reader(offset, self.len).read_exact(buffer).map_err(failed("read", self.path()))
+    }
+
     pub(super) fn explain(&self, fault: &Fault) -> Error {
         explain(self.handle.path().display(), fault)
     }

@@ -1,10 +1,12 @@
 //! Applies decoded commands to the cache, in batches whose cache misses overlap.
 
+use super::file::Input;
 use super::format::record::{Effect, Extension};
 use super::format::{Command, Scratch, Span};
+use super::survivors::Selection;
 use crate::clock::Deadline;
 use crate::engine::{BATCH, Key};
-use crate::engine::{Count, Edit, Engine, Lifetime, Origin, Request, Target, Tenure};
+use crate::engine::{Buffer, Count, Edit, Engine, Lifetime, Origin, Request, Target, Tenure};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 
@@ -40,6 +42,11 @@ pub(crate) enum Mode {
 pub(crate) struct Importer<'e> {
     engine: &'e Arc<Engine>,
     mode: Mode,
+    /// The file that is being read, unless it is a feed.
+    input: Option<&'e Input<'e>>,
+    pub(super) selection: Selection,
+    /// Records so far that have given a key a whole value.
+    values: u64,
     pub(crate) scratch: Scratch,
     batch: [Command; BATCH],
     hashes: [u64; BATCH],
@@ -70,6 +77,9 @@ impl<'e> Importer<'e> {
         Ok(Self {
             engine,
             mode,
+            input: None,
+            selection: Selection::All,
+            values: 0,
             scratch: Scratch::for_cache(engine)?,
             batch: [Command::Flush; BATCH],
             hashes: [0; BATCH],
@@ -77,6 +87,12 @@ impl<'e> Importer<'e> {
             report: LoadReport::default(),
             evicted_before: engine.count(Count::Evicted),
         })
+    }
+
+    pub(super) fn of_file(engine: &'e Arc<Engine>, mode: Mode, input: &'e Input<'e>) -> Result<Self> {
+        let mut importer = Self { input: Some(input), ..Self::new(engine, mode)? };
+        importer.scratch.leaves_long_values = true;
+        Ok(importer)
     }
 
     /// Takes a command whose strings are in `scratch`.
@@ -94,12 +110,21 @@ impl<'e> Importer<'e> {
 
     /// Applies the commands taken so far.
     pub(crate) fn apply(&mut self) -> Result<()> {
-        let engine = &**self.engine;
+        let engine = self.engine;
         let (batch, scratch) = (&self.batch[..std::mem::take(&mut self.batched)], &self.scratch);
         scratch.check()?;
         let moment = Moment { now: engine.time().now(), unix_offset: engine.time().recent_unix_offset() };
         self.hashes[..batch.len()].iter().for_each(|&hash| engine.prefetch_entry(hash));
-        let mut applier = Applier { engine, mode: self.mode, scratch, moment, report: &mut self.report };
+        let mut applier = Applier {
+            engine,
+            mode: self.mode,
+            input: self.input,
+            scratch,
+            moment,
+            selection: &mut self.selection,
+            values: &mut self.values,
+            report: &mut self.report,
+        };
         for (command, &hash) in batch.iter().zip(&self.hashes) {
             applier
                 .apply(command, command.key().and_then(|span| scratch.get(span)).map(|bytes| Key { bytes, hash }))?;
@@ -119,10 +144,13 @@ impl<'e> Importer<'e> {
 }
 
 struct Applier<'a> {
-    engine: &'a Engine,
+    engine: &'a Arc<Engine>,
     mode: Mode,
+    input: Option<&'a Input<'a>>,
     scratch: &'a Scratch,
     moment: Moment,
+    selection: &'a mut Selection,
+    values: &'a mut u64,
     report: &'a mut LoadReport,
 }
 
@@ -151,10 +179,22 @@ impl<'a> Applier<'a> {
             self.report.dead += 1;
             return Ok(());
         }
-        let (Some(key), Some(value), Some(lifetime)) = (key, self.storable(value), lifetime) else {
-            return self.drop_too_large(key);
+        let is_storable = self.storable(value).is_some() || value.offset_in_input().is_some();
+        let (Some(key), true, Some(lifetime)) = (key, is_storable, lifetime) else { return self.drop_too_large(key) };
+        let (engine, origin, target) = (self.engine, self.mode.origin(), Target::Live(lifetime));
+        *self.values += 1;
+        if let Selection::Only(survivors) = self.selection
+            && !survivors.take(*self.values)
+        {
+            return Ok(());
+        }
+        let stored = match (&self.selection, self.storable(value)) {
+            (Selection::Numbered, _) => engine.set(origin, key, &self.values.to_be_bytes(), target),
+            (_, Some(value)) => engine.set(origin, key, value, target),
+            (_, None) => {
+                engine.fill_and_set(origin, key, value.len() as usize, |place| self.read(value, place).map(|()| target))
+            }
         };
-        let stored = self.engine.set(self.mode.origin(), key, value, Target::Live(lifetime));
         if let Err(error) = stored {
             return if matches!(self.mode, Mode::Follow(_)) { self.delete(key) } else { Err(error) };
         }
@@ -163,9 +203,19 @@ impl<'a> Applier<'a> {
     }
 
     fn append(&mut self, key: Key<'_>, tail: Span, to: Extension) -> Result<()> {
-        let len = to.old_len.saturating_add(tail.len());
-        let Some(tail) = self.scratch.get(tail).filter(|_| len <= self.engine.max_value() as u64) else {
-            return self.drop_too_large(Some(key));
+        if matches!(self.selection, Selection::Numbered) {
+            return Ok(());
+        }
+        let fits = to.old_len.saturating_add(tail.len()) <= self.engine.max_value() as u64;
+        let mut long_tail = None;
+        let tail = match self.scratch.get(tail) {
+            Some(tail) if fits => tail,
+            None if fits && tail.offset_in_input().is_some() => {
+                let room = Buffer::with_capacity(Some(self.engine), tail.len() as usize)?;
+                let place = &mut long_tail.insert(room.filled())[..tail.len() as usize];
+                self.read(tail, place).map(|()| &*place)?
+            }
+            _ => return self.drop_too_large(Some(key)),
         };
         let applied = self.engine.apply(Request::new(self.mode.origin(), key).offering(tail), |edit| {
             match edit.entry().map_or(Effect::Nothing, |entry| to.effect_on(entry.value(), tail.len())) {
@@ -184,7 +234,7 @@ impl<'a> Applier<'a> {
             return self.set(to, value, deadline);
         };
         let is_done = match (to, self.storable(value), self.moment.lifetime(deadline)) {
-            (Some(to), Some(value), Some(lifetime)) => {
+            (Some(to), Some(value), Some(lifetime)) if matches!(self.selection, Selection::All) => {
                 let request = Request::new(self.mode.origin(), from).offering(value);
                 self.engine.apply(request, |edit| edit.rename(to, Some((value, lifetime)))) == Ok(true)
             }
@@ -192,6 +242,11 @@ impl<'a> Applier<'a> {
         };
         // If the source has gone already, or there is no room for both, the keys are still never there together.
         if is_done { Ok(()) } else { self.delete(from).and_then(|()| self.set(to, value, deadline)) }
+    }
+
+    /// Reads a value that was left in the file.
+    fn read(&self, value: Span, place: &mut [u8]) -> Result<()> {
+        self.input.zip(value.offset_in_input()).map_or(Ok(()), |(input, offset)| input.read_at(offset, place))
     }
 
     #[inline]

@@ -22,6 +22,7 @@ mod own_snapshot;
 mod schedule;
 mod server_log;
 mod snapshot;
+mod survivors;
 #[cfg(test)]
 mod tests;
 

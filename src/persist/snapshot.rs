@@ -133,7 +133,7 @@ pub(super) fn load(
         engine.log(format_args!("{len} bytes after the end of the snapshot in {path} were ignored"));
     }
     let _grace = engine.lend_slack();
-    let mut loader = Loader { importer: Importer::new(engine, Mode::Merge)?, database };
+    let mut loader = Loader { importer: Importer::of_file(engine, Mode::Merge, input)?, database };
     let load = || input.read_snapshot(&mut loader).and_then(|_| loader.importer.apply());
     let result = engine.expecting_keys(contents.keys_that_fit, load);
     *report = loader.importer.report();

@@ -1,77 +1,27 @@
-//! An arena is destroyed when its cache closes or shrinks. No other thread may still be using it then.
+//! Caches come and go, and borrow jemalloc's arenas, while the rest of the process uses jemalloc too.
 
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::thread;
 
 use kvcache::{Cache, jemalloc_report};
 
-use crate::support::resident::in_own_process;
+use crate::support::resident::{Meter, in_own_process, process_status};
 use crate::support::*;
 
-thread_local! {
-    static IS_SLOW: Cell<bool> = const { Cell::new(false) };
-}
-static STALLS: AtomicUsize = AtomicUsize::new(0);
-
-/// jemalloc takes each of its locks through this. A slow thread is as if descheduled just before.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_mutex_trylock(mutex: *mut c_void) -> c_int {
-    static REAL: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    if REAL.load(Relaxed).is_null() {
-        // SAFETY: the name is terminated.
-        REAL.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"pthread_mutex_trylock".as_ptr()) }, Relaxed);
+/// What a Rust host on the same jemalloc may do at any moment.
+fn act_as_the_host() {
+    extern "C" fn ignore(_: *mut libc::c_void, _: *const libc::c_char) {}
+    // SAFETY: the callback reads nothing, and 4096 is jemalloc's number for all arenas.
+    unsafe {
+        tikv_jemalloc_sys::malloc_stats_print(Some(ignore), null_mut(), c"blx".as_ptr());
+        assert_eq!(tikv_jemalloc_sys::mallctl(c"arena.4096.purge".as_ptr(), null_mut(), null_mut(), null_mut(), 0), 0);
     }
-    if IS_SLOW.get() {
-        STALLS.fetch_add(1, Relaxed);
-        thread::sleep(ms(100));
-    }
-    // SAFETY: the next function of this name is the C library's, and the mutex is the caller's.
-    unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn(*mut c_void) -> c_int>(REAL.load(Relaxed))(mutex) }
 }
 
-/// jemalloc counts a block as gone before it has finished freeing it.
 #[test]
-fn an_arena_outlasts_the_freeing_of_its_last_block() {
-    in_own_process(|| {
-        let (cache, clock) = manual("maxmemory 256mb");
-        cache.set("last", vec![1; 64 * KIB], None).unwrap();
-        let last = cache.get_owned("last").unwrap().unwrap();
-        fill(&cache, 0..200_000, 1000);
-        cache.flush().unwrap();
-        // That value keeps the old arena, which must not keep maintenance busy.
-        for _ in 0..10 {
-            clock.advance(ms(100));
-            assert!(!cache.tick(ms(10_000)).unwrap().is_zero(), "maintenance never comes to rest");
-        }
-        let of_both_arenas = stat(&cache, "allocator_metadata");
-
-        thread::scope(|scope| {
-            let freeing = scope.spawn(|| {
-                IS_SLOW.set(true);
-                drop(last);
-                IS_SLOW.set(false);
-            });
-            while !freeing.is_finished() {
-                settle(&cache, &clock);
-                thread::sleep(ms(1));
-            }
-        });
-        assert!(STALLS.load(Relaxed) > 0, "jemalloc no longer locks this way");
-        settle(&cache, &clock);
-        assert!(
-            stat(&cache, "allocator_metadata") < of_both_arenas / 2,
-            "the old arena was not waiting for that block"
-        );
-        fill(&cache, 0..1000, 1000);
-    });
-}
-
-/// A refresh of the statistics visits every arena of the process, and arenas' numbers are reused.
-#[test]
-fn caches_close_and_shrink_while_others_are_used_and_measured() {
+fn caches_close_and_shrink_while_others_are_used_and_the_host_measures_and_purges() {
     in_own_process(|| {
         let (steady, is_done) = (Cache::open("maxmemory 4mb").unwrap(), AtomicBool::new(false));
         let come_and_go = |round: usize| {
@@ -88,9 +38,10 @@ fn caches_close_and_shrink_while_others_are_used_and_measured() {
         };
         thread::scope(|scope| {
             scope.spawn(|| {
+                assert!(jemalloc_report().contains("arenas["));
                 while !is_done.load(Relaxed) {
-                    assert!(jemalloc_report().contains("arenas["));
-                    thread::sleep(ms(5));
+                    act_as_the_host();
+                    thread::sleep(ms(1));
                 }
             });
             scope.spawn(|| {
@@ -104,5 +55,59 @@ fn caches_close_and_shrink_while_others_are_used_and_measured() {
             is_done.store(true, Relaxed);
             assert!(results.iter().all(Result::is_ok));
         });
+    });
+}
+
+#[test]
+fn a_held_value_keeps_only_its_own_pages_after_a_flush_or_a_close() {
+    in_own_process(|| {
+        let meter = Meter::start();
+        let (cache, clock) = manual("maxmemory 256mb");
+        let hold_one_among_many = || {
+            fill(&cache, 0..100_000, 1000);
+            cache.get_owned(key(70_000)).unwrap().unwrap()
+        };
+        let first = hold_one_among_many();
+        cache.flush().unwrap();
+        for _ in 0..10 {
+            clock.advance(ms(100));
+            assert!(!cache.tick(ms(10_000)).unwrap().is_zero(), "maintenance never comes to rest");
+        }
+        assert!(meter.now() < 2 * MIB, "{} bytes, {:?}", meter.now(), cache.stats());
+        assert!(*first == [b'v'; 1000]);
+        drop(first);
+        settle(&cache, &clock);
+        assert_eq!(stat(&cache, "allocator_allocated"), 0);
+
+        let second = hold_one_among_many();
+        drop(cache);
+        assert!(meter.now() < 4 * MIB && *second == [b'v'; 1000], "{} bytes", meter.now());
+    });
+}
+
+/// Each refresh of jemalloc's statistics visits every arena of the process, under one lock.
+#[test]
+fn writes_to_small_caches_never_wait_for_jemallocs_statistics() {
+    in_own_process(|| {
+        let caches: Vec<_> = (0..100).map(|_| manual("maxmemory 1mb").0).collect();
+        let refreshes = || tikv_jemalloc_ctl::epoch::read().unwrap();
+        let before = refreshes();
+        for id in 0..4000 {
+            caches.iter().for_each(|cache| fill(cache, [id], 100 + id % 900));
+        }
+        assert!(stat(&caches[0], "evicted_keys") > 1000);
+        assert_eq!(refreshes(), before);
+    });
+}
+
+#[test]
+fn where_addresses_are_limited_a_cache_takes_them_in_proportion_to_its_limit() {
+    in_own_process(|| {
+        let (before, bytes) = (process_status("VmSize") << 10, 1 << 40);
+        // SAFETY: the limit is a plain struct, and this process runs nothing else.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes }) }, 0);
+        let _cache = manual("");
+        let taken = (process_status("VmSize") << 10) - before;
+        assert!(taken < 8 * 64 * MIB, "{taken} bytes of addresses");
     });
 }

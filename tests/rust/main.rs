@@ -12,6 +12,8 @@ mod expiry;
 mod header;
 mod loading;
 mod memory;
+mod packing;
 mod persistence;
 mod soak;
 mod support;
+mod write_path;

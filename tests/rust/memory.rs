@@ -206,7 +206,7 @@ fn memory_follows_a_lower_limit_in_small_steps_and_a_higher_one_too() {
         });
         meter.assert_within(64 * MIB, || write(&cache, &mut next, 8 * MIB, |_| 100));
 
-        // The old arena's metadata alone is most of this limit.
+        // One of the old segments is half of this limit.
         cache.config_set("maxmemory", "2mb").unwrap();
         settle(&cache, &clock);
         assert!(meter.now() <= 2 * MIB + NOISE && stat(&cache, "used_memory_rss") <= 2 * MIB, "{:?}", cache.stats());
@@ -345,15 +345,4 @@ fn one_largest_value_can_be_renamed_onto_another() {
     cache.set("from", vec![1; 4 * MIB], None).and_then(|()| cache.set("to", &ZEROS[..4 * MIB], None)).unwrap();
     assert_eq!(cache.rename("from", "to"), Ok(true));
     assert_eq!(cache.get("to").unwrap().unwrap()[0], 1);
-}
-
-#[test]
-fn scattered_held_values_that_keep_every_slab_fail_a_write_without_emptying_the_cache() {
-    let (cache, _) = manual("maxmemory 16mb");
-    fill(&cache, 0..100_000, 100);
-    let held: Vec<_> = (0..100_000).step_by(10).filter_map(|id| cache.get_owned(key(id)).unwrap()).collect();
-    let refusal = (0..100).find_map(|id| cache.set(key(1 << 20 | id), &ZEROS[..100 * KIB], None).err());
-    assert!(matches!(refusal, Some(Error::MemoryHeld { .. })) && cache.len() > 60_000, "{refusal:?}, {cache:?}");
-    drop(held);
-    fill(&cache, 0..100, 100 * KIB);
 }

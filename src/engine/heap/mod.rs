@@ -29,6 +29,8 @@ mod segments;
 mod space;
 mod sweep;
 mod table;
+#[cfg(all(test, feature = "loom"))]
+mod tests;
 mod usage;
 
 use std::sync::atomic::AtomicUsize;

@@ -14,11 +14,12 @@ use loom::cell::UnsafeCell;
 use loom::thread;
 
 use super::*;
-use crate::engine::entry::{self, Draft, Entry};
-use crate::engine::heap::{Allocator, Block, Ledger};
+use crate::engine::entry::{self, Draft, Entry, Layout};
+use crate::engine::heap::{Allocator, Allowance, Block, Caps, Ledger, modelled};
 
 struct World {
     heap: Heap,
+    blocks: Mutex<Vec<Block>>,
     index: Index,
     readers: Readers<AtomicU64>,
     pins: Pins,
@@ -38,12 +39,28 @@ fn model(hash_mask: u64, keys: &'static [&str], body: fn(&Arc<World>)) {
     builder.max_branches = 20_000;
     builder.check(move || {
         let ledger = Ledger::with_cap(usize::MAX).unwrap();
+        modelled::reset();
         let heap = Heap::new(16 << 20, &ledger).unwrap();
+        let (mut allocator, hole) = (Allocator::new().unwrap(), heap.add_segment(16 << 10, false).unwrap());
+        modelled::prepare(hole.start(), 512);
+        allocator.allowance = Allowance { longest_packed: 1 << 10, credit: 1 << 20, hole_bytes: 1 << 20 };
+        allocator.add_hole(hole);
+        let size = Layout::new(4, 3, 0, 0).size();
+        // Made beforehand, so that the models' threads meet only in the index.
+        let caps = Caps { blocks: usize::MAX, pages: usize::MAX };
+        let blocks = Mutex::new((0..keys.len() + 2).map(|_| allocator.allocate(&heap, size, caps).unwrap()).collect());
         let mut index = Index::new(&heap, 2, Hasher::new(1)).unwrap();
         index.rig(hash_mask, usize::MAX);
         let (readers, pins) = (Readers::new(&ledger).unwrap(), Pins::new(&ledger).unwrap());
-        let world =
-            Arc::new(World { heap, index, readers, pins, stand_ins: Mutex::default(), reclaimed: Mutex::default() });
+        let world = Arc::new(World {
+            heap,
+            blocks,
+            index,
+            readers,
+            pins,
+            stand_ins: Mutex::default(),
+            reclaimed: Mutex::default(),
+        });
         keys.iter().for_each(|key| world.set(key, "old"));
         body(&world);
         keys.iter().for_each(|key| world.delete(key));
@@ -53,13 +70,13 @@ fn model(hash_mask: u64, keys: &'static [&str], body: fn(&Arc<World>)) {
 impl World {
     fn set(&self, key: &str, value: &str) {
         let key = self.index.key(key.as_bytes());
-        let len = entry::len_for(key.bytes.len(), value.len());
-        let block = Allocator::default().allocate(&self.heap, len, || usize::MAX).unwrap();
+        let (layout, block) =
+            (Layout::new(key.bytes.len(), value.len(), 0, 0), self.blocks.lock().unwrap().pop().unwrap());
         let stand_in = UnsafeCell::new(());
         stand_in.with_mut(|_| ());
         #[allow(clippy::arc_with_non_send_sync)]
         self.stand_ins.lock().unwrap().insert(block.address(), Arc::new(stand_in));
-        let draft = Draft::new(&self.heap, block, key.bytes, &[value.as_bytes()], value.len());
+        let draft = Draft::new(&self.heap, block, layout, key.bytes, &[value.as_bytes()]);
         let mut chain = self.index.lock(key.hash);
         chain.seek_key(key);
         let replaced = chain.put(key.hash, draft).ok().unwrap();

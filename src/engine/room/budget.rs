@@ -145,7 +145,7 @@ impl Budget {
             segment: self.segment(),
             heap: heap.occupancy(),
             stranded: self.stranded.load(Relaxed),
-            is_loading: self.borrowers.load(Relaxed) > 0,
+            is_loading: self.is_loading(),
         }
     }
 
@@ -191,7 +191,7 @@ impl Budget {
         (current, earlier + current)
     }
 
-    /// Lets entries take half of the slack, until the result is dropped. A cache that was full to
+    /// Lets entries take the reserve and half of the slack, until the result is dropped. A cache that was full to
     /// the brim then fits its limit again, beside the buffers that load it and with another hash seed.
     pub(crate) fn lend_slack(&self) -> impl Drop {
         struct Loan<'a>(&'a AtomicUsize);
@@ -204,6 +204,10 @@ impl Budget {
 
         self.borrowers.fetch_add(1, Relaxed);
         Loan(&self.borrowers)
+    }
+
+    pub(super) fn is_loading(&self) -> bool {
+        self.borrowers.load(Relaxed) > 0
     }
 
     /// Lowers the quota by holes that compaction could not make use of.

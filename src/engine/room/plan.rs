@@ -72,7 +72,7 @@ pub(super) struct Figures {
     pub(super) heap: Occupancy,
     /// Holes that have proved too short to use, and that the quota therefore leaves out.
     pub(super) stranded: usize,
-    /// Whether a file is being loaded, which may use half of the slack.
+    /// Whether a file is being loaded. It packs without holes, so it may use the reserve and most of the slack.
     pub(super) is_loading: bool,
 }
 
@@ -104,7 +104,7 @@ impl Figures {
     }
 
     fn heap_within(&self, cap: usize) -> usize {
-        cap.saturating_sub(self.side + self.segment + GROWTH_RESERVE.of(self.limit))
+        cap.saturating_sub(self.side + if self.is_loading { 0 } else { self.segment + GROWTH_RESERVE.of(self.limit) })
     }
 
     /// The most that segments and large blocks are to take.
@@ -118,7 +118,7 @@ impl Figures {
     }
 
     pub(super) fn quota(&self) -> usize {
-        let slack = if self.is_loading { self.slack() / 2 } else { self.slack() };
+        let slack = if self.is_loading { (self.slack() / 2).max(self.segment) } else { self.slack() };
         self.heap_cap().saturating_sub(slack + self.stranded + self.heap.hollow)
     }
 
@@ -173,6 +173,7 @@ impl Figures {
         }
         match occasion {
             Occasion::Busy => holes > MANY_HOLES.of(segments) + (writers + 1) * self.next_segment(0),
+            Occasion::Idle if self.allocated() == 0 => holes > 0,
             Occasion::Idle => holes > MANY_HOLES_WHEN_IDLE.of(segments) + self.next_segment(0),
         }
     }

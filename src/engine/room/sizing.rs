@@ -53,6 +53,10 @@ impl Engine {
 
     /// The fewest buckets that suit so many entries.
     fn buckets_for(&self, entries: usize) -> usize {
+        // What comes later in the file may need all the room there is.
+        if self.budget.is_loading() {
+            return (entries / MAX_LOAD).max(1);
+        }
         let light = (self.budget.limit() / 64 / CACHE_LINE).min(MAX_LIGHT_BUCKETS);
         // Buckets that the cache will need anyway once it is full cost nothing until then.
         let roomy = (entries / ROOMY_LOAD).min(self.keys_when_full() / MAX_LOAD);
@@ -98,7 +102,7 @@ impl Writer<'_> {
             resizer.release_pages();
             timers.shrink(index.bucket_count());
         }
-        let is_fitted = engine.tracker.fit(entries);
+        let is_fitted = !engine.budget.is_loading() && engine.tracker.fit(entries);
         sizing.fitted_keys.store(if is_fitted { entries } else { usize::MAX }, Relaxed);
         index.bucket_count() != buckets
     }

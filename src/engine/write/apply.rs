@@ -152,23 +152,24 @@ impl Engine {
     /// `fill` ends by saying when the key is to expire.
     pub(crate) fn fill_and_set<E: From<Error>>(
         &self,
+        origin: Origin<'_>,
         key: Key<'_>,
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<Target, E>,
     ) -> Result<(), E> {
-        let mut draft = self.draft_zeros(key, len)?;
+        let mut draft = self.draft_zeros(origin, key, len)?;
         let filling = self.count_as_held(len);
         let target = fill(draft.value_mut())?;
         drop(filling);
         let prepared = Prepared { draft: Some(draft), is_wanted: false };
-        Ok(self.apply_prepared(Request::new(Origin::Command, key), prepared, |edit| edit.store(target))?)
+        Ok(self.apply_prepared(Request::new(origin, key), prepared, |edit| edit.store(target))?)
     }
 
-    fn draft_zeros(&self, key: Key<'_>, len: usize) -> Result<Draft<'_>> {
+    fn draft_zeros(&self, origin: Origin<'_>, key: Key<'_>, len: usize) -> Result<Draft<'_>> {
         self.admit(0)?;
         let mut draft = None;
         self.persevere(self.writer()?, Halt::Again, &[key], &mut |writer| {
-            self.check_role(Origin::Command)?;
+            self.check_role(origin)?;
             writer.draft(key.bytes, &[], len, 0).map(|made| draft = Some(made))
         })?;
         Ok(draft.expect("the last attempt succeeded"))

@@ -39,11 +39,17 @@ impl Command {
 pub(crate) struct Span {
     start: Option<usize>,
     len: u64,
+    /// Where it is in the input, if it was left there to be read again.
+    offset: Option<u64>,
 }
 
 impl Span {
     pub(crate) fn len(self) -> u64 {
         self.len
+    }
+
+    pub(crate) fn offset_in_input(self) -> Option<u64> {
+        self.offset
     }
 }
 
@@ -58,6 +64,8 @@ pub(crate) struct Scratch {
     kept_capacity: usize,
     /// Whether a string was passed over because the system, and not the limit, refused the room.
     is_starved: bool,
+    /// Whether a long value is left in the input. Kept here as well as in its entry, it would need its room twice.
+    pub(crate) leaves_long_values: bool,
 }
 
 impl Scratch {
@@ -76,7 +84,15 @@ impl Scratch {
 
     fn new(bytes: Buffer, max_key_len: usize, max_value_len: usize) -> Self {
         let capacity = bytes.capacity();
-        Self { usual_capacity: capacity, kept_capacity: capacity, bytes, max_key_len, max_value_len, is_starved: false }
+        Self {
+            usual_capacity: capacity,
+            kept_capacity: capacity,
+            bytes,
+            max_key_len,
+            max_value_len,
+            is_starved: false,
+            leaves_long_values: false,
+        }
     }
 
     pub(super) fn max_key_len(&self) -> usize {
@@ -113,7 +129,7 @@ impl Scratch {
     #[inline]
     pub(super) fn fill(&mut self, len: u64, keep: usize) -> Filling<'_> {
         let start = (len <= keep as u64).then_some(self.bytes.len());
-        Filling { bytes: &mut self.bytes, is_starved: &mut self.is_starved, span: Span { start, len } }
+        Filling { bytes: &mut self.bytes, is_starved: &mut self.is_starved, span: Span { start, len, offset: None } }
     }
 
     #[inline(always)]
@@ -124,13 +140,18 @@ impl Scratch {
         {
             let start = is_kept.then_some(self.bytes.len());
             start.inspect(|_| self.bytes.push(bytes));
-            return Ok(Span { start, len });
+            return Ok(Span { start, len, offset: None });
         }
         self.copy_in_pieces(source, len, keep)
     }
 
     #[cold]
     fn copy_in_pieces<R: Read>(&mut self, source: &mut Source<R>, len: u64, keep: usize) -> Parsed<Span> {
+        let is_value = keep > self.max_key_len;
+        if self.leaves_long_values && is_value && (self.bytes.spare() as u64 + 1..=keep as u64).contains(&len) {
+            let offset = Some(source.offset());
+            return source.skip(len).map(|()| Span { start: None, len, offset });
+        }
         let mut out = self.fill(len, keep);
         source.pieces(len, |piece| out.push(piece))?;
         Ok(out.finish())

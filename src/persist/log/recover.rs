@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use super::queue::{Batch, Queue};
 use super::rewrite::Rewrites;
@@ -11,19 +12,20 @@ use super::staging::{Spares, Staging};
 use super::write::Activity;
 use super::{Health, Log, Settings, State};
 use crate::config::Config;
-use crate::engine::Count;
 use crate::engine::Engine;
+use crate::engine::{Count, Origin};
 use crate::error::{Error, Result};
 use crate::fallible::Arc;
 use crate::os::cpu::Padded;
 use crate::os::file::reason;
 use crate::persist::disk::{self, Handle};
-use crate::persist::explain_full;
 use crate::persist::file::{End, Input, failed};
 use crate::persist::format::Preamble;
 use crate::persist::import::{Importer, Mode};
 use crate::persist::own_snapshot::check_restored;
 use crate::persist::snapshot::Loader;
+use crate::persist::survivors::{Selection, Survivors};
+use crate::persist::{LoadReport, explain_full};
 
 /// What was found in the file.
 #[derive(Default)]
@@ -114,11 +116,24 @@ fn open_claimed(
 
 fn replay(engine: &Arc<Engine>, input: &Input<'_>) -> Result<Recovered> {
     let (_grace, explain_full) = (engine.lend_slack(), explain_full(input.path()));
-    let mut loader = Loader { importer: Importer::new(engine, Mode::Replay)?, database: 0 };
-    let (snapshot, snapshot_len) = input.read_snapshot(&mut loader).map_err(&explain_full)?;
-    let End { offset: len, is_garbled } = input.read_records(snapshot_len, &mut loader).map_err(&explain_full)?;
-    loader.importer.apply().map_err(&explain_full)?;
-    let report = loader.importer.report();
+    let pass = |selection| {
+        let mut loader = Loader { importer: Importer::of_file(engine, Mode::Replay, input)?, database: 0 };
+        loader.importer.selection = selection;
+        let (snapshot, snapshot_len) = input.read_snapshot(&mut loader)?;
+        let end = input.read_records(snapshot_len, &mut loader)?;
+        loader.importer.apply().map(|()| (snapshot, snapshot_len, end, loader.importer.report()))
+    };
+    let mut outcome = pass(Selection::All);
+    if matches!(outcome, Ok((.., LoadReport { evicted: 1.., .. })) | Err(Error::Full { .. })) {
+        let start_again = || engine.flush(Origin::Replay).and_then(|()| engine.tick(Duration::MAX));
+        outcome = start_again().and_then(|_| pass(Selection::Numbered)).and_then(|(.., numbered)| {
+            let survivors = Survivors::of(engine)?;
+            let mut outcome = start_again().and_then(|_| pass(Selection::Only(survivors)))?;
+            outcome.3.evicted += numbered.evicted;
+            Ok(outcome)
+        });
+    }
+    let (snapshot, snapshot_len, End { offset: len, is_garbled }, report) = outcome.map_err(explain_full)?;
     check_restored(engine, input, &report, snapshot.other_data())?;
     // Keys expire during a replay only where their room is needed.
     let is_faithful = report.too_large + report.evicted + engine.count(Count::Expired) == 0;

@@ -91,3 +91,16 @@ fn a_replica_whose_first_copy_meets_appends_only_ever_holds_values_that_its_prim
     }
     assert_same(&contents(&replica), &contents(&primary));
 }
+
+#[test]
+fn a_run_of_appends_takes_log_in_proportion_to_its_bytes() {
+    let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
+    let open = || logged(directory.path(), &clock, "auto-aof-rewrite-percentage 0").build().unwrap();
+    let cache = open();
+    (0..3000).for_each(|piece| _ = cache.append("key", [piece as u8; 100]).unwrap());
+    cache.sync_log().unwrap();
+    assert!(cache.stat("aof_current_size").unwrap() < 600_000);
+    let expected = contents(&cache);
+    drop(cache);
+    assert_same(&contents(&open()), &expected);
+}

@@ -8,7 +8,7 @@ use kvcache::{Cache, Error, ExpireIf, Expiry, ManualClock};
 use tempfile::tempdir;
 
 use super::{Contents, assert_same, contents, on, rebooted};
-use crate::support::{HOUR, MIB, ms, settle, stat};
+use crate::support::{HOUR, MIB, fill, key, ms, stat};
 
 const FILES: [&str; 4] = [
     "dbfilename dump.rdb",
@@ -56,19 +56,18 @@ fn live_through(cache: &Cache, clock: &ManualClock, random: &mut Rng, bytes: usi
     }
 }
 
-/// Three lives of one cache. Each restart has `room` times the limit until its keys have been compared.
-fn check_history(seed: u64, directory: &Path, room: usize) {
+/// Three lives of one cache.
+fn check_history(seed: u64, directory: &Path) {
     let (mut random, mut clock, mut expected) = (Rng::with_seed(seed), ManualClock::new(), Contents::new());
     let (files, policy) = (FILES[seed as usize % 4], POLICIES[seed as usize / 4 % 4]);
     let limit = random.usize(1..=4) * MIB;
     eprintln!("seed {seed}: maxmemory {limit}; maxmemory-policy {policy}; {files}");
     for life in 0..=3 {
         let builder = on(&clock, files).set("dir", directory.display()).set("maxmemory-policy", policy);
-        let cache = builder.maxmemory(room * limit).build().unwrap();
+        let cache = builder.maxmemory(limit).build().unwrap();
         assert_same(&contents(&cache), &expected);
+        cache.validate().unwrap();
         if life < 3 {
-            cache.config_set("maxmemory", &limit.to_string()).unwrap();
-            settle(&cache, &clock);
             let bytes = limit * random.choice([1, 5, 10, 30]).unwrap() / 10;
             live_through(&cache, &clock, &mut random, bytes, limit / 3);
             expected = contents(&cache);
@@ -79,6 +78,38 @@ fn check_history(seed: u64, directory: &Path, room: usize) {
 }
 
 #[test]
-fn random_histories_at_any_fullness_come_back_whole_where_there_is_room() {
-    (0..16).for_each(|seed| check_history(seed, tempdir().unwrap().path(), 4));
+fn random_histories_at_any_fullness_come_back_whole_under_the_same_settings() {
+    (0..48).for_each(|seed| check_history(seed, tempdir().unwrap().path()));
+}
+
+#[test]
+fn a_full_cache_with_one_large_value_comes_back_whole() {
+    for (files, policy) in FILES[..2].iter().flat_map(|files| POLICIES[..2].iter().map(move |policy| (files, policy))) {
+        let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
+        let open = || {
+            on(&clock, files).set("dir", directory.path().display()).set("maxmemory-policy", policy).build().unwrap()
+        };
+        let cache = open();
+        fill(&cache, 0..27_000, 1000);
+        fill(&cache, [1 << 20], 20_000_000);
+        let _ = (27_000..50_000).try_for_each(|id| cache.set(key(id), [0; 1000], None));
+        let keys = cache.len();
+        drop(cache);
+        assert_eq!(open().len(), keys, "{files}, {policy}");
+    }
+}
+
+#[test]
+fn a_log_whose_past_is_larger_than_the_limit_gives_back_all_that_is_left() {
+    for policy in &POLICIES[..2] {
+        let (directory, clock) = (tempdir().unwrap(), ManualClock::new());
+        let builder = || on(&clock, FILES[1]).set("dir", directory.path().display()).set("maxmemory-policy", policy);
+        let cache = builder().build().unwrap();
+        live_through(&cache, &clock, &mut Rng::with_seed(1), 20 * MIB, 100_000);
+        let unwanted: Vec<_> = contents(&cache).into_keys().filter(|key| !key.ends_with(b"00")).collect();
+        unwanted.iter().for_each(|key| _ = cache.delete(key).unwrap());
+        let expected = contents(&cache);
+        drop(cache);
+        assert_same(&contents(&builder().maxmemory(6 * MIB).build().unwrap()), &expected);
+    }
 }

@@ -97,7 +97,9 @@ impl Caller<'_> {
     fn value(&mut self, id: usize) -> Vec<u8> {
         // Always one size of allocation, or the C library would hoard blocks of every size for each thread.
         let mut value = Vec::with_capacity(8 * BUFFER_WORDS);
-        value.resize(8 * self.random.usize(1..=self.words), 0);
+        // Mostly short, with a heavy tail.
+        let most = if self.random.u8(..16) == 0 { BUFFER_WORDS } else { self.words };
+        value.resize(8 * self.random.usize(1..=most), 0);
         seal(id, &mut value, &mut self.random);
         value
     }

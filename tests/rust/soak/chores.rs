@@ -19,7 +19,7 @@ pub fn operate(life: &Life<'_>, allowance: &mut Allowance<'_>, mut random: Rng) 
     while life.goes_on() {
         let stats = cache.stats().unwrap();
         assert!(stats.used_memory_rss <= allowance.bytes() as u64, "over {}: {stats:#?}", allowance.bytes());
-        // Moving to a fresh arena takes two copies, so only the end of the descent counts.
+        // Entries need somewhere to move to, so only the end of the descent counts.
         if stats.used_memory_rss <= limit as u64 && stats.current_eviction_exceeded_time == 0 {
             allowance.set(limit);
         }
@@ -38,6 +38,7 @@ pub fn operate(life: &Life<'_>, allowance: &mut Allowance<'_>, mut random: Rng) 
             24 => cache.flush().map(|()| life.watch.count(Tally::Flushes, 1)).unwrap(),
             25 if life.has_log => cache.start_log_rewrite().unwrap(),
             26..30 => assert!(cache.info().unwrap().contains("used_memory_rss:")),
+            34 => cache.validate().unwrap(),
             30..34 => _ = cache.tick(ms(1)).unwrap(),
             _ => {}
         }

@@ -34,7 +34,7 @@ fn the_quota_leaves_the_slack_and_what_cannot_be_used() {
     let full = cache(116, 4, 0);
     assert_eq!((full.heap_cap(), full.quota() / KIB), (116 * MIB + MIB / 2, 115_120));
     assert_eq!(Figures { stranded: MIB, ..full }.quota(), full.quota() - MIB);
-    assert_eq!(Figures { is_loading: true, ..full }.quota(), full.quota().midpoint(full.heap_cap()) + 1);
+    assert_eq!(Figures { is_loading: true, ..full }.quota() / KIB, 118_717);
     assert_eq!(Figures { side: 200 * MIB, ..full }.quota(), 0);
 }
 
