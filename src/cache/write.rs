@@ -149,7 +149,7 @@ impl Cache {
         let (key, time) = (self.key_to_write(key, len)?, self.engine.time());
         when.resolve_for_write(time)?;
         // A TTL counts from when the value is there.
-        self.engine.fill_and_set(Origin::Command, key, len, |value| {
+        self.engine.fill_and_set(Origin::Command, key, len, 0, |value| {
             fill(value).and_then(|()| Ok(when.resolve_for_write(time)?))
         })
     }

@@ -3,7 +3,7 @@
 use super::file::Input;
 use super::format::record::{Effect, Extension};
 use super::format::{Command, Scratch, Span};
-use super::survivors::Selection;
+use super::survivors::{Selection, Ticket};
 use crate::clock::Deadline;
 use crate::engine::{BATCH, Key};
 use crate::engine::{Buffer, Count, Edit, Engine, Lifetime, Origin, Request, Target, Tenure};
@@ -183,17 +183,14 @@ impl<'a> Applier<'a> {
         let (Some(key), true, Some(lifetime)) = (key, is_storable, lifetime) else { return self.drop_too_large(key) };
         let (engine, origin, target) = (self.engine, self.mode.origin(), Target::Live(lifetime));
         *self.values += 1;
-        if let Selection::Only(survivors) = self.selection
-            && !survivors.take(*self.values)
-        {
-            return Ok(());
-        }
+        let len = value.len() as usize;
+        let longest =
+            if let Selection::Only(survivors) = self.selection { survivors.take(*self.values) } else { Some(len) };
+        let Some(spare) = longest.map(|longest| longest - len) else { return Ok(()) };
         let stored = match (&self.selection, self.storable(value)) {
-            (Selection::Numbered, _) => engine.set(origin, key, &self.values.to_be_bytes(), target),
-            (_, Some(value)) => engine.set(origin, key, value, target),
-            (_, None) => {
-                engine.fill_and_set(origin, key, value.len() as usize, |place| self.read(value, place).map(|()| target))
-            }
+            (Selection::Numbered, _) => engine.set(origin, key, &Ticket::new(*self.values, value.len()).0, target),
+            (_, Some(value)) if spare == 0 => engine.set(origin, key, value, target),
+            _ => engine.fill_and_set(origin, key, len, spare, |place| self.read(value, place).map(|()| target)),
         };
         if let Err(error) = stored {
             return if matches!(self.mode, Mode::Follow(_)) { self.delete(key) } else { Err(error) };
@@ -203,10 +200,17 @@ impl<'a> Applier<'a> {
     }
 
     fn append(&mut self, key: Key<'_>, tail: Span, to: Extension) -> Result<()> {
-        if matches!(self.selection, Selection::Numbered) {
-            return Ok(());
+        let len = to.old_len.saturating_add(tail.len());
+        let fits = len <= self.engine.max_value() as u64;
+        if fits && matches!(self.selection, Selection::Numbered) {
+            return self.engine.apply(Request::new(self.mode.origin(), key), |edit| {
+                let ticket = edit.entry().and_then(|entry| entry.value().try_into().ok()).map(Ticket);
+                ticket.map_or(Ok(()), |ticket| edit.store_other(&ticket.grown_to(len).0, Target::Keep))
+            });
         }
-        let fits = to.old_len.saturating_add(tail.len()) <= self.engine.max_value() as u64;
+        if fits && matches!(self.selection, Selection::Only(_)) && tail.offset_in_input().is_some() {
+            return self.append_in_pieces(key, tail, to);
+        }
         let mut long_tail = None;
         let tail = match self.scratch.get(tail) {
             Some(tail) if fits => tail,
@@ -228,6 +232,25 @@ impl<'a> Applier<'a> {
         applied.or_else(|error| if matches!(self.mode, Mode::Follow(_)) { self.delete(key) } else { Err(error) })
     }
 
+    /// For a replay in which there may be no room for a second copy of the tail. The value has its room already.
+    #[cold]
+    fn append_in_pieces(&mut self, key: Key<'_>, tail: Span, to: Extension) -> Result<()> {
+        let (engine, request, len) = (self.engine, Request::new(self.mode.origin(), key), tail.len() as usize);
+        let effect = engine.apply(request, |edit| Ok(edit.entry().map(|entry| to.effect_on(entry.value(), len))))?;
+        let (Some(Effect::Append), Some(input), Some(offset)) = (&effect, self.input, tail.offset_in_input()) else {
+            return if matches!(effect, Some(Effect::Delete)) { self.delete(key) } else { Ok(()) };
+        };
+        let mut buffer = Buffer::for_transit(Some(engine), 0)?.filled();
+        let step = buffer.len();
+        (0..len).step_by(step).try_for_each(|done| {
+            let piece = &mut buffer[..step.min(len - done)];
+            input.read_at(offset + done as u64, piece)?;
+            // If the key has been evicted meanwhile, the rest of the tail must not pass for its value.
+            engine.apply(request.offering(piece), |edit| if edit.entry().is_some() { edit.append() } else { Ok(0) })?;
+            Ok(())
+        })
+    }
+
     #[cold]
     fn rename(&mut self, from: Span, to: Option<Key<'_>>, value: Span, deadline: Option<i64>) -> Result<()> {
         let Some(from) = self.scratch.get(from).and_then(|bytes| self.engine.key(bytes).ok()) else {
@@ -244,8 +267,11 @@ impl<'a> Applier<'a> {
         if is_done { Ok(()) } else { self.delete(from).and_then(|()| self.set(to, value, deadline)) }
     }
 
-    /// Reads a value that was left in the file.
+    /// Copies a value, which may have been left in the file.
     fn read(&self, value: Span, place: &mut [u8]) -> Result<()> {
+        if let Some(bytes) = self.scratch.get(value) {
+            place.copy_from_slice(bytes);
+        }
         self.input.zip(value.offset_in_input()).map_or(Ok(()), |(input, offset)| input.read_at(offset, place))
     }
 

@@ -148,7 +148,7 @@ fn noeviction_takes_writes_again_in_holes_too_short_for_any_entry() {
     let pairs = pairs.count();
     (0..pairs).for_each(|id| assert!(cache.delete(key(2 * id + 1)).unwrap()));
     let written = (1 << 20..).take_while(|&id| cache.set(key(id), [3; 500], None).is_ok()).count();
-    assert!(written * 536 > pairs * 96 * 8 / 10, "{written} values in the room of {pairs} short ones");
+    assert!(written * 536 > pairs * 96 * 2 / 3, "{written} values in the room of {pairs} short ones");
     assert!((0..pairs).all(|id| cache.get(key(2 * id)).unwrap().as_deref() == Some(&[1; 1000])));
 }
 

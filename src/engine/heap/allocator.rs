@@ -209,6 +209,11 @@ impl Allocator {
         cursor.unfence_before(heap, usize::MAX);
     }
 
+    /// Lists all the loose holes of the cursor's segment, joined.
+    pub(crate) fn join_all(&mut self, cursor: &mut Cursor) {
+        cursor.join_all(|hole| self.stock.holes.put(hole));
+    }
+
     /// See [`Sweep::round`].
     #[inline(always)]
     pub(crate) fn sweep(&mut self, heap: &Heap, judge: impl FnMut(Occupied<'_>, usize) -> Option<Occupant>) -> bool {

@@ -105,6 +105,11 @@ impl Lease {
         ctl::rounded(bytes.next_multiple_of(self.page))
     }
 
+    #[inline]
+    pub(super) fn padding(&self) -> usize {
+        self.padding
+    }
+
     /// What the ledger counts for an allocation of `bytes`.
     pub(super) fn footprint(&self, bytes: usize) -> usize {
         bytes + if bytes >= LARGE_PAGES * self.page { self.padding } else { 0 }

@@ -7,7 +7,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Cursor, Heap};
+use super::{Cursor, Heap, Passed};
 
 /// # Invariants
 ///
@@ -39,7 +39,7 @@ impl Heap {
         arena.with_charge(|pages| pages.subtract(returned));
         self.segments.totals.segment_bytes.fetch_sub(returned, Relaxed);
         self.hollow_waste.fetch_add(loose - returned, Relaxed);
-        hollows.push(Hollow { cursor, returned, wasted: loose - returned });
+        hollows.push_back(Hollow { cursor, returned, wasted: loose - returned });
         Ok(())
     }
 
@@ -47,12 +47,25 @@ impl Heap {
         self.hollows.lock().len()
     }
 
-    /// Charges for the oldest hollow segment again, if the limit allows, and returns its cursor.
-    pub(crate) fn fill_in(&self) -> Option<Cursor> {
-        let mut hollows = self.hollows.lock();
-        let returned = hollows.first()?.returned;
-        self.segments.arena.with_charge(|pages| pages.try_add(returned)).filter(|&is_charged| is_charged)?;
-        let Hollow { cursor, wasted, .. } = hollows.remove(0);
+    /// Looks at the hollow segment that has waited longest. If none of its entries `is_held`, and the
+    /// limit allows, charges for it again and returns its cursor.
+    pub(crate) fn fill_in(&self, is_held: impl Fn(usize) -> bool) -> Option<Cursor> {
+        let (mut hollows, arena) = (self.hollows.lock(), &self.segments.arena);
+        let Hollow { cursor, returned, wasted } = hollows.pop_front()?;
+        let (mut cursor, mut is_free) = (cursor.rewound(), true);
+        while is_free && let Some(passed) = cursor.pass(self) {
+            is_free = !matches!(passed, Passed::Entry(entry) if is_held(entry.start().addr().get()));
+        }
+        let charge = || arena.with_charge(|pages| pages.try_add(returned)) == Some(true);
+        let is_charged = is_free
+            && (charge() || {
+                self.purge();
+                charge()
+            });
+        if !is_charged {
+            hollows.push_back(Hollow { cursor, returned, wasted });
+            return None;
+        }
         self.segments.totals.segment_bytes.fetch_add(returned, Relaxed);
         self.hollow_waste.fetch_sub(wasted, Relaxed);
         Some(cursor.rewound())

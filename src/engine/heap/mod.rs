@@ -33,6 +33,7 @@ mod table;
 mod tests;
 mod usage;
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -70,13 +71,18 @@ pub(crate) fn page_size() -> usize {
     ctl::page_size().max(system::page_size())
 }
 
+/// About the resident bytes of a block of `size` that has an allocation to itself.
+pub(crate) fn footprint_of_large(size: usize) -> usize {
+    ctl::rounded(size.next_multiple_of(page_size())) + if ctl::pads_large_allocations() { page_size() } else { 0 }
+}
+
 pub(crate) struct Heap {
     segments: Segments,
     ledger: Arc<Ledger>,
     /// Bytes in blocks, and credit handed out for more.
     quota: Padded<Quota>,
     pool: Padded<Pool>,
-    hollows: Lock<Vec<Hollow>>,
+    hollows: Lock<VecDeque<Hollow>>,
     hollow_waste: AtomicUsize,
     metadata: Charge,
     /// The arena's metadata, as jemalloc's statistics last gave it.
@@ -90,8 +96,8 @@ pub(crate) struct Occupancy {
     pub(crate) large: usize,
     /// The part of `segments` that holds no entry, and that no writer has credit for.
     pub(crate) holes: usize,
-    /// The part of `holes` that is in hollow segments, where nothing can be written.
-    pub(crate) hollow: usize,
+    /// The part of `holes` where nothing can be written: in hollow segments, and in jemalloc's padding.
+    pub(crate) unusable: usize,
 }
 
 impl Heap {
@@ -146,7 +152,8 @@ impl Heap {
         let totals = &self.segments.totals;
         let (segments, large) = (totals.segment_bytes.load(Relaxed), totals.large_bytes.load(Relaxed));
         let holes = (segments + large).saturating_sub(self.allocated()).min(segments);
-        Occupancy { segments, large, holes, hollow: self.hollow_waste.load(Relaxed) }
+        let padding = totals.segments.load(Relaxed) * self.segments.arena.padding();
+        Occupancy { segments, large, holes, unusable: self.hollow_waste.load(Relaxed) + padding }
     }
 
     /// How many segments there are, and how many large blocks.

@@ -43,6 +43,7 @@ struct Stripe {
 struct Counts {
     map: HashMap<usize, Count, BuildHasherDefault<AddressHasher>>,
     charged: usize,
+    releases: u64,
     held: Held,
 }
 
@@ -149,6 +150,7 @@ impl Pins {
         }
         let size = entry.size();
         let orphan = counts.map.remove(&entry.address())?.orphan;
+        counts.releases += 1;
         counts.held.bytes -= size;
         counts.held.orphan_bytes -= orphan.as_ref().map_or(0, |_| size);
         if counts.map.is_empty() && counts.map.capacity() > IDLE_CAPACITY {
@@ -208,6 +210,11 @@ impl Pins {
         } else {
             0
         }
+    }
+
+    /// How often an entry has lost its last pin.
+    pub(crate) fn releases(&self) -> u64 {
+        self.stripes.iter().filter(|_| self.ever_used.load(Relaxed)).map(|stripe| stripe.counts.lock().releases).sum()
     }
 
     pub(crate) fn held(&self) -> Held {

@@ -216,7 +216,7 @@ impl Budget {
     }
 
     /// Gives some of that back, in case sizes have changed. At most `holes` can be stranded.
-    pub(super) fn unstrand(&self, holes: usize) {
+    pub(in crate::engine) fn unstrand(&self, holes: usize) {
         let _ = self.stranded.fetch_update(Relaxed, Relaxed, |bytes| (bytes > 0).then(|| holes.min(bytes * 31 / 32)));
     }
 }

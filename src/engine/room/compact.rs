@@ -21,6 +21,8 @@ const BLOCKS_PER_STEP: usize = 512;
 const EVICTIONS_PER_MOVE: usize = 16;
 /// Times to look at a segment that is nearly empty. Readers let go of an entry within nanoseconds.
 const LOOKS: u32 = 3;
+/// A hollow segment wastes the pages round its entries. So none is made until held values have kept this many in a row.
+const HINDRANCES: usize = 2;
 
 /// What the holder of the turn works on.
 #[derive(Default)]
@@ -31,13 +33,17 @@ pub(crate) struct Compaction {
     /// Whether some segment could not be freed, and how many values callers held then.
     pub(super) was_hindered: bool,
     pub(super) held_then: usize,
-    /// Hollow segments that are to be emptied again.
+    /// Segments in a row that held values have kept.
+    hindered_in_a_row: usize,
+    /// Hollow segments that are to be looked at again.
     pub(super) hollows_to_retry: usize,
     /// The least that the heap has come down to, and the segments that have been tried since.
     pub(super) least_active: usize,
     pub(super) fruitless: usize,
     /// The heap's allocations when jemalloc's statistics were last read.
     pub(super) surveyed_allocations: usize,
+    /// A number that changes when callers let go of values, at the last survey.
+    pub(super) surveyed_releases: u64,
 }
 
 struct Job {
@@ -47,6 +53,13 @@ struct Job {
     lane: usize,
     has_begun: bool,
     looks: u32,
+}
+
+impl Job {
+    fn new(cursor: Cursor, engine: &Engine) -> Self {
+        engine.records.compactions.fetch_add(1, Relaxed);
+        Self { cursor, occupants: Occupants::default(), lane: 0, has_begun: false, looks: 0 }
+    }
 }
 
 /// What a step has come to.
@@ -72,6 +85,14 @@ pub(super) struct Client<'a> {
 impl Compaction {
     pub(super) fn is_under_way(&self) -> bool {
         self.job.is_some()
+    }
+
+    /// Makes the next hollow segment the job, if there is no other and callers have let go of its entries.
+    pub(super) fn resume_hollow(&mut self, engine: &Engine) {
+        if self.job.is_none() {
+            self.hollows_to_retry = self.hollows_to_retry.saturating_sub(1);
+            self.job = engine.heap.fill_in(|entry| engine.pins.is_pinned(entry)).map(|cursor| Job::new(cursor, engine));
+        }
     }
 
     pub(super) fn set_reserve_aside(&mut self, heap: &Heap) {
@@ -101,38 +122,35 @@ impl Writer<'_> {
             return self.conclude(job, compaction);
         }
         if is_over {
-            self.engine.heap.release(job.cursor);
-            return Step::Foiled;
+            return self.give_up_on(job.cursor);
         }
         compaction.job = Some(job);
         Step::Working
     }
 
     fn start_job(&mut self, compaction: &mut Compaction, client: Client<'_>) -> Option<Job> {
-        let Engine { heap, records, .. } = self.engine;
-        let hollow = compaction.hollows_to_retry.checked_sub(1).and_then(|left| {
-            compaction.hollows_to_retry = left;
-            heap.fill_in().or_else(|| {
-                heap.purge();
-                heap.fill_in()
-            })
-        });
-        let cursor = hollow.or_else(|| heap.claim(ALLOCATIONS_PER_SEARCH)).or_else(|| {
-            // The few segments that there are may all have cursors in them.
-            self.visit_lanes(&mut 0, client.is_waiting, |writer| writer.give_up_holes());
-            heap.claim(usize::MAX)
-        })?;
-        records.compactions.fetch_add(1, Relaxed);
-        Some(Job { cursor, occupants: Occupants::default(), lane: 0, has_begun: false, looks: 0 })
+        let heap = &self.engine.heap;
+        compaction.resume_hollow(self.engine);
+        compaction.job.take().or_else(|| {
+            let cursor = heap.claim(ALLOCATIONS_PER_SEARCH).or_else(|| {
+                // The few segments that there are may all have cursors in them.
+                self.visit_lanes(&mut 0, client.is_waiting, |writer| writer.give_up_holes());
+                heap.claim(usize::MAX)
+            });
+            cursor.map(|cursor| Job::new(cursor, self.engine))
+        })
     }
 
     /// False if an entry has nowhere to go.
     fn move_some(&mut self, job: &mut Job, reserve: &mut Option<Block>, client: Client<'_>) -> bool {
-        let may_evict = |writer: &Self| writer.stock() < client.credit;
+        let Engine { heap, budget, .. } = self.engine;
+        // Hollow segments lower the quota, which leaves some of the credit without holes behind it.
+        let wanted = client.credit + heap.allocated().saturating_sub(budget.quota(heap)).min(client.credit);
+        let may_evict = |writer: &Self| writer.stock() < wanted;
         if job.occupants.first().is_none() {
-            let picks_victims = self.is_sweeping() && may_evict(self);
+            let picks_victims = may_evict(self) && self.may_evict_in_passing();
             for _ in 0..BLOCKS_PER_STEP {
-                match job.cursor.pass(&self.engine.heap) {
+                match job.cursor.pass(heap) {
                     Some(Passed::Entry(block)) => job.occupants.push(self.occupant(block, picks_victims)),
                     Some(_) => {}
                     None => break,
@@ -183,7 +201,10 @@ impl Writer<'_> {
 
     fn conclude(&mut self, mut job: Job, compaction: &mut Compaction) -> Step {
         let Engine { heap, pins, .. } = self.engine;
-        let Err(cursor) = heap.remove_if_empty(job.cursor) else { return Step::Freed };
+        let Err(cursor) = heap.remove_if_empty(job.cursor) else {
+            compaction.hindered_in_a_row = 0;
+            return Step::Freed;
+        };
         job.looks += 1;
         if job.looks < LOOKS {
             // An entry that was still a draft when the cursor passed can be moved now.
@@ -191,13 +212,17 @@ impl Writer<'_> {
             return Step::Working;
         }
         (compaction.was_hindered, compaction.held_then) = (true, pins.held().entries);
-        match heap.hollow_out(cursor) {
-            Ok(()) => Step::Freed,
-            Err(cursor) => {
-                heap.release(cursor);
-                Step::Foiled
-            }
-        }
+        compaction.hindered_in_a_row += 1;
+        let hollowed = if compaction.hindered_in_a_row > HINDRANCES { heap.hollow_out(cursor) } else { Err(cursor) };
+        hollowed.map_or_else(|cursor| self.give_up_on(cursor), |()| Step::Freed)
+    }
+
+    /// Leaves a segment in use. The next one's entries can move into its holes.
+    fn give_up_on(&mut self, mut cursor: Cursor) -> Step {
+        self.reclaim();
+        self.state.allocator.join_all(&mut cursor);
+        self.engine.heap.release(cursor);
+        Step::Foiled
     }
 
     /// Lets writes have what is left of the reserve.

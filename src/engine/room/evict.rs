@@ -140,6 +140,11 @@ impl<'e> Writer<'e> {
         self.state.hand.policy() == Policy::AllKeysAdaptive
     }
 
+    /// Whether victims that lie in the way of a hole may go now. No live key may while there are dead ones to remove.
+    pub(super) fn may_evict_in_passing(&mut self) -> bool {
+        self.is_sweeping() && !self.engine.budget.is_loading() && self.free_dead(DEAD_SEARCH_GROUPS).is_none()
+    }
+
     /// Evicts the policy's choice, and returns its size.
     #[inline(always)]
     fn evict(&mut self, keys: &[Key<'_>], lack: Lack) -> Option<usize> {

@@ -68,11 +68,13 @@ impl Writer<'_> {
         let figures = budget.figures(heap);
         let segment = figures.next_segment(size);
         let growth = figures.growth(heap.footprint_of_segment(segment), budget.promised.load(Relaxed));
+        if growth == Growth::AtOnce && self.add_segment(segment).is_ok() {
+            return true;
+        }
         // Entries that wait for the listener leave no hole yet.
-        let may_evict = figures.is_nearly_full() && self.is_sweeping() && self.engine.listener.get().is_none();
-        (growth == Growth::AtOnce && self.add_segment(segment).is_ok())
-            || ((growth == Growth::AfterSweeping || self.state.allocator.is_low_on_holes())
-                && self.sweep_for_hole(size, Thrift::Thrifty, may_evict, keys))
+        let may_evict = figures.is_nearly_full() && self.engine.listener.get().is_none() && self.may_evict_in_passing();
+        ((growth == Growth::AfterSweeping || self.state.allocator.is_low_on_holes())
+            && self.sweep_for_hole(size, Thrift::Thrifty, may_evict, keys))
             || (growth == Growth::AfterSweeping && self.add_segment(segment).is_ok())
             || self.clear_window(size, may_evict, keys)
             || self.sweep_for_hole(size, Thrift::TakesAny, may_evict, keys)

@@ -1,7 +1,7 @@
 //! Decisions about memory, as functions from figures to actions. The module above explains the terms.
 
 use crate::engine::entry::{Layout, MAX_KEY_LEN, MAX_VALUE_LEN};
-use crate::engine::heap::{Allowance, Caps, Occupancy};
+use crate::engine::heap::{self, Allowance, Caps, Occupancy};
 
 /// A share of some number of bytes.
 #[derive(Clone, Copy)]
@@ -25,6 +25,8 @@ const LARGEST_SEGMENT: usize = 1 << 20;
 const FIRST_SEGMENTS: Ratio = Ratio(1, 8);
 /// Of a segment: the longest block in it. Longer ones would waste too much at its end.
 const LONGEST_PACKED: Ratio = Ratio(1, 16);
+/// Pages of its own would waste still more of a shorter block.
+const ALWAYS_PACKED: usize = 16 << 10;
 /// Of the segments: with fewer holes than this, a heap that has room grows without looking for them.
 const FEW_HOLES: Ratio = Ratio(1, 8);
 /// Of the segments: the holes that are worth compacting away when nothing is short, and when nothing is written either.
@@ -35,9 +37,16 @@ const DIRTY: Ratio = Ratio(1, 16);
 /// One purge holds its caller for about a millisecond for each 10 MiB.
 const MOST_DIRTY: usize = 64 << 20;
 
+/// Emptying a segment into the reserve gains its holes, a few percent. After so many with no gain, none will come.
+pub(super) const MAX_FRUITLESS: usize = 48;
+/// Of the slack: with more holes than this, some segment is sure to be worth emptying.
+const AMPLE_HOLES: Ratio = Ratio(3, 2);
+
 /// About how many bytes of the heap an entry takes, with its share of the holes.
 pub(crate) fn footprint_of(key_len: usize, value_len: usize) -> usize {
     let size = Layout::new(key_len.min(MAX_KEY_LEN), value_len.min(MAX_VALUE_LEN), 0, 0).size();
+    // A small cache gives an entry of this size pages of its own.
+    let size = if size > ALWAYS_PACKED { heap::footprint_of_large(size) } else { size };
     size + size * SLACK.0 / (SLACK.1 - SLACK.0)
 }
 
@@ -50,8 +59,7 @@ pub(super) fn segment_size(limit: usize, page: usize) -> usize {
 /// What one writer may keep for later.
 pub(super) fn allowance(limit: usize, segment: usize) -> Allowance {
     Allowance {
-        // Pages of its own would waste still more of a block under 16 KiB.
-        longest_packed: LONGEST_PACKED.of(segment).max((segment / 4).min(16 << 10)),
+        longest_packed: LONGEST_PACKED.of(segment).max((segment / 4).min(ALWAYS_PACKED)),
         credit: (limit / 1024).clamp(2 << 10, 64 << 10),
         hole_bytes: (limit / 80).clamp(8 << 10, 2 << 20),
     }
@@ -119,7 +127,7 @@ impl Figures {
 
     pub(super) fn quota(&self) -> usize {
         let slack = if self.is_loading { (self.slack() / 2).max(self.segment) } else { self.slack() };
-        self.heap_cap().saturating_sub(slack + self.stranded + self.heap.hollow)
+        self.heap_cap().saturating_sub(slack + self.stranded + self.heap.unusable)
     }
 
     /// `promised` is pages that another write is making room for.
@@ -141,7 +149,7 @@ impl Figures {
     }
 
     fn usable_holes(&self) -> usize {
-        self.heap.holes.saturating_sub(self.heap.hollow + self.stranded)
+        self.heap.holes.saturating_sub(self.heap.unusable + self.stranded)
     }
 
     /// For a segment that would make `bytes` resident.
@@ -155,6 +163,12 @@ impl Figures {
             _ if leaves_slack => Growth::AfterSweeping,
             _ => Growth::Refused,
         }
+    }
+
+    /// How many segments to empty for a hole of `size`, before concluding that sizes do not pack any tighter.
+    pub(super) fn segments_to_try(&self, size: usize) -> usize {
+        let has_ample_holes = self.usable_holes() > AMPLE_HOLES.of(self.slack());
+        if has_ample_holes { MAX_FRUITLESS } else { 1 + size * MAX_FRUITLESS / self.segment }
     }
 
     /// By how much the heap exceeds its share, because the limit has fallen or the index has grown.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::compact::{Client, Compaction, Step};
 use super::evict::Lack;
+use super::plan::MAX_FRUITLESS;
 use crate::Policy;
 use crate::engine::heap::{Account, Caps, Charge, Shortage, Thrift};
 use crate::engine::index::Key;
@@ -19,8 +20,6 @@ const SHARE_FOR_TURN: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many segments in a row that held values have kept, trying more would only cost time.
 const MAX_FOILED: usize = 8;
-/// Emptying a segment into the reserve gains its holes, a few percent. After so many with no gain, none will come.
-const MAX_FRUITLESS: usize = 48;
 /// Evicting can join up free addresses. If so many rounds have not, more would only empty the cache.
 const MAX_SYSTEM_REFUSALS: u32 = 6;
 
@@ -73,6 +72,7 @@ impl Engine {
     ) -> Result<()> {
         let (mut effort, mut turn) = (Effort::default(), None);
         let result = loop {
+            let is_for_key = matches!(halt, Halt::Needs(Need::Key));
             let next = match (halt, turn.as_deref_mut()) {
                 (Halt::Failed(error), _) => break Err(error),
                 (Halt::Busy, _) => Ok(Next::Pause),
@@ -85,7 +85,8 @@ impl Engine {
                     writer.count(Count::RejectedWrites);
                     break Err(error);
                 }
-                Ok(Next::Retry) if writer.state.notices.is_empty() => {}
+                // A removed entry keeps its bytes until the listener has seen it, but not its place under `maxkeys`.
+                Ok(Next::Retry) if is_for_key || writer.state.notices.is_empty() => {}
                 Ok(next) => {
                     let (lane, told) = writer.step_aside(turn.take());
                     (next == Next::Pause).then(|| effort.backoff.wait());
@@ -187,10 +188,13 @@ impl Writer<'_> {
                 return Ok(true);
             }
             // The sizes do not pack as tightly as the quota supposes, or held values stand in the way.
-            if effort.foiled >= MAX_FOILED || effort.fruitless > 1 + size * MAX_FRUITLESS / figures.segment {
+            if effort.foiled >= MAX_FOILED || effort.fruitless > figures.segments_to_try(size) {
+                (effort.foiled, effort.fruitless) = (0, 0);
+                if self.free_dead(usize::MAX).is_some() {
+                    return Ok(true);
+                }
                 self.state.allocator.give_back(heap, usize::MAX);
                 budget.strand((figures.quota().saturating_sub(heap.allocated()) + 1).saturating_sub(size).max(size));
-                (effort.foiled, effort.fruitless) = (0, 0);
                 return Ok(true);
             }
         }
@@ -244,7 +248,7 @@ impl Writer<'_> {
                 && self.free_quota(self.state.allocator.credit() + 1, keys);
         }
         // A segment goes whole, so a full cache evicts up to that much more than the write needs.
-        let is_full = !has_credit || figures.is_nearly_full();
+        let is_full = !has_credit || figures.is_nearly_full() || heap.allocated() > figures.quota();
         let credit = if is_full { bytes + figures.segment * (1 + effort.fruitless / 2) } else { 0 };
         self.compact_for(effort, compaction, Client { keys, credit, is_waiting: true });
         true

@@ -4,10 +4,10 @@
 //! their command, with their lane given back, and only if the turn is free.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::compact::{Client, Compaction, Step};
-use super::plan::{Figures, Occasion};
+use super::plan::{Figures, MAX_FRUITLESS, Occasion};
 use crate::engine::heap::{Account, Freshness, Usage};
 use crate::engine::{Engine, Writer};
 use crate::error::Result;
@@ -16,9 +16,7 @@ use crate::error::Result;
 const ALLOCATIONS_PER_SURVEY: usize = 64;
 /// The part of the limit, as a divisor, that the arena's metadata can take beyond a new arena's.
 const METADATA_SHARE: usize = 32;
-/// Segments to try without the heap getting any smaller, before its holes are put up with.
-const MAX_FRUITLESS: usize = 48;
-/// One that held values keep counts as this many.
+/// A segment that held values keep counts as this many fruitless ones.
 const FOILED: usize = 6;
 
 /// What upkeep remembers, for anyone to read.
@@ -30,6 +28,8 @@ pub(crate) struct Records {
     pub(crate) peak_resident: AtomicUsize,
     /// Bytes of holes that compaction has failed to win back.
     tolerated: AtomicUsize,
+    /// Whether the last step left a segment half emptied, or hollow ones to look at.
+    is_unfinished: AtomicBool,
 }
 
 impl Engine {
@@ -67,6 +67,7 @@ impl Engine {
     pub(in crate::engine) fn is_heap_untidy(&self, occasion: Occasion) -> bool {
         let figures = self.budget.figures(&self.heap);
         self.heap.dirty() > figures.dirty_to_keep(occasion)
+            || self.records.is_unfinished.load(Relaxed)
             || self.wants_compaction(&figures, occasion)
             || (self.budget.is_descending() && self.heap.ledger().total() <= figures.page_cap)
     }
@@ -84,10 +85,15 @@ impl Engine {
             self.heap.purge();
         }
         self.budget.settle_ledger_cap();
-        if !(turn.is_under_way() || turn.hollows_to_retry > 0 || self.wants_compaction(&figures, occasion)) {
+        if turn.hollows_to_retry > 0 {
+            turn.resume_hollow(self);
+        }
+        let has_job = turn.is_under_way() || self.wants_compaction(&figures, occasion);
+        self.records.is_unfinished.store(turn.is_under_way() || turn.hollows_to_retry > 0, Relaxed);
+        if !has_job {
             (turn.least_active, turn.fruitless) = (usize::MAX, 0);
             turn.set_reserve_aside(&self.heap);
-            return Ok(false);
+            return Ok(turn.hollows_to_retry > 0);
         }
         let mut writer = self.writer_in_turn()?;
         writer.compact_unasked(&mut turn);
@@ -107,11 +113,16 @@ impl Engine {
         let (holes, tolerated) = (heap.occupancy().holes, &self.records.tolerated);
         self.budget.unstrand(holes);
         tolerated.fetch_min(holes, Relaxed);
+        // A hollow segment can only have come free if a value was let go.
+        let releases = self.pins.releases() + self.lanes.guarded_bytes() as u64;
+        if std::mem::replace(&mut compaction.surveyed_releases, releases) != releases {
+            compaction.hollows_to_retry = heap.hollow_segments();
+        }
         // What held values stood in the way of is worth another try once half of them have been let go.
         if compaction.was_hindered
             && self.pins.held().entries + self.lanes.guarded_bytes().min(1) <= compaction.held_then / 2
         {
-            (compaction.hollows_to_retry, compaction.was_hindered) = (heap.hollow_segments(), false);
+            compaction.was_hindered = false;
             tolerated.store(0, Relaxed);
         }
     }

@@ -149,15 +149,16 @@ impl Engine {
     }
 
     /// SET, with a value of `len` bytes that `fill` writes where it will be stored, with no lock held.
-    /// `fill` ends by saying when the key is to expire.
+    /// `fill` ends by saying when the key is to expire. The value has room to grow by `spare` bytes.
     pub(crate) fn fill_and_set<E: From<Error>>(
         &self,
         origin: Origin<'_>,
         key: Key<'_>,
         len: usize,
+        spare: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<Target, E>,
     ) -> Result<(), E> {
-        let mut draft = self.draft_zeros(origin, key, len)?;
+        let mut draft = self.draft_zeros(origin, key, len, spare)?;
         let filling = self.count_as_held(len);
         let target = fill(draft.value_mut())?;
         drop(filling);
@@ -165,12 +166,12 @@ impl Engine {
         Ok(self.apply_prepared(Request::new(origin, key), prepared, |edit| edit.store(target))?)
     }
 
-    fn draft_zeros(&self, origin: Origin<'_>, key: Key<'_>, len: usize) -> Result<Draft<'_>> {
+    fn draft_zeros(&self, origin: Origin<'_>, key: Key<'_>, len: usize, spare: usize) -> Result<Draft<'_>> {
         self.admit(0)?;
         let mut draft = None;
         self.persevere(self.writer()?, Halt::Again, &[key], &mut |writer| {
             self.check_role(origin)?;
-            writer.draft(key.bytes, &[], len, 0).map(|made| draft = Some(made))
+            writer.draft(key.bytes, &[], len, spare).map(|made| draft = Some(made))
         })?;
         Ok(draft.expect("the last attempt succeeded"))
     }

@@ -52,6 +52,7 @@ impl Engine {
                 self.loads.supersede_all();
                 self.flushed.note_flush(keys);
                 self.budget.keys.give_back(keys);
+                self.budget.unstrand(0);
                 for lane in self.lanes.all() {
                     lane.reset(Count::Keys);
                     lane.reset(Count::Expires);

@@ -141,6 +141,8 @@ fn no_wrong_value_overshoot_leak_or_hang() {
         let lives = u64::isqrt(seconds).max(2);
         let (started, mut worst_residue) = (Instant::now(), 0);
         let watch = Watch::start();
+        // Arenas stay with the process, for later caches. A life has up to four open at once.
+        drop([(); 4].map(|()| Cache::builder().maxmemory(LARGEST_LIMIT).build().unwrap()));
         let holdings = Holdings::now();
         for number in 0..lives {
             live(number, Duration::from_secs(seconds) / lives as u32, watch);

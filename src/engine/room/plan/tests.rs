@@ -5,7 +5,7 @@ const MIB: usize = 1 << 20;
 
 /// A cache of 128 MiB whose heap may take 116.5 MiB, with so many MiB of segments, holes in those, and large blocks.
 fn cache(segments: usize, holes: usize, large: usize) -> Figures {
-    let heap = Occupancy { segments: segments * MIB, holes: holes * MIB, large: large * MIB, hollow: 0 };
+    let heap = Occupancy { segments: segments * MIB, holes: holes * MIB, large: large * MIB, unusable: 0 };
     let (limit, page_cap) = (128 * MIB, 127 * MIB);
     Figures { limit, page_cap, ledger_cap: page_cap, side: 9 * MIB, segment: MIB, heap, ..Figures::default() }
 }
