@@ -114,7 +114,7 @@ impl Engine {
         if !is_time && (is_working || !round.is_unfinished) {
             return Ok(false);
         }
-        let counts = [Count::Writes, Count::Deletes, Count::Expired, Count::Evicted];
+        let counts = [Count::Writes, Count::Deletes, Count::Restored, Count::Expired, Count::Evicted];
         let stirs = self.sleep.stirs.load(Relaxed);
         let activity = counts.into_iter().fold(stirs, |sum, count| sum.rotate_left(9) ^ self.lanes.sum(count));
         let is_idle = std::mem::replace(&mut round.activity, activity) == activity;

@@ -221,7 +221,7 @@ impl Mode {
     #[inline(always)]
     fn origin(self) -> Origin<'static> {
         match self {
-            Self::Merge => Origin::Batch,
+            Self::Merge => Origin::Snapshot,
             Self::Replay => Origin::Replay,
             Self::Follow(tenure) => Origin::Primary(tenure),
         }

@@ -99,6 +99,7 @@ figures! {
         "used_memory_dataset" Gauge Bytes = s.breakdown.payload, "Bytes of keys and values.";
         "used_memory_overhead" Gauge Bytes = s.used_memory.saturating_sub(s.breakdown.payload), "The rest of used_memory.";
         "maxmemory" Gauge Bytes = s.maxmemory, "The bound on resident memory, or 0 for none.";
+        "maxmemory_room" Gauge Bytes = s.maxmemory_room, "Bytes of entries that can be added before maxmemory makes the cache evict or refuse, or 0 without it.";
         "held_values" Gauge Count = s.held_values, "Entries that callers hold as owned values.";
     }
     Breakdown {
@@ -107,8 +108,8 @@ figures! {
         "mem_rounding" Gauge Bytes = s.breakdown.rounding, "Entries rounded up to 8 bytes or the value-alignment, and large ones to whole pages.";
         "mem_index" Gauge Bytes = s.breakdown.index, "The hash index and its expiry timers.";
         "mem_policy" Gauge Bytes = s.breakdown.policy, "The adaptive policy's memory of evicted keys.";
-        "mem_slab_slack" Gauge Bytes = s.breakdown.slab_slack, "Holes between the entries in segments.";
-        "mem_dirty" Gauge Bytes = s.breakdown.dirty, "Free pages kept for reuse.";
+        "mem_slab_slack" Gauge Bytes = s.breakdown.slab_slack, "Holes between the entries in segments, the blocks of memory that small entries are packed into.";
+        "mem_dirty" Gauge Bytes = s.breakdown.dirty, "Free pages that are kept for reuse, and have yet to go back to the kernel.";
         "mem_metadata" Gauge Bytes = s.breakdown.metadata, "The allocator's metadata and address maps.";
         "mem_held" Gauge Bytes = s.breakdown.held, "Removed entries that callers still hold.";
         "mem_buffers" Gauge Bytes = s.breakdown.buffers, "Per-thread state and log buffers.";
@@ -125,8 +126,9 @@ figures! {
     Stats {
         "keyspace_hits" Counter Count = s.keyspace_hits, "Lookups that found their key.";
         "keyspace_misses" Counter Count = s.keyspace_misses, "Lookups that did not.";
-        "writes" Counter Count = s.writes, "Values stored.";
+        "writes" Counter Count = s.writes, "Values stored, other than by restoring a file.";
         "deletes" Counter Count = s.deletes, "Keys deleted or renamed.";
+        "restored_changes" Counter Count = s.restored_changes, "Keys stored or deleted by loading a snapshot or replaying the log.";
         "rejected_writes" Counter Count = s.rejected_writes, "Writes refused for lack of room.";
         "evicted_keys" Counter Count = s.evicted_keys, "Live keys removed to make room.";
         "expired_keys" Counter Count = s.expired_keys, "Keys removed after their deadline.";

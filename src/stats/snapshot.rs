@@ -16,6 +16,7 @@ pub struct Stats {
     pub name: String,
     pub policy: Policy,
     pub maxmemory: u64,
+    pub maxmemory_room: u64,
     pub maxkeys: u64,
 
     pub keys: u64,
@@ -26,6 +27,7 @@ pub struct Stats {
     pub keyspace_misses: u64,
     pub writes: u64,
     pub deletes: u64,
+    pub restored_changes: u64,
     pub rejected_writes: u64,
     pub evicted_keys: u64,
     pub expired_keys: u64,
@@ -84,6 +86,7 @@ impl Stats {
             keyspace_misses: sum(Count::Misses),
             writes: sum(Count::Writes),
             deletes: sum(Count::Deletes),
+            restored_changes: sum(Count::Restored),
             rejected_writes: sum(Count::RejectedWrites),
             evicted_keys: sum(Count::Evicted),
             expired_keys: sum(Count::Expired),
@@ -113,9 +116,13 @@ impl Stats {
             used: self.used_memory,
             used_peak: self.used_memory_peak,
             held_values: self.held_values,
+            room: self.maxmemory_room,
             jemalloc: self.jemalloc,
             size_classes: self.size_classes,
         } = engine.memory(freshness)?;
+        if self.maxmemory == 0 {
+            self.maxmemory_room = 0;
+        }
         Ok(())
     }
 }

@@ -80,6 +80,7 @@ pub(crate) struct Memory {
     pub(crate) used: u64,
     pub(crate) used_peak: u64,
     pub(crate) held_values: u64,
+    pub(crate) room: u64,
     pub(crate) jemalloc: JemallocStats,
     pub(crate) size_classes: Vec<SizeClass>,
 }
@@ -127,7 +128,20 @@ impl Engine {
             retained: usage.retained as u64,
         };
         let (held_values, size_classes) = (held.entries as u64, self.size_classes(&by_size, parts.slab_slack)?);
-        Ok(Memory { breakdown: parts, resident, resident_peak, used, used_peak, held_values, jemalloc, size_classes })
+        // Flushed entries make way for any write. Only their number is known, so they count at the mean size.
+        let flushed = (block_bytes / entries.max(1)).saturating_mul(self.flushed.entries() as u64);
+        let room = (self.budget.quota(&self.heap) as u64).saturating_sub(allocated.saturating_sub(flushed));
+        Ok(Memory {
+            breakdown: parts,
+            resident,
+            resident_peak,
+            used,
+            used_peak,
+            held_values,
+            room,
+            jemalloc,
+            size_classes,
+        })
     }
 
     fn size_classes(&self, by_size: &BySize, all_holes: u64) -> Result<Vec<SizeClass>, NoMemory> {

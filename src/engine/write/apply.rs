@@ -19,6 +19,8 @@ pub(crate) enum Origin<'a> {
     Command,
     /// As `Command`, but one of many, and the caller [settles](Engine::settle) them together.
     Batch,
+    /// As `Batch`, but from a snapshot that is being loaded.
+    Snapshot,
     /// As `Command`, but it brings this load's value, and so does not cancel the load.
     Load(&'a Arc<Flight>),
     /// The cache's own log, in any role. A key past its deadline is still there, since a later record may extend it.
@@ -196,7 +198,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn check_role(&self, origin: Origin<'_>) -> Result<()> {
         let is_allowed = match origin {
-            Origin::Command | Origin::Batch | Origin::Load(_) => !self.role.is_replica(),
+            Origin::Command | Origin::Batch | Origin::Snapshot | Origin::Load(_) => !self.role.is_replica(),
             Origin::Replay => true,
             Origin::Primary(tenure) => tenure == self.role.tenure(),
         };

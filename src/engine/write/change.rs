@@ -67,7 +67,7 @@ impl<'e> Writer<'e> {
         if deadline < old_deadline {
             timers.arm(chain.bucket(), deadline, now);
         }
-        self.count(Count::Writes);
+        self.count(self.unless_restoring(Count::Writes));
         self.count_deadline(old_deadline, deadline);
         if let Some(entry) = chain.entry() {
             self.count_entry(entry, 1);
@@ -138,7 +138,7 @@ impl<'e> Writer<'e> {
         let Some(entry) = chain.entry() else { return false };
         self.count_entry(entry, 1);
         if has_room {
-            self.count(Count::Writes);
+            self.count(self.unless_restoring(Count::Writes));
             entry.access().store(tracker.word_after_write(*entry, &self.state.pulse, time), Relaxed);
         }
         has_room
@@ -157,11 +157,17 @@ impl<'e> Writer<'e> {
             self.count(match cause {
                 Cause::Expired => Count::Expired,
                 Cause::Evicted => Count::Evicted,
-                _ => Count::Deletes,
+                _ => self.unless_restoring(Count::Deletes),
             });
         }
         self.dispose(unlinked, cause);
         size
+    }
+
+    /// What a file brings back is counted apart, or a restart would look like a flood of calls.
+    #[inline(always)]
+    fn unless_restoring(&self, count: Count) -> Count {
+        if self.state.is_restoring { Count::Restored } else { count }
     }
 
     #[inline(always)]

@@ -163,6 +163,7 @@ impl<'e> Writer<'e> {
     /// Whatever the change turns out to be, a value that is being loaded for the key may now be stale.
     #[inline(always)]
     pub(super) fn seek(&mut self, chain: &mut Chain<'e>, origin: Origin<'_>, key: Key<'_>, now: Option<u64>) {
+        self.state.is_restoring = matches!(origin, Origin::Snapshot | Origin::Replay);
         if !matches!(origin, Origin::Load(_)) {
             self.engine.loads.supersede(key);
         }

@@ -36,6 +36,7 @@ pub(crate) enum Count {
     Expires,
     Writes,
     Deletes,
+    Restored,
     RejectedWrites,
     Hits,
     Misses,
@@ -69,13 +70,15 @@ impl Lane {
 
     /// A number that changes whenever the lane stores, removes or moves an entry.
     pub(in crate::engine) fn activity(&self) -> u64 {
-        let counts = [Count::Writes, Count::Deletes, Count::Expired, Count::Evicted, Count::Moved];
+        let counts = [Count::Writes, Count::Deletes, Count::Restored, Count::Expired, Count::Evicted, Count::Moved];
         counts.into_iter().map(|count| self.counts[count as usize].load(Relaxed)).sum()
     }
 }
 
 pub(in crate::engine) struct LaneState {
     pub(in crate::engine) is_for_turns: bool,
+    /// Whether the change being made comes from a snapshot or the cache's own log.
+    pub(super) is_restoring: bool,
     /// Falls with each command, and with its bytes. Below zero, the chores are due.
     pub(super) until_chores: isize,
     /// The same for a survey of the heap, in looks at the chores.
@@ -108,6 +111,7 @@ impl LaneState {
         let bytes = retired.prepare()? + learner.prepare()? + Allocator::BYTES;
         let state = Self {
             is_for_turns,
+            is_restoring: false,
             until_chores: 0,
             until_survey: 0,
             full_above: None,

@@ -42,13 +42,14 @@ fn mangled_files_and_feeds_are_read_or_refused_within_the_limit() {
             let mut bytes = original.clone();
             mangle(&mut bytes, &mut random);
             fs::write(&file, &bytes).unwrap();
-            let (writes, layout) = (cache.stat("writes").unwrap(), kvcache::inspect(&file, |_| {}));
+            let restored = || cache.stat("restored_changes").unwrap();
+            let (before, layout) = (restored(), kvcache::inspect(&file, |_| {}));
             let is_snapshot =
                 layout.is_ok_and(|layout| layout.snapshot_bytes + layout.ignored_bytes == bytes.len() as u64);
             match cache.load(&file) {
                 Ok(_) => assert!(is_snapshot),
                 Err(Error::Damaged { offset, .. } | Error::UnsupportedFormat { offset, .. }) => {
-                    assert!(!is_snapshot && offset <= bytes.len() as u64 && cache.stat("writes").unwrap() == writes);
+                    assert!(!is_snapshot && offset <= bytes.len() as u64 && restored() == before);
                 }
                 Err(error) => panic!("{error}"),
             }

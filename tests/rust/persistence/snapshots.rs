@@ -116,7 +116,7 @@ fn a_bad_file_is_refused_with_its_reason_and_offset_and_changes_nothing() {
     let cache = Cache::open("").unwrap();
     let refusal = |bytes: &[u8]| {
         let error = load_bytes(&cache, bytes).unwrap_err();
-        assert_eq!(cache.stat("writes").unwrap(), 0);
+        assert_eq!(cache.stat("restored_changes").unwrap(), 0);
         error
     };
     for len in 0..good.len() {
