@@ -24,7 +24,7 @@ typedef struct {
 
 static const load_t PHASES[] = {
     {"small values", 16000000, 20, 120, 600000, 6000},
-    {"larger values, so that compaction has to free whole slabs", 1000000, 400, 1600, 600000, 2500},
+    {"larger values, which need longer holes than the small ones leave", 1000000, 400, 1600, 600000, 2500},
     {"short TTLs, so that keys expire before they are evicted", 8000000, 100, 400, 4000, 4500},
     {"a few large values", 60000, 3000, MAX_VALUE, 10000, 1200},
 };

@@ -13,8 +13,11 @@ $(NODE_MODULES): tests/dashboard/package-lock.json
 	npm ci --prefix $(@D) --no-audit --no-fund
 	@touch $@
 
+$(PROGRAMS)/tests/dashboard/host: tests/dashboard/made_up.h
+
+# One file at a time, because each starts a browser.
 test-dashboard: $(PROGRAMS)/tests/dashboard/host lint-dashboard
-	KVCACHE_HOST=$< node --test tests/dashboard/*.test.js
+	KVCACHE_HOST=$< node --test --test-concurrency=1 tests/dashboard/*.test.js
 
 lint-dashboard: $(NODE_MODULES)
 	$</.bin/eslint --config tests/dashboard/eslint.config.js --max-warnings 0 src/dashboard/page tests/dashboard

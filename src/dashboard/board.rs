@@ -4,18 +4,22 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{iter, mem};
 
+use super::columns::Columns;
 use super::history::History;
 use crate::engine::Engine;
 use crate::engine::Freshness;
 use crate::fallible::{Arc, Weak};
 use crate::metrics::process::Process;
-use crate::metrics::{self, json};
+use crate::metrics::{self, Past, json};
 use crate::os::lock::unpoisoned;
 use crate::os::time;
 use crate::{Result, Stats, jemalloc_report};
 
 /// The diagnosis looks back between one and two of these.
 const DIAGNOSIS_WINDOW_MS: u64 = 30_000;
+
+/// A failure is taken to be going on for between one and two of these.
+const RECENT_WINDOW_MS: u64 = 1500;
 
 /// jemalloc's report takes milliseconds, and the allocator's locks. It is made at most this often.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,9 +46,33 @@ struct Shown {
     /// When it was added. The page tells by this that a name now belongs to another cache.
     started_ms: u64,
     history: History,
-    /// What the diagnosis compares with, and the snapshot that will be next, with its time.
-    earlier: Option<Stats>,
-    next_earlier: (u64, Stats),
+    columns: Columns,
+    earlier: Lookback<DIAGNOSIS_WINDOW_MS>,
+    recent: Lookback<RECENT_WINDOW_MS>,
+}
+
+/// A snapshot that is between one and two windows old, once there has been time for that.
+struct Lookback<const WINDOW_MS: u64> {
+    snapshot: Option<Stats>,
+    /// The one that will take its place, with its time.
+    next: (u64, Stats),
+}
+
+impl<const WINDOW_MS: u64> Lookback<WINDOW_MS> {
+    fn new(now_ms: u64, stats: &Stats) -> Self {
+        Self { snapshot: None, next: (now_ms, stats.clone()) }
+    }
+
+    fn offer(&mut self, now_ms: u64, stats: &Stats) {
+        if now_ms >= self.next.0 + WINDOW_MS {
+            self.snapshot = Some(mem::replace(&mut self.next, (now_ms, stats.clone())).1);
+        }
+    }
+
+    /// The snapshot, or until there is one the first that was seen.
+    fn oldest(&self) -> &Stats {
+        self.snapshot.as_ref().unwrap_or(&self.next.1)
+    }
 }
 
 impl Shown {
@@ -52,11 +80,16 @@ impl Shown {
         self.engine.upgrade().filter(|engine| engine.is_open())
     }
 
-    fn record(&mut self, now_ms: u64, stats: Stats, process: &Process) {
-        self.history.push(now_ms, json::values(&stats, process).map(|(_, value)| value));
-        if now_ms >= self.next_earlier.0 + DIAGNOSIS_WINDOW_MS {
-            self.earlier = Some(mem::replace(&mut self.next_earlier, (now_ms, stats)).1);
+    fn record(&mut self, now_ms: u64, stats: &Stats, process: &Process) {
+        if self.history.is_due(now_ms) {
+            self.history.push(now_ms, &self.columns.sample(now_ms, stats, process));
         }
+        self.earlier.offer(now_ms, stats);
+        self.recent.offer(now_ms, stats);
+    }
+
+    fn past(&self) -> Past<'_> {
+        Past { earlier: self.earlier.snapshot.as_ref(), recent: Some(self.recent.oldest()) }
     }
 }
 
@@ -92,7 +125,7 @@ impl Board {
     }
 
     pub(super) fn add(&self, engine: &Arc<Engine>, payer: Payer) -> Result<()> {
-        let history = History::new(json::FIGURE_COUNT, Some(engine).filter(|_| payer == Payer::Cache))?;
+        let history = History::new(Columns::thinning(), Some(engine).filter(|_| payer == Payer::Cache))?;
         let (stats, process) = (Stats::of(engine, Freshness::Exact)?, Process::read());
         let mut caches = self.caches();
         metrics::check_names(caches.iter().map(|shown| &*shown.name).chain([&*stats.name]))?;
@@ -102,10 +135,11 @@ impl Board {
             name: stats.name.clone(),
             started_ms: now_ms,
             history,
-            earlier: None,
-            next_earlier: (now_ms, stats.clone()),
+            columns: Columns::default(),
+            earlier: Lookback::new(now_ms, &stats),
+            recent: Lookback::new(now_ms, &stats),
         };
-        shown.record(now_ms, stats, &process);
+        shown.record(now_ms, &stats, &process);
         caches.push(shown);
         Ok(())
     }
@@ -119,13 +153,13 @@ impl Board {
 
     pub(super) fn sample(&self) {
         let process = Process::read();
-        snapshots(&mut self.caches()).for_each(|(shown, stats)| shown.record(self.now_ms(), stats, &process));
+        snapshots(&mut self.caches()).for_each(|(shown, stats)| shown.record(self.now_ms(), &stats, &process));
     }
 
     pub(super) fn stats_json(&self) -> String {
         let mut caches = self.caches();
         let snapshots: Vec<_> = snapshots(&mut caches).collect();
-        json::report(snapshots.iter().map(|(shown, stats)| (stats, shown.earlier.as_ref())))
+        json::report(snapshots.iter().map(|(shown, stats)| (stats, shown.past())))
     }
 
     pub(super) fn prometheus(&self) -> Result<String> {
@@ -139,7 +173,7 @@ impl Board {
         let shown = caches.iter().find(|shown| name.is_none_or(|name| name == shown.name))?;
         // The rows go straight to text: as a tree of JSON values they would take four times their room.
         let rows = serde_json::to_string(&shown.history.after(after_ms)).ok()?;
-        Some(format!(r#"{{"started":{},"figures":{},"rows":{rows}}}"#, shown.started_ms, json::descriptions()))
+        Some(format!(r#"{{"started":{},"figures":{},"rows":{rows}}}"#, shown.started_ms, Columns::descriptions()))
     }
 
     pub(super) fn jemalloc_report(&self) -> String {

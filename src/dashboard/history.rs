@@ -1,7 +1,6 @@
 //! A day of samples in bounded memory: the older they are, the fewer are kept.
 //!
-//! Counters are kept as totals, so a rate between any two samples is exact however many have been
-//! dropped between them. A gauge's brief peak may go with them.
+//! Old samples are merged, not dropped, and each column says what is to be left of it: see [`Keep`].
 
 use std::ops::Range;
 
@@ -25,10 +24,21 @@ const TIERS: [Tier; 3] = [
 const SHARE: usize = 16;
 const WORD: usize = size_of::<u64>();
 
+/// Which of two samples' values a column keeps when they are merged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    /// For totals, so that the mean rate between any two samples stays exact.
+    Later,
+    Higher,
+    /// That of the sample which is higher in this other column. Parts that add up then still do.
+    WithHigher(usize),
+}
+
 pub(super) struct History {
     /// A row for each sample: a Unix time in milliseconds, then the value of each figure.
     rows: Buffer,
     row_len: usize,
+    columns: Vec<Keep>,
     rings: [Ring; TIERS.len()],
 }
 
@@ -53,9 +63,9 @@ impl Ring {
 }
 
 impl History {
-    /// Room for samples of so many `figures`. If `payer` cannot spare all of that, each tier is shorter.
-    pub(super) fn new(figures: usize, payer: Option<&Arc<Engine>>) -> Result<Self> {
-        let (row_len, wanted) = ((1 + figures) * WORD, TIERS.iter().map(|tier| tier.samples).sum::<usize>());
+    /// Room for samples of these `columns`. If `payer` cannot spare all of that, each tier is shorter.
+    pub(super) fn new(columns: Vec<Keep>, payer: Option<&Arc<Engine>>) -> Result<Self> {
+        let (row_len, wanted) = ((1 + columns.len()) * WORD, TIERS.iter().map(|tier| tier.samples).sum::<usize>());
         let granted = payer.map_or(wanted, |engine| wanted.min(engine.limit() / SHARE / row_len));
         let mut rows = 0;
         let rings = TIERS.map(|tier| {
@@ -63,31 +73,51 @@ impl History {
             rows += ring.capacity;
             ring
         });
-        Ok(Self { rows: Buffer::with_capacity(payer, rows * row_len)?.filled(), row_len, rings })
+        Ok(Self { rows: Buffer::with_capacity(payer, rows * row_len)?.filled(), row_len, columns, rings })
     }
 
-    pub(super) fn push(&mut self, unix_ms: u64, values: impl Iterator<Item = u64>) {
-        let Some(bytes) = self.place(0, unix_ms).map(|row| self.bytes(row)) else { return };
-        for (word, value) in self.rows[bytes].as_chunks_mut().0.iter_mut().zip([unix_ms].into_iter().chain(values)) {
+    /// False if there is a sample of this second already.
+    pub(super) fn is_due(&self, unix_ms: u64) -> bool {
+        self.row_of_step(0, unix_ms).is_none()
+    }
+
+    pub(super) fn push(&mut self, unix_ms: u64, values: &[u64]) {
+        self.add(0, unix_ms, values);
+    }
+
+    /// Merges a sample with the tier's newest if they are of one step. A full tier passes its oldest to the next.
+    fn add(&mut self, tier: usize, unix_ms: u64, values: &[u64]) {
+        if let Some(row) = self.row_of_step(tier, unix_ms) {
+            return self.write(row, unix_ms, &self.merged(&self.values(row), values));
+        }
+        let ring = self.rings[tier];
+        let row = ring.row(ring.added);
+        if ring.added >= ring.capacity && tier + 1 < TIERS.len() {
+            self.add(tier + 1, self.time(row), &self.values(row));
+        }
+        self.write(row, unix_ms, values);
+        self.rings[tier].added += 1;
+    }
+
+    fn row_of_step(&self, tier: usize, unix_ms: u64) -> Option<usize> {
+        let step_ms = TIERS[tier].step_ms;
+        self.rings[tier].rows().next_back().filter(|&newest| self.time(newest) / step_ms >= unix_ms / step_ms)
+    }
+
+    fn merged(&self, earlier: &[u64], later: &[u64]) -> Vec<u64> {
+        let value = |(column, keep): (usize, &Keep)| match *keep {
+            Keep::Higher => earlier[column].max(later[column]),
+            Keep::WithHigher(other) if earlier[other] > later[other] => earlier[column],
+            Keep::Later | Keep::WithHigher(_) => later[column],
+        };
+        self.columns.iter().enumerate().map(value).collect()
+    }
+
+    fn write(&mut self, row: usize, unix_ms: u64, values: &[u64]) {
+        let bytes = self.bytes(row);
+        for (word, value) in self.rows[bytes].as_chunks_mut().0.iter_mut().zip([&unix_ms].into_iter().chain(values)) {
             *word = value.to_ne_bytes();
         }
-    }
-
-    /// The row for a sample, unless `tier` has one of the same step. A full tier offers its oldest to the next.
-    fn place(&mut self, tier: usize, unix_ms: u64) -> Option<usize> {
-        let (ring, step_ms) = (*self.rings.get(tier)?, TIERS[tier].step_ms);
-        if ring.rows().next_back().is_some_and(|newest| self.time(newest) / step_ms >= unix_ms / step_ms) {
-            return None;
-        }
-        let row = ring.row(ring.added);
-        if ring.added >= ring.capacity
-            && let Some(older) = self.place(tier + 1, self.time(row))
-        {
-            let (from, to) = (self.bytes(row), self.bytes(older));
-            self.rows.copy_within(from, to.start);
-        }
-        self.rings[tier].added += 1;
-        Some(row)
     }
 
     /// The samples later than `unix_ms`, oldest first.
@@ -98,6 +128,10 @@ impl History {
 
     fn time(&self, row: usize) -> u64 {
         self.words(row).next().unwrap_or_default()
+    }
+
+    fn values(&self, row: usize) -> Vec<u64> {
+        self.words(row).skip(1).collect()
     }
 
     fn words(&self, row: usize) -> impl Iterator<Item = u64> {
@@ -116,8 +150,8 @@ mod tests {
     #[test]
     fn three_days_of_samples_leave_one_day_in_bounded_room() {
         const END: u64 = 3 * 86_400;
-        let mut history = History::new(1, None).unwrap();
-        (1..=END).for_each(|second| history.push(second * 1000, [second].into_iter()));
+        let mut history = History::new(vec![Keep::Later], None).unwrap();
+        (1..=END).for_each(|second| history.push(second * 1000, &[second]));
 
         let seconds: Vec<u64> = history.after(0).iter().map(|sample| sample[1]).collect();
         assert_eq!(seconds.len(), 624);
@@ -125,5 +159,18 @@ mod tests {
         assert!(seconds.windows(2).all(|pair| (1..=600).contains(&(pair[1] - pair[0]))));
         assert!(seconds.ends_with(&Vec::from_iter(END - 299..=END)));
         assert_eq!(history.after((END - 2) * 1000).len(), 2);
+    }
+
+    #[test]
+    fn one_second_s_peak_outlasts_both_thinnings_with_the_parts_that_made_it() {
+        const PEAK: u64 = 1234;
+        let mut history = History::new(vec![Keep::Higher, Keep::WithHigher(0)], None).unwrap();
+        for second in 1..=80_000 {
+            history.push(second * 1000, &[if second == PEAK { 99 } else { 1 }, second]);
+            if second > PEAK && second % 97 == 0 {
+                let peaks: Vec<_> = history.after(0).into_iter().filter(|row| row[1] == 99).collect();
+                assert!(matches!(&peaks[..], [row] if row[2] == PEAK && row[0] / 1000 - PEAK < 600), "{peaks:?}");
+            }
+        }
     }
 }

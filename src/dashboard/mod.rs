@@ -9,6 +9,7 @@
 //! ```
 
 mod board;
+mod columns;
 mod history;
 mod http;
 mod ports;

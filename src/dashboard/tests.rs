@@ -42,7 +42,7 @@ fn the_setting_is_off_by_default_and_a_bare_port_is_on_loopback() {
 
 #[test]
 fn a_cache_pays_for_its_own_history_with_a_sixteenth_of_its_limit_at_most() {
-    for (limit, expected) in [("1mb", 56 << 10..=64 << 10), ("1gb", 300 << 10..=500 << 10)] {
+    for (limit, expected) in [("1mb", 56 << 10..=64 << 10), ("1gb", 400 << 10..=600 << 10)] {
         let buffers = |setting| {
             let cache = Cache::open(&format!("maxmemory {limit}; maintenance manual; dashboard {setting}")).unwrap();
             // The first write brings a writer's buffers.

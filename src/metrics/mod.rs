@@ -17,6 +17,7 @@ mod prometheus;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
 
+pub(crate) use diagnosis::Past;
 pub use diagnosis::{Finding, Severity};
 
 use std::collections::HashSet;
@@ -37,14 +38,14 @@ pub fn prometheus(caches: &[Stats]) -> Result<String> {
 #[cfg(feature = "dashboard")]
 pub fn json(caches: &[Stats]) -> Result<String> {
     check_names(caches.iter().map(|stats| &*stats.name))?;
-    Ok(json::report(caches.iter().map(|stats| (stats, None))))
+    Ok(json::report(caches.iter().map(|stats| (stats, Past::default()))))
 }
 
 /// What an operator should know about a cache, the most urgent first. There is always one finding.
 ///
 /// Counters are judged by their growth since `earlier`, or without it since the cache opened.
 pub fn diagnose(now: &Stats, earlier: Option<&Stats>) -> Vec<Finding> {
-    diagnosis::diagnose(now, earlier, Process::read())
+    diagnosis::diagnose(now, Past { earlier, recent: earlier }, Process::read())
 }
 
 /// The name is all that tells caches apart in an output.

@@ -28,8 +28,7 @@ impl Display for Exposition<'_> {
             write_figure(f, figure, caches)?;
         }
         write_breakdown(f, caches)?;
-        write_classes(f, "used", "Bytes in a size class's blocks.", SizeClass::used_bytes, caches)?;
-        write_classes(f, "wasted", "Bytes of free blocks in a size class's slabs.", SizeClass::wasted_bytes, caches)?;
+        CLASS_FIGURES.iter().try_for_each(|figure| write_classes(f, figure, caches))?;
 
         for figure in &PROCESS_FIGURES {
             let name = metric_name(figure.name, Kind::Gauge, Unit::Bytes);
@@ -62,18 +61,22 @@ fn write_breakdown(f: &mut Formatter<'_>, caches: &[Stats]) -> fmt::Result {
     Ok(())
 }
 
-fn write_classes(
-    f: &mut Formatter<'_>,
-    what: &str,
-    help: &str,
-    read: fn(&SizeClass) -> u64,
-    caches: &[Stats],
-) -> fmt::Result {
+/// A metric's middle word, its help, and its value for a class.
+type ClassFigure = (&'static str, &'static str, fn(&SizeClass) -> u64);
+
+const CLASS_FIGURES: [ClassFigure; 3] = [
+    ("used", "Bytes in entries, with their rounding, by the size at which their class ends.", SizeClass::used_bytes),
+    ("rounding", "Bytes by which entries are rounded up, by the size at which their class ends.", |c| c.rounding),
+    ("wasted", "The holes between entries, shared out by the size at which each class ends.", SizeClass::wasted_bytes),
+];
+
+/// The label is where the class ends. Its mean size would begin a new series whenever it moved.
+fn write_classes(f: &mut Formatter<'_>, &(what, help, read): &ClassFigure, caches: &[Stats]) -> fmt::Result {
     let name = format_args!("kvcache_size_class_{what}_bytes");
     family(f, name, Kind::Gauge, help)?;
     for (cache, stats) in labelled(caches) {
         for class in &stats.size_classes {
-            writeln!(f, "{name}{{{cache},size=\"{}\"}} {}", class.size, read(class))?;
+            writeln!(f, "{name}{{{cache},size=\"{}\"}} {}", class.up_to, read(class))?;
         }
     }
     Ok(())

@@ -9,7 +9,8 @@ fn full() -> Stats {
     let mut stats = Stats { maxmemory: 256 * MIB, used_memory_rss: 250 * MIB, keys: 1 << 20, ..Stats::default() };
     stats.breakdown.payload = 200 * MIB;
     stats.size_classes.push(SizeClass {
-        size: 128,
+        size: 112,
+        up_to: 128,
         used: 1 << 20,
         capacity: 3 << 19,
         slabs: 192,
@@ -20,7 +21,7 @@ fn full() -> Stats {
 }
 
 fn ids(now: &Stats, earlier: Option<&Stats>, process: Process) -> Vec<&'static str> {
-    diagnosis::diagnose(now, earlier, process).iter().map(|finding| finding.id).collect()
+    diagnosis::diagnose(now, Past { earlier, recent: earlier }, process).iter().map(|finding| finding.id).collect()
 }
 
 #[test]
@@ -28,7 +29,8 @@ fn each_rule_fires_alone_on_its_own_case() {
     type Change = fn(&mut Stats);
     let cases: [(Change, &[&str]); _] = [
         (|_| {}, &["healthy"]),
-        (|s| s.rejected_writes = 1, &["writes_refused"]),
+        (|s| (s.rejected_writes, s.policy) = (1, Policy::NoEviction), &["writes_refused"]),
+        (|s| s.rejected_writes = 1, &["healthy", "writes_were_refused"]),
         (|s| s.policy = Policy::NoEviction, &["nearly_refusing"]),
         (|s| s.maxmemory = 0, &["healthy", "no_limit"]),
         (|s| s.journal.aof_refusing_writes = true, &["log_refusing"]),
@@ -61,7 +63,7 @@ fn the_cgroup_limit_is_held_against_the_process_and_against_a_full_cache() {
     let under = |cgroup_limit| Process { rss: 400 * MIB, cgroup_limit };
     assert_eq!(ids(&full(), None, under(1024 * MIB)), ["healthy"]);
     assert_eq!(ids(&full(), None, under(410 * MIB)), ["near_cgroup_limit"]);
-    let findings = diagnosis::diagnose(&Stats { maxmemory: 1000 * MIB, ..full() }, None, under(1024 * MIB));
+    let findings = diagnosis::diagnose(&Stats { maxmemory: 1000 * MIB, ..full() }, Past::default(), under(1024 * MIB));
     assert_eq!(findings[0].summary, "The cache may grow to 1000 MiB, but its cgroup's 1 GiB leaves it only 874 MiB.");
 }
 
@@ -69,6 +71,44 @@ fn the_cgroup_limit_is_held_against_the_process_and_against_a_full_cache() {
 fn old_trouble_is_forgotten() {
     let stats = Stats { rejected_writes: 7, ..full() };
     assert_eq!(ids(&stats, Some(&stats), Process::default()), ["healthy"]);
+}
+
+#[test]
+fn refusals_under_an_evicting_policy_blame_callers_only_if_they_hold_values() {
+    for (held_values, cause) in [(0, "Writes are refused for lack of room"), (3, "Writes are refused because callers")]
+    {
+        let findings = diagnose(&Stats { rejected_writes: 7, held_values, ..full() }, Some(&full()));
+        assert!(findings[0].summary.starts_with(cause), "{findings:?}");
+    }
+}
+
+#[test]
+fn failures_that_have_stopped_are_spoken_of_as_past() {
+    let (mut now, earlier) = (Stats { rejected_writes: 7, ..full() }, full());
+    now.near.errors = 2;
+    let findings = diagnosis::diagnose(&now, Past { earlier: Some(&earlier), recent: Some(&now) }, Process::default());
+    let ids: Vec<_> = findings.iter().map(|finding| finding.id).collect();
+    assert_eq!(ids, ["healthy", "writes_were_refused", "server_failed"]);
+}
+
+#[test]
+fn the_alarm_about_refusals_ends_with_its_cause() {
+    let cures: [fn(&Cache) -> Result<()>; _] = [
+        |cache| cache.config_set("maxmemory-policy", "allkeys-lru"),
+        |cache| cache.config_set("maxmemory", "8mb"),
+        |cache| cache.flush(),
+    ];
+    for cure in cures {
+        let cache = Cache::open("maxmemory 2mb; maxmemory-policy noeviction; maintenance manual").unwrap();
+        let set = |key: u32| cache.set(key.to_be_bytes(), vec![0; 20 << (key * 7 % 9)], Expiry::Never);
+        assert!((0..1_000_000).any(|key| set(key).is_err()));
+        let before = cache.stats().unwrap();
+        assert!((1_000_000..2_000_000).any(|key| set(key).is_err()));
+        let ids = || ids(&cache.stats().unwrap(), Some(&before), Process::default());
+        assert_eq!(ids(), ["writes_refused"]);
+        cure(&cache).unwrap();
+        assert_eq!(ids(), ["healthy", "writes_were_refused"]);
+    }
 }
 
 #[test]

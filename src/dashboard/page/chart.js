@@ -1,9 +1,11 @@
-// One chart and its legend. The legend shows the newest values, or those under the pointer.
+// One chart, with marks for what happened to the host and a line at the chosen moment.
 
-import { element, find } from "./dom.js";
+import { element, find, write } from "./dom.js";
 import * as format from "./format.js";
+import { Legend } from "./legend.js";
+import { moment, nearest, steerFrom } from "./moment.js";
 
-/** @import { Timeline } from "./timeline.js" */
+/** @import { Mark, Timeline } from "./timeline.js" */
 
 /**
  * @typedef {object} Series
@@ -11,7 +13,8 @@ import * as format from "./format.js";
  * @property {(timeline: Timeline) => Values} read
  * @property {"stacked" | "area" | "line" | "dashed" | "total" | "unplotted"} style The last two are in the legend only.
  * @property {string} [colour] The name of a colour in style.css.
- * @property {string} [help] Shown on hover.
+ * @property {string} [help] What it means.
+ * @property {boolean} [isWaste]
  * @property {string} [note] Shown beside the value.
  * @property {(values: Values, timeline: Timeline) => boolean} [fits] False keeps the series off the plot.
  */
@@ -24,7 +27,8 @@ import * as format from "./format.js";
  * @property {(timeline: Timeline) => boolean} [isInUse] False hides the whole card.
  */
 
-const AXIS_FONT = "11px Inter, system-ui, sans-serif";
+const FONT_PIXELS = 11;
+const FONT_FAMILY = "Inter, system-ui, sans-serif";
 const SHORTEST_SPAN_SECONDS = 3;
 const BINARY_STEPS = Array.from({ length: 60 }, (_, power) => 2 ** power);
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
@@ -49,6 +53,8 @@ export class Chart {
   #values = [];
   /** @type {number[]} */
   #times = [];
+  /** @type {Mark[]} */
+  #marks = [];
 
   /**
    * @param {HTMLElement} card Holds a `.plot` and a `.legend`.
@@ -57,25 +63,21 @@ export class Chart {
   constructor(card, spec) {
     this.card = card;
     this.spec = spec;
-    this.stacked = spec.series.filter(({ style }) => style === "stacked").length;
+    const stacked = spec.series.filter(({ style }) => style === "stacked").length;
     // The tallest running total is painted first, and each lower one covers its foot.
     const indices = [...spec.series.keys()];
-    this.paintOrder = [...indices.slice(0, this.stacked).reverse(), ...indices.slice(this.stacked)];
-
-    this.legend = spec.series.map((series) => {
-      const value = element("td", { className: "value" });
-      const note = element("td", { className: "note" }, series.note ?? "");
-      const label = element("th", { scope: "row" }, element("i"), series.label);
-      const row = element("tr", { className: series.style, title: series.help ?? "" }, label, value, note);
-      if (series.colour) row.style.setProperty("--colour", `var(--${series.colour})`);
-      return { row, value, note };
-    });
-    find(".legend tbody", card).replaceChildren(...this.paintOrder.map((i) => this.legend[i].row));
+    this.paintOrder = [...indices.slice(0, stacked).reverse(), ...indices.slice(stacked)];
+    this.legend = new Legend(card, spec, this.paintOrder);
 
     const box = find(".plot", card);
-    this.moment = element("span", { className: "moment note" });
+    const ariaLabel = `${find("h2", card).firstChild?.textContent}: the moment shown`;
+    this.box = Object.assign(box, { role: "slider", tabIndex: 0, ariaLabel });
     this.plot = new uPlot(this.#options(), [[]], box);
-    box.append(this.moment);
+    this.line = this.plot.over.appendChild(element("div", { className: "moment-line" }));
+    this.clock = box.appendChild(element("span", { className: "moment note" }));
+    const timeAt = (/** @type {number} */ x) =>
+      this.plot.posToVal(x - this.plot.over.getBoundingClientRect().left, "x");
+    steerFrom(box, () => this.#times, timeAt);
     this.resizer = new ResizeObserver(() => this.plot.setSize({ width: box.clientWidth, height: box.clientHeight }));
     this.resizer.observe(box);
   }
@@ -87,13 +89,13 @@ export class Chart {
   /** @returns {uPlot.Options} */
   #options() {
     const { unit, series } = this.spec;
-    const axis = { stroke: () => colour("muted"), font: AXIS_FONT, ticks: { show: false } };
+    const axis = { stroke: () => colour("muted"), font: `${FONT_PIXELS}px ${FONT_FAMILY}`, ticks: { show: false } };
     return {
       width: 300,
       height: 130,
-      padding: [10, 18, 0, 0],
+      padding: [16, 18, 0, 0],
       legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { x: false }, sync: { key: "page" } },
+      cursor: { show: false },
       scales: {
         x: { range: () => [Math.min(this.#times[0] ?? 0, this.#now() - SHORTEST_SPAN_SECONDS), this.#now()] },
         y: { range: (_, _min, max) => [0, unit === "ratio" ? 1 : Math.max(max * 1.06, 4)] },
@@ -117,7 +119,7 @@ export class Chart {
         },
       ],
       series: [{}, ...this.paintOrder.map((i) => pen(series[i]))],
-      hooks: { setCursor: [(plot) => this.#showValues(plot.cursor.idx)] },
+      hooks: { draw: [() => this.#drawMarks(), () => this.showMoment()] },
     };
   }
 
@@ -125,34 +127,57 @@ export class Chart {
   draw(timeline) {
     this.card.hidden = this.spec.isInUse?.(timeline) === false;
     this.#times = timeline.times;
+    this.#marks = timeline.marks.filter(({ time }) => time > timeline.times[0]);
     this.#values = this.spec.series.map((series) => series.read(timeline));
     const floor = timeline.times.map(() => 0);
     const plotted = this.spec.series.map(({ style, fits }, i) => {
       const values = this.#values[i];
-      if (style === "stacked") return values.map((value, at) => (floor[at] += value ?? 0));
+      if (style === "stacked") return values.map((value, at) => (value === null ? null : (floor[at] += value)));
       return !fits || fits(values, timeline) ? values : values.map(() => null);
     });
     this.plot.setData([timeline.times, ...this.paintOrder.map((i) => plotted[i])]);
-    this.#showValues(this.plot.cursor.idx);
   }
 
-  /** @param {number | null | undefined} pointedAt */
-  #showValues(pointedAt) {
-    const at = pointedAt ?? this.#times.length - 1;
-    this.moment.textContent = pointedAt == null || !this.#times[at] ? "" : format.clock(this.#times[at]);
-    const plain = format.byUnit[this.spec.unit];
-    const show = this.spec.perSecond ? format.perSecond(plain) : plain;
-    const values = this.#values.map((series) => series[at]);
-    const total = values.slice(0, this.stacked).reduce((/** @type {number} */ sum, value) => sum + (value ?? 0), 0);
-    values.forEach((value, i) => {
-      this.legend[i].value.textContent = format.orDash(show, value);
-      if (i < this.stacked) this.legend[i].note.textContent = format.orDash(format.percent, (value ?? 0) / total);
+  #drawMarks() {
+    const { ctx, bbox } = this.plot;
+    const scale = devicePixelRatio;
+    ctx.save();
+    Object.assign(ctx, { font: `${FONT_PIXELS * scale}px ${FONT_FAMILY}`, textAlign: "left", textBaseline: "bottom" });
+    ctx.fillStyle = colour("muted");
+    // From the right, so that where words would overlap the latest is written.
+    let taken = bbox.left + bbox.width;
+    for (const { time, word } of this.#marks.toReversed()) {
+      const [x, width] = [this.plot.valToPos(time, "x", true), ctx.measureText(word).width];
+      const left = Math.min(x, bbox.left + bbox.width - width);
+      ctx.fillRect(x, bbox.top, scale, bbox.height);
+      if (left + width > taken) continue;
+      ctx.fillText(word, left, bbox.top - 2 * scale);
+      taken = left - 4 * scale;
+    }
+    ctx.restore();
+  }
+
+  showMoment() {
+    const [times, chosen] = [this.#times, moment.pointed ?? moment.pinned];
+    // A moment that was pinned in another cache may be from before this one opened.
+    const at = chosen === undefined ? times.length - 1 : chosen < times[0] ? -1 : nearest(times, chosen);
+    const words = this.legend.show(this.#values.map((series) => series[at] ?? null));
+    const clock = chosen === undefined ? "" : format.clock(times[at] ?? chosen);
+    write(this.clock, clock);
+    this.line.hidden = !clock || at < 0;
+    this.line.style.left = `${this.plot.valToPos(times[at], "x")}px`;
+    Object.assign(this.box, {
+      ariaValueMin: times[0] ?? 0,
+      ariaValueMax: this.#now(),
+      ariaValueNow: times[Math.max(at, 0)] ?? 0,
+      ariaValueText: clock ? `${clock}: ${words}` : "Now",
     });
   }
 
   destroy() {
     this.resizer.disconnect();
     this.plot.destroy();
-    this.moment.remove();
+    this.legend.destroy();
+    this.clock.remove();
   }
 }

@@ -1,33 +1,56 @@
-// The sortable table of jemalloc's size classes.
+// The sortable table of entries by size. With its last two rows, it accounts for all of the waste.
 
-import { bar, element, fill, find } from "./dom.js";
+import { bar, element, fill, find, write } from "./dom.js";
 import * as format from "./format.js";
+import { WASTE, sumOf } from "./parts.js";
+
+/** In bytes, but for `entries`. @typedef {{ upTo: number, entries: number, data: number, rounding: number, wasted: number }} Row */
 
 /**
  * @typedef {object} Column
  * @property {string} title
- * @property {string} help
- * @property {(sizeClass: SizeClass) => number} read
+ * @property {(row: Row) => number} read
  * @property {(value: number) => (Node | string)[] | string} show
  */
 
 /** @type {Column[]} */
 const COLUMNS = [
-  { title: "Size", help: "Each allocation is rounded up to a class's size", read: (c) => c.size, show: format.bytes },
-  { title: "Blocks", help: "Allocations of this size", read: (c) => c.blocks, show: format.exact },
-  { title: "Used", help: "Bytes in those allocations", read: (c) => c.used_bytes, show: format.bytes },
-  { title: "Wasted", help: "Free slots in this class's slabs", read: (c) => c.wasted_bytes, show: format.bytes },
+  { title: "Up to", read: (row) => row.upTo, show: format.bytes },
+  { title: "Entries", read: (row) => row.entries, show: format.exact },
+  { title: "Data", read: (row) => row.data, show: format.bytes },
+  { title: "Rounding", read: (row) => row.rounding, show: format.bytes },
+  { title: "Wasted", read: (row) => row.wasted, show: format.bytes },
   {
     title: "Use",
-    help: "The share of this class's pages that is in use",
-    read: (c) => c.used_bytes / (c.used_bytes + c.wasted_bytes || 1),
+    read: (row) => row.data / (row.data + row.wasted || 1),
     show: (share) => [bar(share, "blue"), element("span", {}, format.percent(share))],
   },
 ];
 
+/** @type {(sizeClass: SizeClass) => Row} */
+const rowOf = ({ up_to, blocks, used_bytes, rounding_bytes, wasted_bytes }) => ({
+  upTo: up_to,
+  entries: blocks,
+  data: used_bytes - rounding_bytes,
+  rounding: rounding_bytes,
+  wasted: rounding_bytes + wasted_bytes,
+});
+
+/** A `title` takes the place of the size. @type {(row: Row, title?: string) => HTMLElement} */
+function tableRow(row, title) {
+  const cells = COLUMNS.map(({ read, show }) => element("td", {}, ...[show(read(row))].flat()));
+  return element("tr", {}, ...(title ? cells.with(0, element("th", { scope: "row" }, title)) : cells));
+}
+
+/** Sharing out the holes leaves a few bytes over, which are not worth a row. @param {number} wasted */
+function sizelessRow(wasted) {
+  const cells = COLUMNS.slice(1).map(({ title }) => element("td", {}, title === "Wasted" ? format.bytes(wasted) : ""));
+  return element("tr", { hidden: wasted < 1024 }, element("th", { scope: "row" }, "No size"), ...cells);
+}
+
 export class ClassTable {
-  /** @type {SizeClass[]} */
-  #classes = [];
+  /** @type {Row[]} */
+  #rows = [];
   #sortedBy = COLUMNS[2];
   #descending = true;
 
@@ -35,7 +58,7 @@ export class ClassTable {
   constructor(card) {
     this.card = card;
     this.headings = COLUMNS.map((column) => {
-      const button = element("button", { title: column.help, onclick: () => this.#sort(column) }, column.title);
+      const button = element("button", { onclick: () => this.#sort(column) }, column.title);
       return element("th", { scope: "col" }, button);
     });
     find("thead tr", card).append(...this.headings);
@@ -50,12 +73,13 @@ export class ClassTable {
 
   /** @param {CacheReport} cache */
   draw({ size_classes: classes, stats }) {
-    this.#classes = classes;
+    this.#rows = classes.map(rowOf);
     this.#drawRows();
-    const total = (/** @type {Column["read"]} */ read) => classes.reduce((sum, c) => sum + read(c), 0);
-    const large = stats.allocator_allocated - total((c) => c.used_bytes);
-    const wasted = `${format.bytes(total((c) => c.wasted_bytes))} wasted`;
-    find(".note", this.card).textContent = large > 0 ? `${wasted}; ${format.bytes(large)} is outside them` : wasted;
+    const sum = (/** @type {keyof Row} */ key) => this.#rows.reduce((sum, row) => sum + row[key], 0);
+    const wasted = Math.max(sumOf(stats, WASTE), sum("wasted"));
+    const all = { upTo: 0, entries: sum("entries"), data: sum("data"), rounding: sum("rounding"), wasted };
+    fill(find("tfoot", this.card), [sizelessRow(wasted - sum("wasted")), tableRow(all, "All")]);
+    write(find(".note", this.card), `${format.bytes(wasted)} wasted`);
   }
 
   #drawRows() {
@@ -63,10 +87,9 @@ export class ClassTable {
     COLUMNS.forEach((column, i) => (this.headings[i].ariaSort = column === this.#sortedBy ? direction : null));
 
     const { read } = this.#sortedBy;
-    const rows = this.#classes
+    const rows = this.#rows
       .toSorted((a, b) => (this.#descending ? read(b) - read(a) : read(a) - read(b)))
-      .map((sizeClass) => COLUMNS.map((column) => element("td", {}, ...[column.show(column.read(sizeClass))].flat())))
-      .map((cells) => element("tr", {}, ...cells));
+      .map((row) => tableRow(row));
     fill(find("tbody", this.card), rows);
   }
 }

@@ -32,6 +32,11 @@ export function fill(parent, children) {
   while (parent.children.length > children.length) parent.lastElementChild?.remove();
 }
 
+/** Leaves text that is the same alone, or a screen reader would say it again. @type {(node: Node, text: string) => void} */
+export function write(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
 /** @type {(share: number, colour: string) => HTMLElement} */
 export function bar(share, colour) {
   const filled = element("span");

@@ -47,5 +47,5 @@ export const orDash = (format, value) =>
 export const clock = (unixSeconds, withSeconds = true) =>
   new Date(unixSeconds * 1000).toTimeString().slice(0, withSeconds ? 8 : 5);
 
-/** "slab_slack" becomes "Slab slack". @type {(name: string) => string} */
+/** "round_trips" becomes "Round trips". @type {(name: string) => string} */
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");

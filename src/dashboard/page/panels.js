@@ -3,28 +3,15 @@
 import { Chart } from "./chart.js";
 import { element, find } from "./dom.js";
 import * as format from "./format.js";
+import { PARTS, WASTE } from "./parts.js";
 
 /** @import { ChartSpec, Series } from "./chart.js" */
 /** @import { Timeline } from "./timeline.js" */
 
-/** The parts of resident memory, from the foot of the stack up: data, its bookkeeping, then waste. */
-const PARTS = new Map([
-  ["payload", { label: "Keys and values", colour: "blue" }],
-  ["headers", { label: "Headers", colour: "sky" }],
-  ["index", { label: "Index", colour: "teal" }],
-  ["policy", { label: "Policy state", colour: "green" }],
-  ["held", { label: "Held by callers", colour: "violet" }],
-  ["buffers", { label: "Buffers", colour: "pink" }],
-  ["metadata", { label: "Allocator metadata", colour: "grey" }],
-  ["rounding", { label: "Size-class rounding", colour: "yellow" }],
-  ["slab_slack", { label: "Slab slack", colour: "orange" }],
-  ["dirty", { label: "Dirty pages", colour: "red" }],
-]);
-const PART_PREFIX = "mem_";
 const PALETTE = ["blue", "orange", "teal", "violet", "red", "green", "pink", "yellow", "sky", "grey"];
 
 /** Any other section, such as a near cache's, gets charts made from its figures' descriptions. */
-const LAID_OUT_SECTIONS = ["keyspace", "stats", "memory", "breakdown", "jemalloc", "process"];
+const LAID_OUT_SECTIONS = ["keyspace", "stats", "memory", "breakdown", "jemalloc", "process", "peak"];
 /** @type {Record<string, string>} */
 const SECTION_TITLES = { near: "Near cache", persistence: "Append-only log" };
 
@@ -33,6 +20,9 @@ const gauge = (name, label, colour, style = "line") => ({ label, colour, style, 
 
 /** @type {(name: string, label: string, colour?: string, style?: Series["style"]) => Series} */
 const rate = (name, label, colour, style = "line") => ({ label, colour, style, read: (t) => t.rate(name) });
+
+/** @type {(name: string, label: string, colour?: string, style?: Series["style"]) => Series} */
+const peak = (name, label, colour, style = "line") => ({ label, colour, style, read: (t) => t.peak(name) });
 
 /** A limit of 0 is no limit. @type {(name: string, label: string, colour: string) => Series} */
 const limit = (name, label, colour) => ({
@@ -43,13 +33,12 @@ const limit = (name, label, colour) => ({
 });
 
 /**
- * A line far above the cache would flatten the stack. The bars under the chart show it instead.
- * @param {Values} values
- * @param {Timeline} timeline
+ * A line far above these figures would flatten them, so it is left to the legend.
+ * @type {(...names: string[]) => Series["fits"]}
  */
-function nearTheCache(values, timeline) {
+function near(...names) {
   const highest = (/** @type {Values} */ series) => Math.max(...series.map(Number));
-  return highest(values) <= 1.6 * highest([...timeline.gauge("used_memory_rss"), ...timeline.gauge("maxmemory")]);
+  return (values, timeline) => highest(values) <= 1.6 * highest(names.flatMap((name) => timeline.gauge(name)));
 }
 
 /** @param {Figure[]} figures @returns {ChartSpec} */
@@ -57,20 +46,19 @@ function memory(figures) {
   const order = [...PARTS.keys()];
   const parts = figures
     .filter(({ section }) => section === "breakdown")
-    .map(({ name, help }) => ({ name, help, part: name.replace(PART_PREFIX, "") }))
-    .sort((a, b) => order.indexOf(a.part) - order.indexOf(b.part))
-    .map(({ name, help, part }) => {
-      const { label, colour } = PARTS.get(part) ?? { label: format.words(part), colour: "grey" };
-      return { ...gauge(name, label, colour, "stacked"), help };
-    });
+    .sort((a, b) => order.indexOf(a.name) - order.indexOf(b.name))
+    .map(({ name, help }) => ({ ...gauge(name, format.words(name), "grey", "stacked"), ...PARTS.get(name), help }));
+  const helpOf = (/** @type {string} */ name) => figures.find((figure) => figure.name === name)?.help;
+  const fits = near("used_memory_rss", "maxmemory");
   return {
     unit: "bytes",
     series: [
       ...parts,
-      gauge("used_memory_rss", "Resident", undefined, "total"),
-      limit("maxmemory", "Limit", "text"),
-      { ...gauge("process_rss", "Whole process", "muted"), fits: nearTheCache },
-      { ...limit("cgroup_limit", "cgroup limit", "critical"), fits: nearTheCache },
+      { ...gauge("used_memory_rss", "Resident", undefined, "total"), help: helpOf("used_memory_rss") },
+      { label: "All waste", style: "total", read: (t) => t.gauge(...WASTE), help: "Rounding, holes and free pages." },
+      { ...limit("maxmemory", "Limit", "text"), help: helpOf("maxmemory") },
+      { ...gauge("process_rss", "Whole process", "muted"), fits, help: helpOf("process_rss") },
+      { ...limit("cgroup_limit", "cgroup limit", "critical"), fits, help: helpOf("cgroup_limit") },
     ],
   };
 }
@@ -79,11 +67,11 @@ function memory(figures) {
 const JEMALLOC = {
   unit: "bytes",
   series: [
-    { ...gauge("allocator_allocated", "Allocated", "blue", "area"), note: "blocks in use" },
-    { ...gauge("allocator_active", "Active", "orange"), note: "pages that hold those blocks" },
-    { ...gauge("allocator_dirty", "Dirty", "red"), note: "free, not yet returned" },
+    { ...gauge("allocator_allocated", "Allocated", "blue", "area"), note: "segments and large entries" },
+    { ...gauge("allocator_active", "Active", "orange"), note: "the pages of those" },
+    { ...gauge("allocator_dirty", "Dirty", "red"), note: "free pages, not yet returned" },
     { ...gauge("allocator_metadata", "Metadata", "grey"), note: "jemalloc's own records" },
-    { ...gauge("allocator_resident", "Resident", "teal"), note: "in RAM" },
+    { ...gauge("allocator_resident", "Resident", "teal"), note: "in RAM, at the most" },
     { ...gauge("allocator_mapped", "Mapped", undefined, "unplotted"), note: "in RAM or ready to be" },
     { ...gauge("allocator_retained", "Retained", undefined, "unplotted"), note: "address space only, no RAM" },
   ],
@@ -93,29 +81,40 @@ const JEMALLOC = {
 const ACTIVITY = {
   "Hit ratio": {
     unit: "ratio",
-    series: [{ label: "Hits of all reads", colour: "teal", style: "area", read: (t) => t.hitRatio() }],
+    series: [
+      {
+        label: "Hits of all reads",
+        colour: "teal",
+        style: "area",
+        read: (t) => t.hitRatios().map(({ ratio }) => ratio),
+      },
+    ],
   },
   Calls: {
     unit: "count",
     perSecond: true,
     series: [
-      { label: "Reads", colour: "blue", style: "area", read: (t) => t.rate("keyspace_hits", "keyspace_misses") },
-      rate("writes", "Writes", "orange"),
-      rate("deletes", "Deletes", "grey"),
+      peak("reads", "Reads", "blue", "area"),
+      peak("writes", "Writes", "orange"),
+      peak("deletes", "Deletes", "grey"),
+      peak("rejected_writes", "Refused", "red", "dashed"),
     ],
   },
-  Keys: { unit: "count", series: [gauge("keys", "All", "blue", "area"), gauge("expires", "With a TTL", "violet")] },
+  Keys: {
+    unit: "count",
+    series: [
+      gauge("keys", "All", "blue", "area"),
+      gauge("expires", "With a TTL", "violet"),
+      { ...limit("maxkeys", "Limit", "text"), fits: near("keys") },
+    ],
+  },
   "Evictions and expirations": {
     unit: "count",
     perSecond: true,
-    series: [
-      rate("evicted_keys", "Evicted", "orange", "area"),
-      rate("expired_keys", "Expired", "violet"),
-      rate("rejected_writes", "Refused", "red"),
-    ],
+    series: [peak("evicted_keys", "Evicted", "orange", "area"), peak("expired_keys", "Expired", "violet")],
   },
   "How late expiry runs": { unit: "milliseconds", series: [gauge("expire_lag_ms", "Behind by", "violet", "area")] },
-  Compaction: { unit: "bytes", perSecond: true, series: [rate("compacted_bytes", "Moved", "teal", "area")] },
+  Compaction: { unit: "bytes", perSecond: true, series: [peak("compacted_bytes", "Moved", "teal", "area")] },
 };
 
 /** A feature that is off has only zeros. @type {(timeline: Timeline, section: string) => boolean} */

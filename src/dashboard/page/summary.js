@@ -1,12 +1,16 @@
 // The parts of the page that are words and numbers: diagnosis, tiles, bars and the list of figures.
 
-import { bar, element, fill, find } from "./dom.js";
+import { bar, element, fill, find, write } from "./dom.js";
 import * as format from "./format.js";
+import { ARENA, ENTRIES, HEAP, sumOf } from "./parts.js";
 
 /** @import { Timeline } from "./timeline.js" */
 
 /** @type {Record<Severity, string>} */
-const VERDICTS = { ok: "Healthy", notice: "Note", warning: "Warning", critical: "Problem" };
+export const VERDICTS = { ok: "Healthy", notice: "Note", warning: "Warning", critical: "Problem" };
+
+/** Tiles look no further back than this. */
+const RECENT_SECONDS = 90;
 
 /** Sets what is between backticks as code. @param {string} sentence */
 const withCode = (sentence) => sentence.split("`").map((piece, i) => (i % 2 ? element("code", {}, piece) : piece));
@@ -22,44 +26,68 @@ function findingItem({ severity, summary, advice }) {
   );
 }
 
-/** @type {(title: string, value: string, note: string) => HTMLElement} */
-function tile(title, value, note) {
-  const lines = [element("dd", { className: "value" }, value), element("dd", { className: "note" }, note)];
-  return element("div", { className: "card" }, element("dt", {}, title), ...lines);
+/** @type {(title: string, value: string, ...notes: string[]) => HTMLElement} */
+function tile(title, value, ...notes) {
+  const lines = notes.filter(Boolean).map((note) => element("dd", { className: "note" }, note));
+  return element(
+    "div",
+    { className: "card" },
+    element("dt", {}, title),
+    element("dd", { className: "value" }, value),
+    ...lines,
+  );
+}
+
+/** Only the limit that binds is given as a share: "1% of 64 MiB" would say that there is room. @param {CacheReport["stats"]} stats */
+function limitTiles({ used_memory_rss: resident, maxmemory, keys, maxkeys, expires }) {
+  const { bytes, count, percent } = format;
+  const keysBind = maxkeys > 0 && (maxmemory === 0 || keys / maxkeys > resident / maxmemory);
+  const ofMemory = maxmemory ? `${percent(resident / maxmemory)} of ${bytes(maxmemory)}` : "no limit";
+  const ofKeys = `${percent(keys / maxkeys)} of the limit of ${count(maxkeys)}`;
+  return [
+    tile("Resident", bytes(resident), keysBind ? "the limit on keys binds" : ofMemory),
+    tile("Keys", count(keys), keysBind ? ofKeys : "", `${count(expires)} with a TTL`),
+  ];
+}
+
+/** @param {CacheReport["stats"]} stats @param {Timeline} recent */
+function hitRatioTile(stats, recent) {
+  const { ratio, seconds } = recent.hitRatios(Infinity).at(-1) ?? { ratio: null, seconds: 0 };
+  const overall = stats.keyspace_hits / (stats.keyspace_hits + stats.keyspace_misses);
+  return tile(
+    "Hit ratio",
+    format.orDash(format.percent, ratio),
+    `${ratio === null ? "no reads " : ""}in the last ${Math.round(seconds)} s`,
+    `${format.orDash(format.percent, overall)} since opening`,
+  );
 }
 
 /** @param {CacheReport["stats"]} stats @param {Timeline} recent */
 function tiles(stats, recent) {
-  const { bytes, count, orDash, percent } = format;
-  const rate = (/** @type {string[]} */ ...names) => orDash(format.perSecond(count), recent.rate(...names).at(-1));
-  const reads = ["keyspace_hits", "keyspace_misses"];
-  const overall = stats.keyspace_hits / (stats.keyspace_hits + stats.keyspace_misses);
-  const full = stats.maxmemory
-    ? `${percent(stats.used_memory_rss / stats.maxmemory)} of ${bytes(stats.maxmemory)}`
-    : "no limit";
-  const late = `${format.milliseconds(stats.expire_lag_ms)} late`;
-  const sinceOpening = (/** @type {string} */ name) => `${count(stats[name])} since opening`;
+  const rate = (/** @type {string[]} */ ...names) =>
+    format.orDash(format.perSecond(format.count), recent.peak(...names).at(-1));
+  const sinceOpening = (/** @type {string} */ name) => `${format.count(stats[name])} since opening`;
+  const refused = recent.peak("rejected_writes").at(-1) ? `refused ${rate("rejected_writes")}` : "";
+  const late = recent.rate("expired_keys_active").at(-1) ? `${format.milliseconds(stats.expire_lag_ms)} late` : "";
   return [
-    tile("Resident", bytes(stats.used_memory_rss), full),
-    tile("Keys", count(stats.keys), `${count(stats.expires)} with a TTL`),
-    tile("Hit ratio", orDash(percent, recent.hitRatio().at(-1)), `${orDash(percent, overall)} since opening`),
-    tile("Calls", rate(...reads, "writes", "deletes"), `writes ${rate("writes")}`),
+    ...limitTiles(stats),
+    hitRatioTile(stats, recent),
+    tile("Calls", rate("reads", "writes", "deletes", "rejected_writes"), `writes ${rate("writes")}`, refused),
     tile("Evictions", rate("evicted_keys"), sinceOpening("evicted_keys")),
-    tile(
-      "Expirations",
-      rate("expired_keys"),
-      recent.rate("expired_keys_active").at(-1) ? late : sinceOpening("expired_keys"),
-    ),
+    tile("Expirations", rate("expired_keys"), sinceOpening("expired_keys"), late),
   ];
 }
 
-/** The cache, the process and their limits, on one scale. @param {CacheReport["stats"]} stats */
+/** From the kernel's limit down to the entries, each inside the one above, on one scale. @param {CacheReport["stats"]} stats */
 function context(stats) {
   /** @type {[string, number, string][]} */
   const sizes = [
-    ["This cache", stats.used_memory_rss, "blue"],
-    ["Whole process", stats.process_rss, "sky"],
     ["cgroup limit", stats.cgroup_limit, "muted"],
+    ["Whole process", stats.process_rss, "grey"],
+    ["This cache", stats.used_memory_rss, "sky"],
+    ["Its jemalloc arena", sumOf(stats, ARENA), "sky"],
+    ["Segments, large entries", sumOf(stats, HEAP), "sky"],
+    ["Entries", sumOf(stats, ENTRIES), "blue"],
   ];
   const scale = Math.max(stats.maxmemory, ...sizes.map(([, size]) => size));
   return sizes.flatMap(([label, size, colour]) => [
@@ -83,12 +111,10 @@ function figureRow({ name, unit, help }, value) {
 
 /** @param {CacheReport} cache @param {Timeline} timeline */
 export function drawSummary({ policy, stats, diagnosis }, timeline) {
-  find("#about").textContent = policy;
+  write(find("#about"), policy);
   fill(find("#diagnosis"), diagnosis.map(findingItem));
-  fill(find("#tiles"), tiles(stats, timeline.last(10)));
+  fill(find("#tiles"), tiles(stats, timeline.last(RECENT_SECONDS)));
   fill(find("#context"), context(stats));
-  fill(
-    find("#figures tbody"),
-    timeline.figures.map((figure) => figureRow(figure, stats[figure.name])),
-  );
+  const rows = timeline.figures.filter(({ name }) => name in stats).map((f) => figureRow(f, stats[f.name]));
+  fill(find("#figures tbody"), rows);
 }

@@ -19,9 +19,12 @@ interface Finding {
 }
 
 interface SizeClass {
+  up_to: number;
   size: number;
   blocks: number;
   slabs: number;
+  payload_bytes: number;
+  rounding_bytes: number;
   used_bytes: number;
   wasted_bytes: number;
 }

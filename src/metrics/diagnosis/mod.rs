@@ -3,10 +3,13 @@
 //! Bytes come before ratios. A nearly empty cache has alarming ratios and nothing to gain, so a rule
 //! about waste needs both a large share and a size worth acting on.
 
+mod limits;
+
 use std::fmt::{self, Display};
 
 use super::process::Process;
-use crate::{Policy, Stats};
+use crate::Stats;
+use limits::Limit;
 
 /// Less waste than this is not worth an operator's time.
 const NOTEWORTHY_BYTES: u64 = 4 << 20;
@@ -41,10 +44,20 @@ pub enum Severity {
     Critical,
 }
 
-pub(super) fn diagnose(now: &Stats, earlier: Option<&Stats>, process: Process) -> Vec<Finding> {
-    let case = Case { now, earlier, process };
+/// The snapshots that a diagnosis compares with. `None` stands for when the cache opened.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Past<'a> {
+    /// Counters are judged by their growth since this one.
+    pub(crate) earlier: Option<&'a Stats>,
+    /// Failures since this one are still going on. Those before it are over.
+    pub(crate) recent: Option<&'a Stats>,
+}
+
+pub(super) fn diagnose(now: &Stats, Past { earlier, recent }: Past<'_>, process: Process) -> Vec<Finding> {
+    let case = Case { now, earlier, recent, process };
     let mut findings: Vec<_> = [
         case.writes_refused().or_else(|| case.nearly_refusing()),
+        case.writes_were_refused(),
         case.near_cgroup_limit().or_else(|| case.limit_beyond_cgroup()).or_else(|| case.no_limit()),
         case.log_refusing().or_else(|| case.rewrite_failed()),
         case.save_failing(),
@@ -52,11 +65,12 @@ pub(super) fn diagnose(now: &Stats, earlier: Option<&Stats>, process: Process) -
         case.replica_unlinked(),
         case.feed_overrun(),
         case.server_failing().or_else(|| case.connection_lost()),
+        case.server_failed(),
         case.memory_held(),
         case.too_small(),
         case.late_expiry(),
         case.shrinking(),
-        case.slab_slack(),
+        case.holes(),
         case.rounding(),
     ]
     .into_iter()
@@ -80,6 +94,7 @@ fn percent(part: u64, whole: u64) -> u64 {
 struct Case<'a> {
     now: &'a Stats,
     earlier: Option<&'a Stats>,
+    recent: Option<&'a Stats>,
     process: Process,
 }
 
@@ -96,58 +111,6 @@ impl Case<'_> {
     /// Whether `bytes` are at least `share` percent of resident memory, and enough to matter.
     fn is_much(&self, bytes: u64, share: u64) -> bool {
         bytes >= NOTEWORTHY_BYTES && percent(bytes, self.now.used_memory_rss) >= share
-    }
-
-    /// The setting that the cache is closest to, its value, and the percentage of it in use.
-    fn nearest_limit(&self) -> (&'static str, String, u64) {
-        let Stats { used_memory_rss, maxmemory, keys, maxkeys, .. } = *self.now;
-        let used = |part, limit| if limit == 0 { 0 } else { percent(part, limit) };
-        let (of_memory, of_keys) = (used(used_memory_rss, maxmemory), used(keys, maxkeys));
-        if of_keys > of_memory {
-            ("maxkeys", format!("{maxkeys} keys"), of_keys)
-        } else {
-            ("maxmemory", Bytes(maxmemory).to_string(), of_memory)
-        }
-    }
-
-    /// Why the policy can make no room, and what to do, if it cannot.
-    fn no_victims(&self) -> Option<(String, String)> {
-        let (policy, limit) = (self.now.policy, self.nearest_limit().0);
-        if policy == Policy::NoEviction {
-            let advice = format!("Raise `{limit}`, delete keys, or choose a `maxmemory-policy` that evicts.");
-            Some(("the policy is `noeviction`".into(), advice))
-        } else if policy.is_volatile() && self.now.expires == 0 {
-            let advice = format!("Give keys a TTL, choose an `allkeys-` policy, or raise `{limit}`.");
-            Some((format!("no key has a TTL under `{policy}`"), advice))
-        } else {
-            None
-        }
-    }
-
-    fn writes_refused(&self) -> Option<Finding> {
-        let refused = Some(self.growth(|stats| stats.rejected_writes)).filter(|&refused| refused > 0)?;
-        let (setting, limit, _) = self.nearest_limit();
-        let (cause, advice) = self.no_victims().unwrap_or_else(|| match self.now.policy {
-            policy if policy.is_volatile() && self.now.held_values == 0 => (
-                format!("too few keys have a TTL under `{policy}`"),
-                format!("Give more keys a TTL, choose an `allkeys-` policy, or raise `{setting}`."),
-            ),
-            _ => (
-                "memory was held by callers, or not to be had from the system".into(),
-                "Release values sooner, or copy them out. The refused call's error names the cause.".into(),
-            ),
-        });
-        let summary =
-            format!("Writes are refused because {cause}: {refused} {}, at the limit of {limit}.", self.period());
-        Some(finding("writes_refused", Severity::Critical, summary, advice))
-    }
-
-    fn nearly_refusing(&self) -> Option<Finding> {
-        let (_, limit, used) = self.nearest_limit();
-        let (cause, advice) = self.no_victims().filter(|_| used >= 90)?;
-        let summary =
-            format!("The cache is near its limit of {limit} ({used}%), and will refuse writes because {cause}.");
-        Some(finding("nearly_refusing", Severity::Warning, summary, advice))
     }
 
     fn near_cgroup_limit(&self) -> Option<Finding> {
@@ -230,10 +193,20 @@ impl Case<'_> {
     }
 
     fn server_failing(&self) -> Option<Finding> {
-        let failed = Some(self.growth(|stats| stats.near.errors)).filter(|&failed| failed > 0)?;
-        let summary = format!("Calls that need the near cache's server are failing: {failed} {}.", self.period());
-        let advice = "Look at the server, and the way to it. The failed call's error names the cause.";
-        Some(finding("server_failing", Severity::Critical, summary, advice))
+        (self.now.near.errors > self.recent.map_or(0, |recent| recent.near.errors)).then(|| {
+            let (failed, period) = (self.growth(|stats| stats.near.errors), self.period());
+            let summary = format!("Calls that need the near cache's server are failing: {failed} {period}.");
+            let advice = "Look at the server, and the way to it. The failed call's error names the cause.";
+            finding("server_failing", Severity::Critical, summary, advice)
+        })
+    }
+
+    fn server_failed(&self) -> Option<Finding> {
+        let failed = self.growth(|stats| stats.near.errors);
+        (failed > 0 && self.server_failing().is_none()).then(|| {
+            let summary = format!("Calls that need the near cache's server failed: {failed} {}.", self.period());
+            finding("server_failed", Severity::Notice, summary, "None has failed in the last few seconds.")
+        })
     }
 
     fn connection_lost(&self) -> Option<Finding> {
@@ -260,7 +233,8 @@ impl Case<'_> {
         let evicted = self.growth(|stats| stats.evicted_keys);
         // With few evictions the misses are of keys never stored or expired, and room would not help.
         (reads >= NOTEWORTHY_READS && percent(misses, reads) >= 50 && percent(evicted, misses) >= 10).then(|| {
-            let ((setting, limit, _), missed, period) = (self.nearest_limit(), percent(misses, reads), self.period());
+            let Limit { setting, value: limit, .. } = self.nearest_limit();
+            let (missed, period) = (percent(misses, reads), self.period());
             let summary =
                 format!("The cache is evicting at its limit of {limit}, and {missed}% of reads missed {period}.");
             let advice = format!("If those keys are read more than once, they do not fit: raise `{setting}`.");
@@ -294,33 +268,34 @@ impl Case<'_> {
         })
     }
 
-    fn slab_slack(&self) -> Option<Finding> {
-        let slack = self.now.breakdown.slab_slack;
-        let worst = self.now.size_classes.iter().max_by_key(|class| class.wasted_bytes())?;
-        self.is_much(slack, 25).then(|| {
-            let (slack, part, size) = (Bytes(slack), Bytes(worst.wasted_bytes()), Bytes(worst.size));
-            let summary = format!("{slack} is free slots in partly used slabs, {part} of it in the {size} class.");
-            let advice =
-                "That follows deletions or a change of value sizes. Compaction frees it when writes need the room.";
+    fn holes(&self) -> Option<Finding> {
+        let holes = self.now.breakdown.slab_slack;
+        self.is_much(holes, 25).then(|| {
+            let summary = format!("{} is in holes between entries, left by those that have gone.", Bytes(holes));
+            let advice = "New entries fill them, and maintenance empties sparse segments and gives their pages back.";
             finding("slab_slack", Severity::Notice, summary, advice)
         })
     }
 
     fn rounding(&self) -> Option<Finding> {
         let rounding = self.now.breakdown.rounding;
+        let worst = self.now.size_classes.iter().max_by_key(|class| class.rounding)?;
         self.is_much(rounding, 15).then(|| {
-            let each = Bytes(rounding / self.now.keys.max(1));
-            let summary =
-                format!("{} goes on rounding entries up to a size class, {each} for each key.", Bytes(rounding));
-            let advice =
-                "Entries (key, value and 16 bytes) are just too large for a class. Slightly shorter ones would fit it.";
+            let (all, each, size) = (Bytes(rounding), Bytes(worst.rounding / worst.used.max(1)), Bytes(worst.up_to));
+            let summary = format!("{all} goes on rounding entries up, most on those of up to {size}: {each} each.");
+            let advice = "An entry (key, value and 16 bytes) is rounded up to 8 bytes or the `value-alignment`, \
+                and a large one to whole pages. Lower the alignment, or keep entries just under such a size.";
             finding("rounding", Severity::Notice, summary, advice)
         })
     }
 
     fn healthy(&self) -> Finding {
         let Stats { used_memory_rss, maxmemory, breakdown, .. } = *self.now;
-        let limit = if maxmemory == 0 { String::new() } else { format!(", within a limit of {}", Bytes(maxmemory)) };
+        let limit = match self.nearest_limit() {
+            Limit { setting: "maxkeys", value, used } => format!(", at {used}% of a limit of {value}"),
+            _ if maxmemory == 0 => String::new(),
+            Limit { value, .. } => format!(", within a limit of {value}"),
+        };
         let (resident, payload) = (Bytes(used_memory_rss), Bytes(breakdown.payload));
         let share = percent(breakdown.payload, used_memory_rss);
         let summary = format!("{resident} is resident{limit}. Keys and values are {payload} of it ({share}%).");
