@@ -55,7 +55,10 @@ impl Listing {
         let address =
             listed.ok_or_else(|| refusal(&"this process was forked while a cache was opening or closing"))??;
         // Port 0 has become a real one, and reading the setting back tells which.
-        engine.reconfigure(|config| Ok(config.dashboard.0 = Some(address)))?;
+        engine.reconfigure(|config| {
+            config.dashboard.0 = Some(address);
+            Ok(())
+        })?;
         Ok(Some(Self { address, engine: Arc::downgrade(engine) }))
     }
 }
