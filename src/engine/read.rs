@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::entry::{Entry, MAX_KEY_LEN};
-use super::evict::Pulse;
+use super::evict::{OwnMisses, Pulse};
 use super::index::{BATCH, Guard, Pin, SpareGuard};
 use super::{Engine, Key};
 use crate::error::{Error, Result};
@@ -17,6 +17,7 @@ zeroable! {
         pub(super) hits: AtomicU64,
         pub(super) misses: AtomicU64,
         pulse: Pulse,
+        missed: OwnMisses,
     }
 }
 
@@ -66,8 +67,9 @@ impl Engine {
     pub(crate) fn read<T>(&self, key: &[u8], access: Access, view: impl FnOnce(Entry<'_>) -> T) -> Result<Option<T>> {
         check_key(key)?;
         let reader = self.readers.current()?;
-        let found = self.index.find(self.index.key(key), &reader);
-        Ok(self.if_alive(found.as_ref().map(Guard::entry), reader.local(), access, None).map(view))
+        let key = self.index.key(key);
+        let found = self.index.find(key, &reader);
+        Ok(self.if_alive(found.as_ref().map(Guard::entry), reader.local(), access, None, || key.hash).map(view))
     }
 
     /// The key's entry, kept by one of this thread's own hazard slots.
@@ -75,10 +77,13 @@ impl Engine {
     pub(crate) fn borrow(&self, key: &[u8]) -> Result<Borrowed<Guard<'_>>> {
         check_key(key)?;
         let reader = self.readers.current()?;
-        let Some(found) = self.index.find_to_keep(self.index.key(key), &reader) else {
+        let key = self.index.key(key);
+        let Some(found) = self.index.find_to_keep(key, &reader) else {
             return Ok(Borrowed::OutOfSlots);
         };
-        let is_hit = self.if_alive(found.as_ref().map(Guard::entry), reader.local(), Access::Counts, None).is_some();
+        let is_hit = self
+            .if_alive(found.as_ref().map(Guard::entry), reader.local(), Access::Counts, None, || key.hash)
+            .is_some();
         Ok(found.filter(|_| is_hit).map_or(Borrowed::Missing, Borrowed::Value))
     }
 
@@ -87,7 +92,7 @@ impl Engine {
         let (key, reader) = (self.key(key)?, self.readers.current()?);
         let Some(found) = self.index.find_with_spare(key, &self.readers) else { return Ok(Borrowed::OutOfSlots) };
         let entry = found.as_ref().map(|spare| spare.guard().entry());
-        let is_hit = self.if_alive(entry, reader.local(), Access::Counts, None).is_some();
+        let is_hit = self.if_alive(entry, reader.local(), Access::Counts, None, || key.hash).is_some();
         Ok(found.filter(|_| is_hit).map_or(Borrowed::Missing, Borrowed::Value))
     }
 
@@ -112,7 +117,8 @@ impl Engine {
                 &mut slots,
                 #[inline(always)]
                 |position, entry| {
-                    let entry = self.if_alive(entry, reader.local(), Access::Counts, now);
+                    let hash = || self.index.key(key_at(first + position)).hash;
+                    let entry = self.if_alive(entry, reader.local(), Access::Counts, now, hash);
                     visit(first + position, entry.map(Entry::value));
                 },
             );
@@ -128,6 +134,7 @@ impl Engine {
         reader: &ReaderState,
         access: Access,
         now: Option<u64>,
+        hash: impl FnOnce() -> u64,
     ) -> Option<Entry<'a>> {
         if let Some(entry) = found {
             let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
@@ -141,8 +148,15 @@ impl Engine {
             }
             self.remove_if_idle(entry.key());
         }
+        (access == Access::Counts).then(|| self.tracker.note_miss(hash, &reader.missed));
         count(&reader.misses);
         None
+    }
+
+    /// The keys that this thread has lately missed.
+    #[inline(always)]
+    pub(super) fn own_misses(&self) -> Option<&OwnMisses> {
+        self.readers.current_if_admitted().map(|reader| &reader.local().missed)
     }
 
     /// OBJECT FREQ.

@@ -23,6 +23,8 @@ unsafe impl Zeroable for AtomicU32 {}
 unsafe impl Zeroable for AtomicU64 {}
 // SAFETY: an atomic integer.
 unsafe impl Zeroable for AtomicUsize {}
+// SAFETY: an array is its items and nothing else.
+unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] where Self: Default {}
 
 /// Declares a struct of [`Zeroable`] fields, which makes it one too.
 macro_rules! zeroable {

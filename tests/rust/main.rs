@@ -13,5 +13,6 @@ mod header;
 mod loading;
 mod memory;
 mod persistence;
+mod read_later;
 mod soak;
 mod support;

@@ -14,7 +14,7 @@ mod route;
 mod tracker;
 mod word;
 
-pub(crate) use adaptive::Learner;
+pub(crate) use adaptive::{Learner, Newcomer, OwnMisses};
 pub(crate) use hand::{Hand, Terrain};
 pub(crate) use pool::Candidate;
 pub(crate) use tracker::{Pulse, Tracker, Tuning};

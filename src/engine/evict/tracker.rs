@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use super::Policy;
-use super::adaptive::{self, Adaptive, Inspector, Learner};
+use super::adaptive::{self, Adaptive, Inspector, Learner, Newcomer, OwnMisses};
 use super::lfu::{self, Lfu};
 use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
 use crate::clock::Timebase;
+use crate::engine::Cause;
 use crate::engine::entry::{Entry, Head};
 use crate::engine::heap::Ledger;
 use crate::error::{Error, Result};
@@ -195,12 +196,20 @@ impl Tracker {
         self.adaptive.prefetch(hash);
     }
 
-    /// The access word for a new key whose entry has `len` bytes.
+    /// Records that a read did not find the key that `hash` gives.
+    #[inline(always)]
+    pub(crate) fn note_miss(&self, hash: impl FnOnce() -> u64, own: &OwnMisses) {
+        if self.current().scheme() == Scheme::ADAPTIVE {
+            self.adaptive.note_miss(hash(), own);
+        }
+    }
+
+    /// The access word for a new key. `own` are the calling thread's misses.
     #[inline(always)]
     pub(crate) fn word_for_new(
         &self,
-        hash: u64,
-        len: usize,
+        new: &Newcomer<'_>,
+        own: Option<&OwnMisses>,
         learner: &mut Learner,
         pulse: &Pulse,
         time: &Timebase,
@@ -208,10 +217,10 @@ impl Tracker {
         let current = self.current();
         let field = match current.scheme() {
             Scheme::ADAPTIVE => {
-                if let Some(clock) = self.adaptive.count_insert(len, learner) {
+                if let Some(clock) = self.adaptive.count_insert(new.size, learner) {
                     self.update_current(|current| current.with_field(adaptive::later(current.field(), clock)));
                 }
-                self.adaptive.new_field(hash, current.field())
+                self.adaptive.new_field(new, own, learner, current.field())
             }
             scheme => self.new_field_by_the_clock(scheme, pulse, time),
         };
@@ -228,6 +237,15 @@ impl Tracker {
         let current = self.current();
         if current.scheme() == Scheme::ADAPTIVE {
             self.adaptive.note_eviction(hash, Word(entry.access().load(Relaxed)).field_like(current));
+        }
+    }
+
+    /// Learns from an entry that has left the index for any `cause` but a flush or a new value.
+    #[inline(always)]
+    pub(crate) fn note_removal(&self, entry: Entry<'_>, cause: Cause, learner: &mut Learner) {
+        let (word, current) = (Word(entry.access().load(Relaxed)), self.current());
+        if current.scheme() == Scheme::ADAPTIVE && word.is_like(current) {
+            self.adaptive.note_removal(word.field(), current.field(), entry.size(), cause, learner);
         }
     }
 

@@ -67,16 +67,23 @@ impl<T: Zeroable> Readers<T> {
     /// The calling thread's record.
     #[inline(always)]
     pub(crate) fn current(&self) -> Result<Reader<'_, T>> {
-        let number = thread::number_so_far();
-        if number < self.used.load(Acquire) {
-            // SAFETY: records are opened before `used` counts them.
-            return Ok(Reader { record: unsafe { self.records.item(number) }, not_send: PhantomData });
+        if let Some(reader) = self.current_if_admitted() {
+            return Ok(reader);
         }
         // Not `ok_or`, which would have every read call the unused error's destructor.
         match self.admit_this_thread() {
             Some(reader) => Ok(reader),
             None => Err(Error::AllocationFailed("this thread's read slots")),
         }
+    }
+
+    /// The calling thread's record, unless it would have to be made first.
+    #[inline(always)]
+    pub(crate) fn current_if_admitted(&self) -> Option<Reader<'_, T>> {
+        let number = thread::number_so_far();
+        // SAFETY: records are opened before `used` counts them.
+        (number < self.used.load(Acquire))
+            .then(|| Reader { record: unsafe { self.records.item(number) }, not_send: PhantomData })
     }
 
     #[cold]

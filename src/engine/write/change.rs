@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Change, Count, Halt, Origin, Writer};
 use crate::clock::Deadline;
 use crate::engine::entry::{Draft, Entry, Unlinked};
+use crate::engine::evict::Newcomer;
 use crate::engine::heap::Shortage;
 use crate::engine::index::{Chain, Key};
 use crate::engine::room::Need;
@@ -52,8 +53,7 @@ impl<'e> Writer<'e> {
                 if self.state.key_credit.balance() == 0 {
                     self.take_key_credit()?;
                 }
-                let state = &mut *self.state;
-                tracker.word_for_new(key.hash, size, &mut state.learner, &state.pulse, time)
+                self.word_for_new(key, size, Lifetime { deadline, now })
             }
         };
         draft.stamp(deadline, word);
@@ -89,10 +89,18 @@ impl<'e> Writer<'e> {
         if granted { Ok(()) } else { Err(Halt::Needs(Need::Key)) }
     }
 
+    #[inline(always)]
+    fn word_for_new(&mut self, key: Key<'_>, size: usize, Lifetime { deadline, now }: Lifetime) -> u32 {
+        let (Engine { tracker, time, .. }, state) = (self.engine, &mut *self.state);
+        let ttl_millis = deadline.is_set().then(|| deadline.0.saturating_sub(now));
+        let new = Newcomer { key: key.bytes, hash: key.hash, size, ttl_millis };
+        tracker.word_for_new(&new, self.engine.own_misses(), &mut state.learner, &state.pulse, time)
+    }
+
     /// Has the policy forget how `key`'s entry was used.
     pub(super) fn treat_as_new(&mut self, entry: Entry<'_>, key: Key<'_>) {
-        let (Engine { tracker, time, .. }, state) = (self.engine, &mut *self.state);
-        entry.access().store(tracker.word_for_new(key.hash, 0, &mut state.learner, &state.pulse, time), Relaxed);
+        let lifetime = Lifetime { deadline: entry.deadline(), now: self.engine.time.rough() };
+        entry.access().store(self.word_for_new(key, 0, lifetime), Relaxed);
     }
 
     /// Changes the deadline of the entry under the cursor, which counts as using and modifying it.
@@ -151,6 +159,7 @@ impl<'e> Writer<'e> {
         if cause == Cause::Flushed {
             self.engine.flushed.note_removal();
         } else {
+            self.engine.tracker.note_removal(entry, cause, &mut self.state.learner);
             self.state.key_credit.earn(1);
             self.lane.add(Count::Keys, -1);
             self.count_deadline(entry.deadline(), Deadline::NEVER);

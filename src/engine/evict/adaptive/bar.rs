@@ -2,23 +2,34 @@
 //!
 //! A smaller share would pick better victims, and pass more entries for each.
 
+use super::field::Age;
+use super::record::faded;
+
 /// The share of what the sweep passes that it evicts.
 const EVICTED_SHARE: f32 = 1.0 / 8.0;
+/// Protected entries go only if the others are too few to make up this share.
+const LEAST_SHARE: f32 = 1.0 / 32.0;
 
 pub(super) const GRADES: usize = 512;
 
-/// A score, in eighths of a doubling from 2⁻⁵⁶.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// A score, in eighths of a doubling from 2⁻⁵⁶. The highest grades are for protected entries.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Grade(pub(super) usize);
 
 impl Grade {
     /// Of an entry that has been hit since the sweep last passed.
     pub(super) const IN_USE: Self = Self(GRADES - 1);
+    const BEST_UNPROTECTED: Self = Self(Self::IN_USE.0 - 1 - Age::COUNT);
 
-    /// `score` is the bits of a positive `f32`.
+    /// Positive floats sort as their bits do.
     #[inline(always)]
-    pub(super) fn of(score: u32) -> Self {
-        Self((score as usize >> 20).saturating_sub((127 - 56) << 3).min(GRADES - 2))
+    pub(super) fn of(score: f32) -> Self {
+        Self((score.to_bits() as usize >> 20).saturating_sub((127 - 56) << 3)).min(Self::BEST_UNPROTECTED)
+    }
+
+    /// Among protected entries the oldest go first.
+    pub(super) fn protected(age: Age) -> Self {
+        Self(Self::IN_USE.0 - 1 - age.0)
     }
 }
 
@@ -30,8 +41,17 @@ impl Histogram {
 
     /// Adds what has been `seen` to what is left after `fade`, and returns the highest grade to evict.
     pub(super) fn update(&mut self, seen: &[u32; GRADES], fade: f32) -> Grade {
-        self.0.iter_mut().zip(seen).for_each(|(old, &new)| *old = super::model::faded(*old, fade) + new as f32);
-        let mut missing = self.0.iter().sum::<f32>() * EVICTED_SHARE;
+        self.0.iter_mut().zip(seen).for_each(|(old, &new)| *old = faded(*old, fade) + new as f32);
+        self.lowest(EVICTED_SHARE).min(Grade::BEST_UNPROTECTED).max(self.lowest(LEAST_SHARE))
+    }
+
+    pub(super) fn share_in_use(&self) -> f32 {
+        self.0[Grade::IN_USE.0] / self.0.iter().sum::<f32>().max(1.0)
+    }
+
+    /// The grade up to which the entries make up `share`.
+    fn lowest(&self, share: f32) -> Grade {
+        let mut missing = self.0.iter().sum::<f32>() * share;
         let bar = self.0[..GRADES - 1].iter().position(|bytes| {
             missing -= bytes;
             missing <= 0.0

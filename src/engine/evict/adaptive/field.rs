@@ -1,29 +1,39 @@
-//! The adaptive policy's 24 bits: `mark 5 | class 4 | stamp 15`.
+//! The adaptive policy's 24 bits: `mark 5 | explorer 1 | class 6 | stamp 12`.
 //!
 //! The stamp is the clock when the entry came in or was last promoted. The mark
 //! is 0, or one more than the [`Age`] at which the entry was first hit since.
 
+use super::kinds::KINDS;
 use crate::engine::evict::word::Word;
 
 const STAMP: u32 = (1 << CLASS_SHIFT) - 1;
-const CLASS_SHIFT: u32 = 15;
+const CLASS_SHIFT: u32 = 12;
+const EXPLORER: u32 = 1 << 18;
 const MARK_SHIFT: u32 = 19;
+const QUICK_AGES: f32 = 5.0;
 
 /// An entry this old is restamped as half of it, long before its stamp wraps.
-const ANCIENT_TICKS: u32 = 1 << 13;
+const ANCIENT_TICKS: u32 = 1 << 11;
+/// Another thread may have stamped an entry by a later reading of the clock than ours, by up to this much.
+const TICKS_AHEAD: u32 = 64;
 
 /// One of the spans of ticks that start at 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
 #[derive(Clone, Copy)]
 pub(super) struct Age(pub(super) usize);
 
 impl Age {
-    pub(super) const COUNT: usize = 24;
+    pub(super) const COUNT: usize = 22;
     pub(super) const OLDEST: Self = Self(Self::COUNT - 1);
 
     const fn of(ticks: u32) -> Self {
         let doubling = (ticks | 2).ilog2();
         let age = (2 * doubling + (ticks >> (doubling - 1)) - 2) as usize;
         if age < Self::COUNT { Self(age) } else { Self::OLDEST }
+    }
+
+    /// The first age that starts at `ticks` or later.
+    pub(super) fn after(ticks: f32) -> Self {
+        Self(Self::of((ticks as u32).saturating_sub(1)).0 + 1)
     }
 
     /// [`of`](Self::of) in one load, up to [`ANCIENT_TICKS`].
@@ -43,22 +53,40 @@ impl Age {
     pub(super) fn start(self) -> u32 {
         if self.0 < 2 { self.0 as u32 } else { (2 + self.0 as u32 % 2) << (self.0 / 2 - 1) }
     }
+
+    /// How long it lasts.
+    pub(super) fn ticks(self) -> f32 {
+        (Self(self.0 + 1).start() - self.start()) as f32
+    }
 }
 
-/// 0 is new. The others are a level from 1 to 5, and how it was reached: by a quick hit,
-/// by a slow one, or by coming back after eviction.
+/// The first 16 are for entries filled after a miss. 0 is new, and the others are a level from 1 to 5 and how it
+/// was reached: by a quick hit, by a slow one, or by coming back after eviction.
+///
+/// Then each kind of stored entry has two: before its first hit, and after.
 #[derive(Clone, Copy)]
 pub(super) struct Class(pub(super) usize);
 
 impl Class {
-    pub(super) const COUNT: usize = 16;
+    pub(super) const FILLED: usize = 16;
+    pub(super) const COUNT: usize = Self::FILLED + 2 * KINDS;
     pub(super) const NEW: Self = Self(0);
     const TOP_LEVEL: usize = 5;
-    const QUICK_TICKS: u32 = 6;
 
     #[inline]
     pub(super) fn level(self) -> usize {
-        self.0.div_ceil(3)
+        if self.kind().is_some() { self.0 % 2 } else { self.0.div_ceil(3) }
+    }
+
+    /// `None` for a class of filled entries.
+    #[inline]
+    pub(super) fn kind(self) -> Option<usize> {
+        self.0.checked_sub(Self::FILLED).map(|stored| stored / 2)
+    }
+
+    #[inline]
+    pub(super) fn of_kind(kind: usize) -> [Self; 2] {
+        [0, 1].map(|level| Self(Self::FILLED + 2 * kind + level))
     }
 
     #[inline]
@@ -67,8 +95,9 @@ impl Class {
     }
 
     #[inline]
-    pub(super) fn after_hit_at(self, age: Age) -> Self {
-        Self::above(self.level(), usize::from(age.0 >= Age::of(Self::QUICK_TICKS).0))
+    fn after_hit_at(self, age: Age) -> Self {
+        let filled = Self::above(self.0.div_ceil(3), usize::from(age.0 >= QUICK_AGES as usize));
+        if self.kind().is_some() { Self(self.0 | 1) } else { filled }
     }
 
     #[inline]
@@ -87,6 +116,22 @@ impl Field {
     }
 
     #[inline]
+    pub(super) fn exploring_if(self, is_explorer: bool) -> Self {
+        Self(self.0 | if is_explorer { EXPLORER } else { 0 })
+    }
+
+    #[inline(always)]
+    pub(super) fn is_explorer(self) -> bool {
+        self.0 & EXPLORER != 0
+    }
+
+    /// What a field that was hit at `age` becomes.
+    #[inline(always)]
+    pub(super) fn promoted(self, age: Age, clock: u32) -> Self {
+        Self::new(self.class().after_hit_at(age), clock).exploring_if(self.is_explorer())
+    }
+
+    #[inline]
     pub(super) fn class(self) -> Class {
         Class((self.0 >> CLASS_SHIFT) as usize % Class::COUNT)
     }
@@ -99,7 +144,7 @@ impl Field {
     /// `None` if the field is getting too old for its stamp.
     #[inline(always)]
     pub(super) fn age(self, clock: u32) -> Option<Age> {
-        Age::looked_up(self.ticks(clock))
+        Age::looked_up(self.ticks(clock)).or_else(|| (self.ticks(clock) > STAMP - TICKS_AHEAD).then_some(Age(0)))
     }
 
     #[inline]

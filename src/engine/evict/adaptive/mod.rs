@@ -8,11 +8,19 @@
 //! A hit only leaves a mark with the entry's age. The sweep does the rest as it
 //! passes: it counts marks as hits and their absence as exposure, and promotes
 //! marked entries. A [`Ghost`] of recently evicted keys recognizes returns.
+//!
+//! An entry that was *stored* unasked, and not *filled* after a miss, is another matter: losing it may
+//! log someone out. [`misses`] tells the two apart, [`kinds`] sorts the stored ones, and [`trust`] protects them.
 
 mod bar;
 mod field;
 mod ghost;
+mod kinds;
+mod misses;
 mod model;
+mod record;
+mod tally;
+mod trust;
 
 use std::hint::cold_path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,34 +30,40 @@ use bar::Grade;
 use field::{Age, Class, Field};
 pub(super) use field::{ignores_hit, is_unmarked, later, touched};
 use ghost::Ghost;
-use model::{Counts, Model, Tally};
+pub(crate) use kinds::Newcomer;
+use misses::Misses;
+pub(crate) use misses::OwnMisses;
+use model::Model;
+use tally::{Counts, Tally};
 
 use super::word::Word;
+use crate::engine::Cause;
 use crate::engine::entry::{Head, UNSTAMPED};
 use crate::engine::heap::{Account, Charge, Ledger};
 use crate::error::Result;
 use crate::fallible::{Arc, try_box};
 use crate::os::cpu::Padded;
 
-/// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
-const WORTHLESS_RANK: f32 = 0.0003;
-
 /// The clock ticks this often while a cache's worth of new entries comes in.
 const TICKS_PER_TURNOVER: u64 = 64;
 /// Inserted weight is counted in these parts of a tick.
 const TICK: u64 = 1 << 40;
 
-/// The square root of the size is a compromise between missing few requests and missing few bytes.
-/// Squaring the rank instead gives the same order, and positive floats sort as their bits do.
-#[inline(always)]
-fn score(squared_rank: f32, size: usize) -> u32 {
-    if squared_rank < WORTHLESS_RANK * WORTHLESS_RANK { 0 } else { (squared_rank / size as i32 as f32).to_bits() }
-}
+/// Removals leave room that takes no eviction to fill, so they slow the clock, but to no less than its speed
+/// divided by this. Otherwise short-lived entries would age the others far faster than LRU does.
+const MOST_SLOWING: u64 = 8;
+
+/// One stored entry in this many is an explorer, or fewer if that leaves a full cache with [`EXPLORERS`].
+const EXPLORER_ONE_IN: usize = 32;
+const EXPLORERS: usize = 1024;
 
 /// What one writer gathers before it shares it.
 #[derive(Default)]
 pub(crate) struct Learner {
     weight: u64,
+    /// The weight of entries that were deleted or expired.
+    vacated: u64,
+    strays: u32,
     tally: Tally,
 }
 
@@ -63,10 +77,15 @@ impl Learner {
 pub(super) struct Adaptive {
     weight_per_byte: AtomicU64,
     weight_per_key: AtomicU64,
+    /// An explorer's hash has none of these bits.
+    explorer_mask: AtomicU64,
     ghost: Ghost,
     keys: Padded<AtomicUsize>,
     inserted: Padded<AtomicU64>,
+    /// The weight of removed entries that no inserts have made up for yet.
+    vacated: Padded<AtomicU64>,
     model: Box<Model>,
+    misses: Box<Misses>,
     _charge: Charge,
 }
 
@@ -74,17 +93,20 @@ impl Adaptive {
     /// Never inlined, and with the model boxed, so that opening a cache takes little stack.
     #[inline(never)]
     pub(super) fn new(max_keys: usize, ledger: &Arc<Ledger>) -> Result<Self> {
-        let [weight_per_byte, weight_per_key] = Default::default();
-        let (ghost, model) = (Ghost::new(max_keys, ledger)?, try_box(Model::new())?);
+        let [weight_per_byte, weight_per_key, explorer_mask] = Default::default();
+        let (ghost, model) = (Ghost::new(max_keys, ledger)?, Model::new()?);
         let _charge = Charge::new(ledger, Account::Buffers);
-        _charge.add(size_of::<Model>());
+        _charge.add(Model::BYTES + size_of::<Misses>());
         Ok(Self {
             weight_per_byte,
             weight_per_key,
+            explorer_mask,
             ghost,
             keys: Padded::default(),
             inserted: Padded::default(),
+            vacated: Padded::default(),
             model,
+            misses: try_box(Misses::new())?,
             _charge,
         })
     }
@@ -99,6 +121,8 @@ impl Adaptive {
     pub(super) fn fit(&self, keys: usize) -> bool {
         let can_evict = self.weight_per_byte.load(Relaxed) > 0 || self.weight_per_key.load(Relaxed) > 0;
         self.keys.store(keys, Relaxed);
+        let one_in = (keys / EXPLORERS).max(EXPLORER_ONE_IN).next_power_of_two();
+        self.explorer_mask.store((one_in as u64 - 1) << 24, Relaxed);
         self.ghost.fit(if can_evict { keys } else { 0 })
     }
 
@@ -111,37 +135,87 @@ impl Adaptive {
         self.ghost.prefetch(hash);
     }
 
+    #[inline(always)]
+    fn weight_of(&self, size: usize) -> u64 {
+        (size as u64 * self.weight_per_byte.load(Relaxed)).max(self.weight_per_key.load(Relaxed))
+    }
+
     /// Returns the clock's new reading if this insert made it tick.
     #[inline(always)]
-    pub(super) fn count_insert(&self, len: usize, learner: &mut Learner) -> Option<u32> {
-        learner.weight += (len as u64 * self.weight_per_byte.load(Relaxed)).max(self.weight_per_key.load(Relaxed));
-        if learner.weight < TICK / 4 {
-            return None;
-        }
-        let weight = std::mem::take(&mut learner.weight);
+    pub(super) fn count_insert(&self, size: usize, learner: &mut Learner) -> Option<u32> {
+        learner.weight += self.weight_of(size);
+        if learner.weight < TICK / 4 { None } else { self.advance_clock(std::mem::take(&mut learner.weight)) }
+    }
+
+    #[cold]
+    fn advance_clock(&self, weight: u64) -> Option<u32> {
+        let most = weight - weight / MOST_SLOWING;
+        let vacated = self.vacated.fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left.saturating_sub(most)));
+        let weight = weight - vacated.map_or(0, |vacated| vacated.min(most));
         let before = self.inserted.fetch_add(weight, Relaxed);
         let tick = before.wrapping_add(weight) / TICK;
-        (tick != before / TICK).then_some(tick as u32)
+        (tick != before / TICK).then_some(tick as u32).inspect(|_| self.misses.tick())
     }
 
     #[inline(always)]
-    pub(super) fn new_field(&self, hash: u64, clock: u32) -> u32 {
-        Field::new(self.ghost.take(hash).map_or(Class::NEW, Class::returned), clock).0
+    pub(super) fn note_miss(&self, hash: u64, own: &OwnMisses) {
+        self.misses.note(hash, own);
+    }
+
+    #[inline(always)]
+    pub(super) fn new_field(
+        &self,
+        new: &Newcomer<'_>,
+        own: Option<&OwnMisses>,
+        learner: &mut Learner,
+        clock: u32,
+    ) -> u32 {
+        if self.misses.take(new.hash, own, &mut learner.strays) {
+            return Field::new(self.ghost.take(new.hash).map_or(Class::NEW, Class::returned), clock).0;
+        }
+        let kind = self.model.kinds.number_of(new);
+        let stored = &mut learner.tally.counts().stored[kind];
+        *stored = stored.saturating_add(self.weight_of(new.size));
+        Field::new(Class::of_kind(kind)[0], clock).exploring_if(new.hash & self.explorer_mask.load(Relaxed) == 0).0
     }
 
     #[inline(always)]
     pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>) {
-        self.ghost.push(hash, field.map_or(0, |field| Field(field).class().level()));
+        let class = field.map_or(Class::NEW, |field| Field(field).class());
+        // A key that nobody has asked for would not be coming back, and a bulk load would crowd out those that may.
+        if class.kind().is_none() || class.level() > 0 {
+            self.ghost.push(hash, class.level());
+        }
+    }
+
+    /// Counts the hit that the sweep will not get to see. Deleting a stored entry, such as a lock, is a use of it.
+    #[inline(always)]
+    pub(super) fn note_removal(&self, field: u32, clock: u32, size: usize, cause: Cause, learner: &mut Learner) {
+        let field = Field(field);
+        let is_used = cause == Cause::Deleted && field.class().kind().is_some();
+        if let Some(age) = field.hit_age().or_else(|| field.age(clock).filter(|_| is_used))
+            && (learner.tally.count_last_hit(field.class(), age) || field.is_explorer())
+        {
+            self.model.learn_last_hits(&mut learner.tally);
+        }
+        if cause != Cause::Evicted {
+            learner.vacated += self.weight_of(size);
+            if learner.vacated >= TICK / 4 {
+                let weight = std::mem::take(&mut learner.vacated);
+                let add = |vacated: u64| Some((vacated + weight).min(TICKS_PER_TURNOVER * TICK));
+                let _ = self.vacated.fetch_update(Relaxed, Relaxed, add);
+            }
+        }
     }
 
     /// How much an entry deserves to stay, for a caller that is not the sweep, and so teaches nothing.
     pub(super) fn score(&self, field: Option<u32>, clock: u32, size: usize) -> u64 {
         let field = field.map_or(Field::new(Class::NEW, clock), Field);
-        let (class, age) = match field.hit_age() {
-            Some(age) => (field.class().after_hit_at(age), Age(0)),
-            None => (field.class(), field.age(clock).unwrap_or(Age::OLDEST)),
+        let score = match field.hit_age() {
+            Some(age) => Grade::IN_USE.0 + self.model.grade(field.promoted(age, clock), Age(0), size).0,
+            None => self.model.grade(field, field.age(clock).unwrap_or(Age::OLDEST), size).0,
         };
-        u64::from(field.hit_age().is_some()) << u32::BITS | u64::from(score(self.model.squared_rank(class, age), size))
+        score as u64
     }
 
     #[inline(always)]
@@ -188,7 +262,7 @@ impl Inspector<'_> {
         };
         if let Some(age) = field.hit_age() {
             self.counts.count_hit(field.class(), age, size);
-            rewrite(Field::new(field.class().after_hit_at(age), clock));
+            rewrite(field.promoted(age, clock));
             return false;
         }
         let age = field.age(clock).unwrap_or_else(|| {
@@ -196,7 +270,7 @@ impl Inspector<'_> {
             rewrite(field.rejuvenated(clock));
             Age::OLDEST
         });
-        let grade = Grade::of(score(self.model.squared_rank(field.class(), age), size));
+        let grade = self.model.grade(field, age, size);
         self.counts.count_exposure(field.class(), age, grade, size);
         grade <= self.bar
     }

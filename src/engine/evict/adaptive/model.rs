@@ -1,102 +1,64 @@
-//! What the adaptive policy has learned: hit rates by class and age, and the ranks that follow.
+//! What the adaptive policy has learned, as a verdict for each class and age.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::bar::{GRADES, Grade, Histogram};
-use super::field::{Age, Class};
+use super::bar::{Grade, Histogram};
+use super::field::{Age, Class, Field};
+use super::kinds::{KINDS, Kinds};
+use super::record::Record;
+use super::tally::{CELLS, Counts, LONGEST_PERIOD, SHORTEST_PERIOD, Tally, cell};
+use super::trust::{Inflow, Trust};
 use super::{TICK, TICKS_PER_TURNOVER};
+use crate::error::Result;
+use crate::fallible::try_box;
 use crate::os::cpu::Padded;
 use crate::os::lock::Lock;
 
-/// A power of two, so that a cell's number needs no check.
-const CELLS: usize = (Class::COUNT * Age::COUNT).next_power_of_two();
-/// The prior weighs as much as this many hits.
-const PRIOR_HITS: f32 = 4.0;
-/// An entry is judged by the best of keeping it for 1 to this many more ages.
-const HORIZON: usize = 10;
-/// Evidence fades by 1/e while the cache turns over this many times.
+const TURNOVER: f32 = TICKS_PER_TURNOVER as f32;
+/// Evidence about filled entries fades by 1/e while the cache turns over this many times.
 const MEMORY_TURNOVERS: f32 = 64.0;
+/// The same for stored ones.
+const STORED_MEMORY_TURNOVERS: f32 = 8.0;
 /// The bar and the pace of the sweep are taken over about this many laps.
 const RECENT_LAPS: f32 = 0.4;
 /// The pace to suppose until it has been measured.
 const FIRST_TICKS_PER_LAP: f32 = 8.0;
-/// Bounds on the entries that a writer inspects before it shares what it has seen, which takes 10 µs.
-const SHORTEST_PERIOD: usize = 512;
-const LONGEST_PERIOD: usize = 32_768;
+/// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
+const WORTHLESS_RANK: f32 = 0.0003;
+/// Once protected entries take this share of the cache, they would crowd out even popular filled ones.
+const CROWDED_SHARE: f32 = 0.5;
+/// So filled entries of this rank, which LRU would most likely keep until their next hit, are then protected too.
+const POPULAR_RANK: f32 = 1.0 / 64.0;
 
-#[inline(always)]
-fn cell(class: Class, age: Age) -> usize {
-    (class.0 * Age::COUNT + age.0) % CELLS
-}
+/// `least grade of an explorer 16 | least grade 16 | squared rank 32`, for one class and age.
+#[derive(Clone, Copy)]
+struct Verdict(u64);
 
-/// What a sweep has seen.
-pub(super) struct Counts {
-    hits: [u32; CELLS],
-    unmarked: [u32; CELLS],
-    /// In units of 8 bytes.
-    by_grade: [u32; GRADES],
-    inspected: usize,
-}
-
-impl Counts {
-    const NONE: Self = Self { hits: [0; _], unmarked: [0; _], by_grade: [0; _], inspected: 0 };
-
-    #[inline(always)]
-    fn count(&mut self, grade: Grade, size: usize) {
-        let seen = &mut self.by_grade[grade.0 % GRADES];
-        *seen = seen.saturating_add(size.div_ceil(8) as u32);
-        self.inspected += 1;
+impl Verdict {
+    /// `rank` is the hits to expect for each tick of residence.
+    fn new(rank: f32, least: Grade, least_of_explorer: Grade) -> Self {
+        let squared = if rank < WORTHLESS_RANK { 0.0 } else { rank * rank };
+        Self((least_of_explorer.0 as u64) << 48 | (least.0 as u64) << 32 | u64::from(squared.to_bits()))
     }
 
+    /// Dividing the rank by the square root of the size is a compromise between missing few requests and
+    /// missing few bytes. Squaring the rank instead gives the same order.
     #[inline(always)]
-    pub(super) fn count_hit(&mut self, class: Class, age: Age, size: usize) {
-        let hits = &mut self.hits[cell(class, age)];
-        *hits = hits.wrapping_add(1);
-        self.count(Grade::IN_USE, size);
-    }
-
-    #[inline(always)]
-    pub(super) fn count_exposure(&mut self, class: Class, age: Age, grade: Grade, size: usize) {
-        let unmarked = &mut self.unmarked[cell(class, age)];
-        *unmarked = unmarked.wrapping_add(1);
-        self.count(grade, size);
-    }
-}
-
-/// One writer's observations since it last shared them.
-#[derive(Default)]
-pub(super) struct Tally {
-    /// One, once the lane is in use.
-    counts: Vec<Counts>,
-    /// The entries to inspect before sharing them.
-    period: usize,
-}
-
-impl Tally {
-    pub(super) fn prepare(&mut self) -> Option<usize> {
-        self.counts.try_reserve_exact(1).ok()?;
-        self.counts.push(Counts::NONE);
-        self.period = SHORTEST_PERIOD;
-        Some(size_of::<Counts>())
-    }
-
-    #[inline(always)]
-    pub(super) fn counts(&mut self) -> &mut Counts {
-        &mut self.counts[0]
-    }
-
-    #[inline(always)]
-    pub(super) fn is_due(&self) -> bool {
-        self.counts[0].inspected >= self.period
+    fn grade(self, is_explorer: bool, size: usize) -> Grade {
+        let least = (self.0 >> (32 + 16 * u32::from(is_explorer))) as u16;
+        Grade::of(f32::from_bits(self.0 as u32) / size as i32 as f32).max(Grade(least.into()))
     }
 }
 
 struct Evidence {
-    hits: [f32; CELLS],
-    /// Ticks that entries have spent without a hit.
-    exposure: [f32; CELLS],
+    records: [Record; Class::COUNT],
+    /// For each kind: of its unread entries, and of the others.
+    trust: [[Trust; 2]; KINDS],
+    inflows: [Inflow; KINDS],
     grades: Histogram,
+    /// The share of the cache that is hit in a lap.
+    in_use: f32,
     inspected: usize,
     /// The weight that had been inserted at the last lesson.
     inserted: Option<u64>,
@@ -104,26 +66,53 @@ struct Evidence {
     recent: (f32, f32),
 }
 
+impl Evidence {
+    #[inline(never)]
+    fn new() -> Result<Box<Padded<Lock<Self>>>> {
+        Ok(try_box(Padded(Lock::new(Self {
+            records: [Record::EMPTY; _],
+            trust: [[Trust::NEW; _]; _],
+            inflows: [Inflow::NEW; _],
+            grades: Histogram::EMPTY,
+            in_use: 0.0,
+            inspected: 0,
+            inserted: None,
+            recent: (0.0, 0.0),
+        })))?)
+    }
+
+    fn add_last_hits(&mut self, tally: &mut Tally) {
+        tally.take_last_hits().for_each(|cell| self.records[cell / Age::COUNT].hits[cell % Age::COUNT] += 1.0);
+    }
+}
+
 pub(super) struct Model {
-    /// The squares of the hits to expect for each tick of residence, as `f32` bits.
-    ranks: [AtomicU32; CELLS],
+    verdicts: [AtomicU64; CELLS],
     bar: AtomicU32,
-    evidence: Padded<Lock<Evidence>>,
+    pub(super) kinds: Kinds,
+    evidence: Box<Padded<Lock<Evidence>>>,
 }
 
 impl Model {
-    pub(super) fn new() -> Self {
-        let (hits, exposure, grades) = ([0.0; _], [0.0; _], Histogram::EMPTY);
-        let evidence =
-            Padded(Lock::new(Evidence { hits, exposure, grades, inspected: 0, inserted: None, recent: (0.0, 0.0) }));
-        let model = Self { ranks: [const { AtomicU32::new(0) }; _], bar: AtomicU32::new(0), evidence };
-        model.rerank(&model.evidence.lock());
-        model
+    pub(super) const BYTES: usize = size_of::<Self>() + size_of::<Padded<Lock<Evidence>>>();
+
+    /// Never inlined, and in two boxes, so that opening a cache takes little stack.
+    #[inline(never)]
+    pub(super) fn new() -> Result<Box<Self>> {
+        let (verdicts, bar) = ([const { AtomicU64::new(0) }; _], AtomicU32::new(0));
+        let model = try_box(Self { verdicts, bar, kinds: Kinds::new(), evidence: Evidence::new()? })?;
+        for class in (0..Class::COUNT).map(Class) {
+            let all = if class.kind().is_some() { Age::after(TURNOVER).0 } else { 0 };
+            model.publish(class, &Record::EMPTY, Protection { all, ..Protection::default() });
+        }
+        Ok(model)
     }
 
+    /// How much an entry deserves to stay, if it has had no hit up to `age`.
     #[inline(always)]
-    pub(super) fn squared_rank(&self, class: Class, age: Age) -> f32 {
-        f32::from_bits(self.ranks[cell(class, age)].load(Relaxed))
+    pub(super) fn grade(&self, field: Field, age: Age, size: usize) -> Grade {
+        let verdict = self.verdicts.get(cell(field.class(), age)).map_or(0, |verdict| verdict.load(Relaxed));
+        Verdict(verdict).grade(field.is_explorer(), size)
     }
 
     /// The highest grade that is evicted.
@@ -132,58 +121,119 @@ impl Model {
         Grade(self.bar.load(Relaxed) as usize)
     }
 
+    #[cold]
+    pub(super) fn learn_last_hits(&self, tally: &mut Tally) {
+        self.evidence.try_lock().map(|mut evidence| evidence.add_last_hits(tally));
+    }
+
     /// Takes in a tally. `inserted` is the weight of all new entries so far.
     #[cold]
     pub(super) fn learn(&self, tally: &mut Tally, keys: usize, inserted: u64) {
         let Some(mut evidence) = self.evidence.try_lock() else { return };
-        let (Counts { hits, unmarked, by_grade, inspected }, keys) = (&tally.counts[0], keys.max(1));
-        let laps = *inspected as f32 / keys as f32;
-        let ticks =
-            evidence.inserted.replace(inserted).map(|before| inserted.wrapping_sub(before) as i64 as f32 / TICK as f32);
+        let (evidence, keys) = (&mut *evidence, keys.max(1));
+        evidence.add_last_hits(tally);
+        let counts = tally.counts();
+        let laps = counts.inspected as f32 / keys as f32;
+        let before = evidence.inserted.replace(inserted);
+        let ticks = before.map(|before| inserted.wrapping_sub(before) as i64 as f32 / TICK as f32);
         let ticks = ticks.unwrap_or(laps * FIRST_TICKS_PER_LAP).max(0.0);
         // Each writer's tally covers another stretch of time, so the pace of the sweep is taken over several.
         let lately = (-laps / RECENT_LAPS).exp();
-        evidence.recent = (evidence.recent.0 * lately + ticks, evidence.recent.1 * lately + *inspected as f32);
+        evidence.recent = (evidence.recent.0 * lately + ticks, evidence.recent.1 * lately + counts.inspected as f32);
         let ticks_per_lap = evidence.recent.0 * keys as f32 / evidence.recent.1;
+        self.bar.store(evidence.grades.update(&counts.by_grade, lately).0 as u32, Relaxed);
+
         // The marks that the first lap finds were made during the whole filling, and not one lap's time.
-        let hit_weight = (1.0 - keys.saturating_sub(evidence.inspected) as f32 / *inspected as f32).max(0.0);
-        let fade = (-ticks / (MEMORY_TURNOVERS * TICKS_PER_TURNOVER as f32)).exp();
-        for cell in 0..CELLS {
-            evidence.hits[cell] = faded(evidence.hits[cell] + hits[cell] as f32 * hit_weight, fade);
-            evidence.exposure[cell] = faded(evidence.exposure[cell] + unmarked[cell] as f32 * ticks_per_lap, fade);
+        let hit_weight = (1.0 - keys.saturating_sub(evidence.inspected) as f32 / counts.inspected as f32).max(0.0);
+        // LRU keeps an unread entry until new ones have filled the room that those in use leave.
+        evidence.in_use += (evidence.grades.share_in_use() * hit_weight - evidence.in_use) * (laps / 2.0).min(1.0);
+        let horizon = Age::after((TURNOVER * (1.0 - evidence.in_use) + ticks_per_lap).min(TURNOVER));
+        // The first tally has the inserts of the whole filling.
+        let ticks_per_weight = if before.is_some() { 1.0 / TICK as f32 } else { ticks / inserted.max(1) as f32 };
+        let lesson = Lesson { counts, ticks, ticks_per_lap, ticks_per_weight, horizon };
+
+        let protected_share: f32 = (0..KINDS).map(|kind| self.learn_kind(evidence, &lesson, kind)).sum();
+        let popular = if protected_share >= CROWDED_SHARE { horizon.0 } else { 0 };
+        let fade = (-ticks / (MEMORY_TURNOVERS * TURNOVER)).exp();
+        for class in (0..Class::FILLED).map(Class) {
+            lesson.add_to(&mut evidence.records[class.0], class, hit_weight, fade);
+            self.publish(class, &evidence.records[class.0], Protection { popular, ..Protection::default() });
         }
-        self.rerank(&evidence);
-        self.bar.store(evidence.grades.update(by_grade, lately).0 as u32, Relaxed);
-        evidence.inspected += inspected;
+
+        evidence.inspected += counts.inspected;
+        *counts = Counts::NONE;
         tally.period = (keys / 8).min(evidence.inspected).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
-        tally.counts[0] = Counts::NONE;
     }
 
-    fn rerank(&self, evidence: &Evidence) {
-        for class in (0..Class::COUNT).map(Class) {
-            // For an entry that enters each age: the chance of a hit in it, and the ticks it will stay.
-            let outlook: [(f32, f32); Age::COUNT] = std::array::from_fn(|age| {
-                let (start, end, cell) = (Age(age).start(), Age(age + 1).start(), cell(class, Age(age)));
-                let prior = 0.1 * (1 + 8 * class.level()) as f32 / (start + 1) as f32;
-                let rate = (evidence.hits[cell] + PRIOR_HITS) / (evidence.exposure[cell] + PRIOR_HITS / prior);
-                let chance = -(-rate * (end - start) as f32).exp_m1();
-                (chance, chance / rate)
-            });
-            for age in 0..Age::COUNT {
-                let (mut waiting, mut hits, mut ticks, mut best) = (1.0, 0.0, 0.0, 0.0_f32);
-                for (chance, stay) in outlook[age..].iter().take(HORIZON) {
-                    hits += waiting * chance;
-                    ticks += waiting * stay;
-                    waiting *= 1.0 - chance;
-                    best = best.max(hits / ticks);
-                }
-                self.ranks[cell(class, Age(age))].store((best * best).to_bits(), Relaxed);
+    /// Returns about what share of the cache the kind's protected entries take.
+    fn learn_kind(&self, evidence: &mut Evidence, lesson: &Lesson<'_>, kind: usize) -> f32 {
+        if !self.kinds.is_taken(kind) {
+            return 0.0;
+        }
+        let (horizon, stored) = (lesson.horizon, lesson.counts.stored[kind] as f32 * lesson.ticks_per_weight);
+        let (classes, inflow) = (Class::of_kind(kind), &mut evidence.inflows[kind]);
+        let fade = (-lesson.ticks / (STORED_MEMORY_TURNOVERS * TURNOVER)).exp();
+        let seen = classes.map(|class| lesson.add_to(&mut evidence.records[class.0], class, 1.0, fade));
+        inflow.update(stored, lesson.ticks, seen.contains(&true));
+        let mut longest = 0;
+        for (class, trust) in classes.into_iter().zip(&mut evidence.trust[kind]) {
+            let record = &mut evidence.records[class.0];
+            if inflow.is_over() {
+                (*record, *trust) = (Record::EMPTY, Trust::NEW);
             }
+            let protected = trust.update(record, lesson.ticks, horizon).max(inflow.ages_on_trial(horizon));
+            self.publish(class, record, Protection { all: protected, explorers: horizon.0 + 1, popular: 0 });
+            longest = longest.max(if class.level() == 0 || seen[1] { protected } else { 0 });
+        }
+        if inflow.is_over() {
+            *inflow = Inflow::NEW;
+            self.kinds.release(kind);
+        }
+        inflow.share() * Age(longest).start() as f32 / horizon.start() as f32
+    }
+
+    fn publish(&self, class: Class, record: &Record, protection: Protection) {
+        for (age, rank) in record.ranks(class).into_iter().enumerate() {
+            let is_protected = age < protection.all || (age < protection.popular && rank >= POPULAR_RANK);
+            let least = if is_protected { Grade::protected(Age(age)) } else { Grade(0) };
+            let least_of_explorer = if age < protection.explorers { Grade::protected(Age(0)) } else { least };
+            self.verdicts[cell(class, Age(age))].store(Verdict::new(rank, least, least_of_explorer).0, Relaxed);
         }
     }
 }
 
-/// Stops short of subnormal numbers, which are very slow to compute with.
-pub(super) fn faded(value: f32, fade: f32) -> f32 {
-    if value < 1e-6 { 0.0 } else { value * fade }
+/// How many of a class's youngest ages are protected.
+#[derive(Clone, Copy, Default)]
+struct Protection {
+    all: usize,
+    explorers: usize,
+    /// As far as their rank is [`POPULAR_RANK`] or more.
+    popular: usize,
+}
+
+/// One tally, and the time that it stands for.
+struct Lesson<'a> {
+    counts: &'a Counts,
+    ticks: f32,
+    ticks_per_lap: f32,
+    ticks_per_weight: f32,
+    /// The first age that LRU would not let an entry reach.
+    horizon: Age,
+}
+
+impl Lesson<'_> {
+    /// Returns whether any entry of the class was seen.
+    fn add_to(&self, record: &mut Record, class: Class, hit_weight: f32, fade: f32) -> bool {
+        let cells = cell(class, Age(0))..cell(class, Age(Age::COUNT));
+        let mut seen = 0;
+        for (age, (&hits, &unmarked)) in
+            self.counts.hits[cells.clone()].iter().zip(&self.counts.unmarked[cells]).enumerate()
+        {
+            record.hits[age] += f32::from(hits) * hit_weight;
+            record.exposure[age] += f32::from(unmarked) * self.ticks_per_lap;
+            seen |= hits | unmarked;
+        }
+        record.fade(fade);
+        seen > 0
+    }
 }
