@@ -184,6 +184,30 @@ fn the_adaptive_policy_resists_loops_and_scans() {
 }
 
 #[test]
+fn the_adaptive_policy_follows_a_working_set_that_moves_after_long_steady_traffic() {
+    let mut random = Rng::with_seed(1);
+    let mut requests: Vec<_> = (0..300_000).map(|_| 20_000_f64.powf(random.f64()) as usize).collect();
+    let before = misses(requests.iter().copied());
+    requests.extend((0..4 * 32_000).map(|at| 20_000 + at / 32_000 * 1600 + random.usize(..1600)));
+    let after = misses(requests.iter().copied());
+    let [adaptive, lru] = [0, 1].map(|policy| after[policy] - before[policy]);
+    assert!(adaptive * 100 <= lru * 125, "{adaptive} and {lru}");
+}
+
+#[test]
+fn the_adaptive_policy_lets_go_of_small_entries_that_nobody_reads() {
+    let (cache, _) = manual("maxmemory 8mb");
+    let (small, hot) = (0..40_000, (0..40_000).step_by(10));
+    fill(&cache, small.clone(), 100);
+    for round in 0..64 {
+        touch_all(&cache, hot.clone());
+        fill(&cache, 40_000 + round * 250..40_000 + (round + 1) * 250, 1500);
+    }
+    let (all, hot) = (count_present(&cache, small), count_present(&cache, hot));
+    assert!(hot > 3900 && all - hot < 400, "{hot} hot keys among {all}");
+}
+
+#[test]
 fn the_adaptive_policy_prefers_small_entries_that_are_as_popular() {
     let (cache, _) = manual("maxmemory 4mb");
     let mut random = Rng::with_seed(1);

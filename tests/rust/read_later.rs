@@ -19,6 +19,8 @@ enum Reading {
     GetThenDelete,
     /// Released without a look, as a lock is.
     Delete,
+    /// By a thread that writes nothing else.
+    GetDelOnAnotherThread,
     /// This many times, with the same wait before each.
     Get(usize),
 }
@@ -37,6 +39,8 @@ struct Case {
     /// One is written in this many requests.
     every: usize,
     len: usize,
+    /// Writing stops for this many requests, after each so many. 0 is never.
+    pause: usize,
     /// The requests before it is read, at the least and at the most.
     wait: (usize, usize),
     reading: Reading,
@@ -55,6 +59,7 @@ const TOKENS: Case = Case {
     requests: 200_000,
     every: 1,
     len: 200,
+    pause: 0,
     wait: (4000, 4000),
     reading: Reading::GetDel,
     read_percent: 100,
@@ -83,6 +88,10 @@ impl Outcome {
     }
 }
 
+fn on_another_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
 impl Case {
     fn key(&self, prefix: &str, id: usize) -> String {
         let mut random = Rng::with_seed(id as u64 * 256 + u64::from(prefix.as_bytes()[0]));
@@ -104,9 +113,7 @@ impl Case {
         match self.filling {
             Filling::AtOnce => fill(missed),
             Filling::InBatches(batch) if missed.len() >= batch => fill(missed),
-            Filling::OnAnotherThread if missed.len() >= 50 => {
-                std::thread::scope(|scope| scope.spawn(|| fill(missed)).join().unwrap());
-            }
+            Filling::OnAnotherThread if missed.len() >= 50 => on_another_thread(|| fill(missed)),
             _ => {}
         }
         is_hit
@@ -115,7 +122,7 @@ impl Case {
     fn read(&self, cache: &Cache, id: usize) -> bool {
         let key = self.key("item", id);
         match self.reading {
-            Reading::GetDel => cache.get_del(key).unwrap().is_some(),
+            Reading::GetDel | Reading::GetDelOnAnotherThread => cache.get_del(key).unwrap().is_some(),
             Reading::GetThenDelete => cache.touch(&key).unwrap() && cache.delete(&key).unwrap(),
             Reading::Delete => cache.delete(key).unwrap(),
             Reading::Get(_) => cache.get(key).unwrap().is_some(),
@@ -135,16 +142,19 @@ impl Case {
         for request in 0..self.requests {
             outcome.other_misses += usize::from(!self.look_aside(&cache, &mut random, &mut missed));
             load(self.bulk_beside);
-            if request % self.every == 0 {
+            if request % self.every == 0 && request.checked_div(self.pause).unwrap_or(0) % 2 == 0 {
                 self.set(&cache, "item", request, self.len, self.ttl);
                 let (wait, is_read) =
                     (random.usize(self.wait.0..=self.wait.1), random.usize(..100) < self.read_percent);
                 (1..=times).filter(|_| is_read).for_each(|time| due[time * wait].push(request));
             }
-            for id in due.pop_front().unwrap() {
-                outcome.reads += 1;
-                outcome.lost += usize::from(!self.read(&cache, id));
-            }
+            let ids = due.pop_front().unwrap();
+            let read = || ids.iter().filter(|&&id| !self.read(&cache, id)).count();
+            outcome.reads += ids.len();
+            outcome.lost += match self.reading {
+                Reading::GetDelOnAnotherThread if !ids.is_empty() => on_another_thread(read),
+                _ => read(),
+            };
             due.push_back(Vec::new());
         }
         cache.validate().unwrap();
@@ -197,7 +207,8 @@ fn waits_may_be_short_or_uneven_or_as_long_as_lru_allows_or_longer() {
 }
 
 #[test]
-fn an_entry_may_be_read_many_times_or_only_deleted() {
+fn an_entry_may_be_read_many_times_or_on_another_thread_or_only_deleted() {
+    Case { reading: Reading::GetDelOnAnotherThread, read_percent: 20, ..LOCKS }.check();
     Case { reading: Reading::Get(4), ..SESSIONS }.check();
     Case { reading: Reading::Delete, ttl: Some(HOUR), ..LOCKS }.check();
 }
@@ -205,7 +216,16 @@ fn an_entry_may_be_read_many_times_or_only_deleted() {
 #[test]
 fn the_few_that_are_read_are_kept_among_many_that_are_not() {
     Case { read_percent: 10, every: 4, ..SESSIONS }.check();
-    Case { read_percent: 30, ..TOKENS }.check();
+    for (read_percent, wait) in [(30, 4000), (10, 6000), (5, 7000)] {
+        Case { read_percent, wait: (wait, wait), ..TOKENS }.check();
+    }
+}
+
+#[test]
+fn writes_may_come_in_bursts() {
+    for (pause, read_percent) in [(3000, 100), (40_000, 20)] {
+        Case { pause, read_percent, every: 2, wait: (9000, 9000), ..SESSIONS }.check();
+    }
 }
 
 #[test]
@@ -246,7 +266,7 @@ fn writes_of_any_shape_size_and_wait_are_kept() {
 }
 
 #[test]
-fn protecting_writes_does_not_cost_more_misses_than_lru_has() {
+fn traffic_that_is_mostly_writes_misses_no_more_than_under_lru() {
     for (write_percent, skew) in [(25, 0.9), (50, 0.9), (80, 0.9), (80, 0.3), (95, 0.9)] {
         let [ours, lru] = ["allkeys-adaptive", "allkeys-lru"].map(|policy| {
             let (cache, _) = manual(&format!("maxmemory 4mb; maxmemory-policy {policy}"));
@@ -262,6 +282,6 @@ fn protecting_writes_does_not_cost_more_misses_than_lru_has() {
             misses
         });
         println!("{ours} misses against {lru}");
-        assert!(ours <= lru + lru / 50, "{ours} against {lru} with {write_percent}% writes");
+        assert!(ours <= lru, "{ours} against {lru} with {write_percent}% writes");
     }
 }

@@ -27,7 +27,7 @@ impl Grade {
         Self((score.to_bits() as usize >> 20).saturating_sub((127 - 56) << 3)).min(Self::BEST_UNPROTECTED)
     }
 
-    /// Among protected entries the oldest go first.
+    /// The older, the lower.
     pub(super) fn protected(age: Age) -> Self {
         Self(Self::IN_USE.0 - 1 - age.0)
     }

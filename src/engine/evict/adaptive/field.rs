@@ -10,7 +10,6 @@ const STAMP: u32 = (1 << CLASS_SHIFT) - 1;
 const CLASS_SHIFT: u32 = 12;
 const EXPLORER: u32 = 1 << 18;
 const MARK_SHIFT: u32 = 19;
-const QUICK_AGES: f32 = 5.0;
 
 /// An entry this old is restamped as half of it, long before its stamp wraps.
 const ANCIENT_TICKS: u32 = 1 << 11;
@@ -72,6 +71,7 @@ impl Class {
     pub(super) const COUNT: usize = Self::FILLED + 2 * KINDS;
     pub(super) const NEW: Self = Self(0);
     const TOP_LEVEL: usize = 5;
+    const QUICK_TICKS: u32 = 6;
 
     #[inline]
     pub(super) fn level(self) -> usize {
@@ -96,7 +96,7 @@ impl Class {
 
     #[inline]
     fn after_hit_at(self, age: Age) -> Self {
-        let filled = Self::above(self.0.div_ceil(3), usize::from(age.0 >= QUICK_AGES as usize));
+        let filled = Self::above(self.0.div_ceil(3), usize::from(age.0 >= Age::of(Self::QUICK_TICKS).0));
         if self.kind().is_some() { Self(self.0 | 1) } else { filled }
     }
 
@@ -113,6 +113,11 @@ impl Field {
     #[inline]
     pub(super) fn new(class: Class, clock: u32) -> Self {
         Self((class.0 as u32) << CLASS_SHIFT | clock & STAMP)
+    }
+
+    /// For an entry that has not been used since another policy was in force, and so is older than any that has.
+    pub(super) fn inherited(clock: u32) -> Self {
+        Self::new(Class::NEW, clock.wrapping_sub(super::TICKS_PER_TURNOVER as u32))
     }
 
     #[inline]

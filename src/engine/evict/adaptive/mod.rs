@@ -210,7 +210,7 @@ impl Adaptive {
 
     /// How much an entry deserves to stay, for a caller that is not the sweep, and so teaches nothing.
     pub(super) fn score(&self, field: Option<u32>, clock: u32, size: usize) -> u64 {
-        let field = field.map_or(Field::new(Class::NEW, clock), Field);
+        let field = field.map_or(Field::inherited(clock), Field);
         let score = match field.hit_age() {
             Some(age) => Grade::IN_USE.0 + self.model.grade(field.promoted(age, clock), Age(0), size).0,
             None => self.model.grade(field, field.age(clock).unwrap_or(Age::OLDEST), size).0,
@@ -258,7 +258,7 @@ impl Inspector<'_> {
             if word.0 == UNSTAMPED || !word.same_epoch(self.current) {
                 return word.0 != UNSTAMPED;
             }
-            rewrite(Field::new(Class::NEW, clock))
+            rewrite(Field::inherited(clock))
         };
         if let Some(age) = field.hit_age() {
             self.counts.count_hit(field.class(), age, size);

@@ -17,7 +17,7 @@ use crate::os::lock::Lock;
 
 const TURNOVER: f32 = TICKS_PER_TURNOVER as f32;
 /// Evidence about filled entries fades by 1/e while the cache turns over this many times.
-const MEMORY_TURNOVERS: f32 = 64.0;
+const MEMORY_TURNOVERS: f32 = 128.0;
 /// The same for stored ones.
 const STORED_MEMORY_TURNOVERS: f32 = 8.0;
 /// The bar and the pace of the sweep are taken over about this many laps.
@@ -27,9 +27,12 @@ const FIRST_TICKS_PER_LAP: f32 = 8.0;
 /// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
 const WORTHLESS_RANK: f32 = 0.0003;
 /// Once protected entries take this share of the cache, they would crowd out even popular filled ones.
-const CROWDED_SHARE: f32 = 0.5;
+const CROWDED_SHARE: f32 = 0.25;
 /// So filled entries of this rank, which LRU would most likely keep until their next hit, are then protected too.
 const POPULAR_RANK: f32 = 1.0 / 64.0;
+/// Among protected entries the oldest go first, but one counts as an age younger for each time its rank has this.
+const RANK_PER_AGE: f32 = 0.003;
+const MOST_AGES_YOUNGER: usize = 6;
 
 /// `least grade of an explorer 16 | least grade 16 | squared rank 32`, for one class and age.
 #[derive(Clone, Copy)]
@@ -144,7 +147,8 @@ impl Model {
         self.bar.store(evidence.grades.update(&counts.by_grade, lately).0 as u32, Relaxed);
 
         // The marks that the first lap finds were made during the whole filling, and not one lap's time.
-        let hit_weight = (1.0 - keys.saturating_sub(evidence.inspected) as f32 / counts.inspected as f32).max(0.0);
+        let hit_weight = (1.0 - keys.saturating_sub(evidence.inspected) as f32 / counts.inspected as f32)
+            .max(FIRST_TICKS_PER_LAP / TURNOVER);
         // LRU keeps an unread entry until new ones have filled the room that those in use leave.
         evidence.in_use += (evidence.grades.share_in_use() * hit_weight - evidence.in_use) * (laps / 2.0).min(1.0);
         let horizon = Age::after((TURNOVER * (1.0 - evidence.in_use) + ticks_per_lap).min(TURNOVER));
@@ -157,6 +161,7 @@ impl Model {
         let fade = (-ticks / (MEMORY_TURNOVERS * TURNOVER)).exp();
         for class in (0..Class::FILLED).map(Class) {
             lesson.add_to(&mut evidence.records[class.0], class, hit_weight, fade);
+            evidence.records[class.0].trim();
             self.publish(class, &evidence.records[class.0], Protection { popular, ..Protection::default() });
         }
 
@@ -195,7 +200,8 @@ impl Model {
     fn publish(&self, class: Class, record: &Record, protection: Protection) {
         for (age, rank) in record.ranks(class).into_iter().enumerate() {
             let is_protected = age < protection.all || (age < protection.popular && rank >= POPULAR_RANK);
-            let least = if is_protected { Grade::protected(Age(age)) } else { Grade(0) };
+            let younger = ((rank / RANK_PER_AGE) as usize).min(MOST_AGES_YOUNGER);
+            let least = if is_protected { Grade::protected(Age(age.saturating_sub(younger))) } else { Grade(0) };
             let least_of_explorer = if age < protection.explorers { Grade::protected(Age(0)) } else { least };
             self.verdicts[cell(class, Age(age))].store(Verdict::new(rank, least, least_of_explorer).0, Relaxed);
         }
