@@ -113,7 +113,7 @@ impl Case {
         match self.filling {
             Filling::AtOnce => fill(missed),
             Filling::InBatches(batch) if missed.len() >= batch => fill(missed),
-            Filling::OnAnotherThread if missed.len() >= 50 => on_another_thread(|| fill(missed)),
+            Filling::OnAnotherThread if missed.len() >= 200 => on_another_thread(|| fill(missed)),
             _ => {}
         }
         is_hit
@@ -208,7 +208,7 @@ fn waits_may_be_short_or_uneven_or_as_long_as_lru_allows_or_longer() {
 
 #[test]
 fn an_entry_may_be_read_many_times_or_on_another_thread_or_only_deleted() {
-    Case { reading: Reading::GetDelOnAnotherThread, read_percent: 20, ..LOCKS }.check();
+    Case { reading: Reading::GetDelOnAnotherThread, requests: 100_000, read_percent: 10, ..LOCKS }.check();
     Case { reading: Reading::Get(4), ..SESSIONS }.check();
     Case { reading: Reading::Delete, ttl: Some(HOUR), ..LOCKS }.check();
 }

@@ -146,7 +146,7 @@ impl Model {
         let ticks_per_lap = evidence.recent.0 * keys as f32 / evidence.recent.1;
         self.bar.store(evidence.grades.update(&counts.by_grade, lately).0 as u32, Relaxed);
 
-        // The marks that the first lap finds were made during the whole filling, and not one lap's time.
+        // The marks that the first lap finds were made during the whole filling, which took a turnover and not a lap.
         let hit_weight = (1.0 - keys.saturating_sub(evidence.inspected) as f32 / counts.inspected as f32)
             .max(FIRST_TICKS_PER_LAP / TURNOVER);
         // LRU keeps an unread entry until new ones have filled the room that those in use leave.

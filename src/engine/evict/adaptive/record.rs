@@ -8,8 +8,10 @@ const PRIOR_HITS: f32 = 4.0;
 const PRIOR_RATE: f32 = 0.06;
 /// Each level adds this many times as much.
 const PRIOR_PER_LEVEL: f32 = 5.0;
-/// So many hits give a rate closely enough.
-const HITS_REMEMBERED: f32 = 48.0;
+/// So many hits give a rate to within a fifth.
+const HITS_REMEMBERED: f32 = 24.0;
+/// A stored class gets a prior of one hit once it has had this many.
+const HITS_FOR_A_STORED_PRIOR: f32 = 64.0;
 /// A filled entry is judged by the best of keeping it for 1 to this many more ages.
 const AGES_AHEAD: usize = 14;
 
@@ -45,7 +47,7 @@ impl Record {
         // A stored class is protected while it is unknown, so it needs no prior hits until it has had real ones.
         let (prior_hits, ages_ahead) = match class.kind() {
             None => (PRIOR_HITS, AGES_AHEAD),
-            Some(_) => ((self.hits.iter().sum::<f32>() / HITS_REMEMBERED).min(1.0), Age::COUNT),
+            Some(_) => ((self.hits.iter().sum::<f32>() / HITS_FOR_A_STORED_PRIOR).min(1.0), Age::COUNT),
         };
         if prior_hits < 0.01 {
             return [0.0; _];

@@ -5,7 +5,7 @@ use super::field::{Age, Class};
 use super::kinds::KINDS;
 
 pub(super) const CELLS: usize = Class::COUNT * Age::COUNT;
-/// Bounds on the entries that a writer inspects before it shares what it has seen, which takes 10 µs.
+/// Bounds on the entries that a writer inspects before it shares what it has seen.
 pub(super) const SHORTEST_PERIOD: usize = 512;
 pub(super) const LONGEST_PERIOD: usize = 32_768;
 /// A writer that only deletes never sweeps, so the hits of removed entries are shared apart, this many at a time.
