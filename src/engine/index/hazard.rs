@@ -81,9 +81,10 @@ impl<T: Zeroable> Readers<T> {
     #[inline(always)]
     pub(crate) fn current_if_admitted(&self) -> Option<Reader<'_, T>> {
         let number = thread::number_so_far();
-        // SAFETY: records are opened before `used` counts them.
-        (number < self.used.load(Acquire))
-            .then(|| Reader { record: unsafe { self.records.item(number) }, not_send: PhantomData })
+        (number < self.used.load(Acquire)).then(|| {
+            // SAFETY: records are opened before `used` counts them.
+            Reader { record: unsafe { self.records.item(number) }, not_send: PhantomData }
+        })
     }
 
     #[cold]

@@ -27,7 +27,7 @@ const FIRST_TICKS_PER_LAP: f32 = 8.0;
 /// An entry that earns fewer hits a tick than this, 2% of one in a turnover, is not worth improving on.
 const WORTHLESS_RANK: f32 = 0.0003;
 /// Once protected entries take this share of the cache, they would crowd out even popular filled ones.
-const CROWDED_SHARE: f32 = 0.25;
+const CROWDED_SHARE: f32 = 0.36;
 /// So filled entries of this rank, which LRU would most likely keep until their next hit, are then protected too.
 const POPULAR_RANK: f32 = 1.0 / 64.0;
 /// Among protected entries the oldest go first, but one counts as an age younger for each time its rank has this.
@@ -126,7 +126,9 @@ impl Model {
 
     #[cold]
     pub(super) fn learn_last_hits(&self, tally: &mut Tally) {
-        self.evidence.try_lock().map(|mut evidence| evidence.add_last_hits(tally));
+        if let Some(mut evidence) = self.evidence.try_lock() {
+            evidence.add_last_hits(tally);
+        }
     }
 
     /// Takes in a tally. `inserted` is the weight of all new entries so far.

@@ -16,6 +16,13 @@ pub(super) fn cell(class: Class, age: Age) -> usize {
     class.0 * Age::COUNT + age.0
 }
 
+#[inline(always)]
+fn add_one(counts: &mut [u16; CELLS], class: Class, age: Age) {
+    if let Some(count) = counts.get_mut(cell(class, age)) {
+        *count = count.saturating_add(1);
+    }
+}
+
 /// What a sweep has seen, and what has been inserted meanwhile.
 pub(super) struct Counts {
     pub(super) hits: [u16; CELLS],
@@ -40,13 +47,13 @@ impl Counts {
 
     #[inline(always)]
     pub(super) fn count_hit(&mut self, class: Class, age: Age, size: usize) {
-        self.hits.get_mut(cell(class, age)).map(|hits| *hits = hits.saturating_add(1));
+        add_one(&mut self.hits, class, age);
         self.count(Grade::IN_USE, size);
     }
 
     #[inline(always)]
     pub(super) fn count_exposure(&mut self, class: Class, age: Age, grade: Grade, size: usize) {
-        self.unmarked.get_mut(cell(class, age)).map(|unmarked| *unmarked = unmarked.saturating_add(1));
+        add_one(&mut self.unmarked, class, age);
         self.count(grade, size);
     }
 }
