@@ -14,6 +14,7 @@ mod loading;
 mod memory;
 mod packing;
 mod persistence;
+mod read_later;
 mod soak;
 mod support;
 mod write_path;
