@@ -281,6 +281,23 @@ fn two_loaders_that_ask_for_each_others_keys_do_not_deadlock() {
 }
 
 #[test]
+fn a_loader_that_waits_for_two_loads_is_in_a_circle_through_either() {
+    for (in_circle, other) in [("b", "c"), ("c", "b")] {
+        let (cache, _) = manual("");
+        let ask_for_a = async {
+            slowly(Ok(None)).await?;
+            cache.get_or_load_async("a", pending::<Loaded>()).await.map(|_| None)
+        };
+        let (circling, _other) = (Task::start(&cache, in_circle, ask_for_a), Task::start(&cache, other, pending()));
+        let _a = Task::start(&cache, "a", async {
+            let _both = ["b", "c"].map(|key| Task::start(&cache, key, pending()));
+            pending().await
+        });
+        assert!(matches!(circling.finish(), Err(Error::Reentrant(_))));
+    }
+}
+
+#[test]
 fn a_listener_may_ask_for_the_key_whose_load_made_it_run() {
     let ((cache, clock), (sender, heard)) = (manual(""), mpsc::channel());
     let weak = cache.downgrade();

@@ -1,11 +1,11 @@
 //! One load of one key, and the threads and tasks that wait for it.
 //!
-//! A loader may ask for other keys. Each flight therefore notes which one its
+//! A loader may ask for other keys. Each flight therefore notes which ones its
 //! loader needs, and a caller follows those notes before it waits: if they lead
 //! back to its own loader, the wait could never end, and is refused.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
@@ -17,8 +17,7 @@ use std::time::Instant;
 use crate::error::{Error, Result};
 use crate::fallible::{Arc, Counted};
 
-/// Ends a search that has run into a circle of other callers, which they are about to break.
-const LONGEST_CHAIN: usize = 1024;
+const NO_ROOM_FOR_NEEDS: Error = Error::AllocationFailed("the list of loads that a loader waits for");
 
 /// A loaded value, shared by all who asked for it.
 pub(crate) type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -51,7 +50,8 @@ struct State {
     has_sleepers: bool,
     wakers: HashMap<u64, Waker>,
     tickets: u64,
-    needs: Option<Arc<Flight>>,
+    /// An async loader can wait for several flights at once, and for one of them twice.
+    needs: Vec<Arc<Flight>>,
 }
 
 thread_local! {
@@ -113,15 +113,37 @@ impl Arc<Flight> {
     pub(crate) fn depend(&self) -> Result<Dependency> {
         let running = swap_running(None);
         swap_running(running.clone());
+        let Some(running) = running else { return Ok(Dependency(None)) };
         // Noted before looking, so of two loaders that ask for each other's key at least one sees the circle.
-        let dependency = Dependency(running.inspect(|running| running.state().needs = Some(self.clone())));
-        let mut chain = std::iter::successors(Some(self.clone()), |flight| flight.state().needs.clone());
-        match &dependency.0 {
-            Some(running) if chain.by_ref().take(LONGEST_CHAIN).any(|flight| Arc::ptr_eq(&flight, running)) => {
-                Err(Error::Reentrant("a loader asked for its own key, or for one whose loader is waiting for it"))
-            }
-            _ => Ok(dependency),
+        {
+            let needs = &mut running.state().needs;
+            needs.try_reserve(1).map_err(|_| NO_ROOM_FOR_NEEDS)?;
+            needs.push(self.clone());
         }
+        let dependency = Dependency(Some((running.clone(), self.clone())));
+        if self.leads_to(&running)? {
+            return Err(Error::Reentrant("a loader asked for its own key, or for one whose loader is waiting for it"));
+        }
+        Ok(dependency)
+    }
+
+    /// Whether this flight is `goal`, or needs it, directly or through others.
+    fn leads_to(&self, goal: &Self) -> Result<bool> {
+        // Each flight is listed once, so a circle of other callers cannot trap the search.
+        // The list keeps them alive, so that no address in `seen` is reused.
+        let (mut reached, mut seen, mut next) = (Vec::new(), HashSet::new(), 0);
+        let mut flight = self.clone();
+        while !Arc::ptr_eq(&flight, goal) {
+            for needed in &flight.state().needs {
+                reached.try_reserve(1).and_then(|()| seen.try_reserve(1)).map_err(|_| NO_ROOM_FOR_NEEDS)?;
+                if seen.insert(std::ptr::from_ref::<Flight>(needed)) {
+                    reached.push(needed.clone());
+                }
+            }
+            let Some(following) = reached.get(next) else { return Ok(false) };
+            (flight, next) = (following.clone(), next + 1);
+        }
+        Ok(true)
     }
 }
 
@@ -161,11 +183,14 @@ impl Flight {
 }
 
 /// A loader's need of another flight, for as long as this lives.
-pub(crate) struct Dependency(Option<Arc<Flight>>);
+pub(crate) struct Dependency(Option<(Arc<Flight>, Arc<Flight>)>);
 
 impl Drop for Dependency {
     fn drop(&mut self) {
-        self.0.as_ref().map(|flight| flight.state().needs.take());
+        if let Some((loader, needed)) = &self.0 {
+            let needs = &mut loader.state().needs;
+            needs.iter().rposition(|flight| Arc::ptr_eq(flight, needed)).map(|position| needs.swap_remove(position));
+        }
     }
 }
 
