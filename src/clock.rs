@@ -43,19 +43,26 @@ pub struct ManualClock(Arc<Hands>);
 #[derive(Debug)]
 struct Hands {
     elapsed_ms: AtomicU64,
+    /// The sum of the steps' fractions of a millisecond.
+    fractions_ns: AtomicU64,
     unix_ms: AtomicI64,
 }
 
 impl ManualClock {
     /// A stopped clock that shows the present time.
     pub fn new() -> Self {
-        Self(Arc::new(Hands { elapsed_ms: AtomicU64::new(0), unix_ms: AtomicI64::new(time::unix_ms()) }))
+        let [elapsed_ms, fractions_ns] = Default::default();
+        Self(Arc::new(Hands { elapsed_ms, fractions_ns, unix_ms: AtomicI64::new(time::unix_ms()) }))
     }
 
-    /// Lets time pass, in whole milliseconds.
+    /// Lets time pass. The clock shows whole milliseconds, and fractions add up.
     pub fn advance(&self, by: Duration) {
-        self.0.elapsed_ms.fetch_add(by.as_millis() as u64, Relaxed);
-        self.0.unix_ms.fetch_add(by.as_millis() as i64, Relaxed);
+        const NS_PER_MS: u64 = 1_000_000;
+        let fraction = u64::from(by.subsec_nanos()) % NS_PER_MS;
+        let carry = (self.0.fractions_ns.fetch_add(fraction, Relaxed) % NS_PER_MS + fraction) / NS_PER_MS;
+        let ms = by.as_millis() as u64 + carry;
+        self.0.elapsed_ms.fetch_add(ms, Relaxed);
+        self.0.unix_ms.fetch_add(ms as i64, Relaxed);
     }
 
     /// Sets the wall clock, as an administrator would. No time passes.

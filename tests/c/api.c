@@ -64,11 +64,18 @@ static void extreme_times_never_wrap(void) {
         int64_t time = times[i];
         kvcache_status_t refusal = time <= 0 ? KVCACHE_ERR_INVALID_TTL : KVCACHE_ERR_TIME_RANGE;
         EXPECT(kvcache_set(cache, BYTES("k"), BYTES("v"), time) == refusal);
-        EXPECT(kvcache_set_if(cache, BYTES("k"), BYTES("v"), time, KVCACHE_TIME_UNIX, NULL, 0) == refusal);
+        EXPECT(kvcache_set_if(cache, BYTES("far"), BYTES("v"), time, KVCACHE_TIME_UNIX, NULL, 0) ==
+               (time > 0 ? KVCACHE_OK : refusal));
         EXPECT(kvcache_getex(cache, BYTES("k"), time, 0, value, sizeof value, NULL) == refusal);
         EXPECT(kvcache_incrby_ex(cache, BYTES("new"), 1, time, NULL) == refusal);
         for (int call = 0; call < 4; call++) {
             expect_untouched();
+            if (time > 0 && (call == 1 || (call == 3 && time <= INT64_MAX / 1000))) {
+                int64_t unix_ms;
+                EXPECT_OK(expires[call](cache, BYTES("far"), time, 0));
+                EXPECT(kvcache_pexpiretime(cache, BYTES("far"), &unix_ms) == KVCACHE_OK && unix_ms == 253402300799999);
+                continue;
+            }
             if (time > 0 || (call >= 2 && time < -1)) {
                 EXPECT(expires[call](cache, BYTES("k"), time, 0) == KVCACHE_ERR_TIME_RANGE);
                 continue;
@@ -78,6 +85,8 @@ static void extreme_times_never_wrap(void) {
             EXPECT_OK(kvcache_set(cache, BYTES("k"), BYTES("old"), HOUR_MS));
         }
     }
+    EXPECT_OK(kvcache_pexpireat(cache, BYTES("far"), INT64_MAX, 0));
+    EXPECT_OK(kvcache_del(cache, BYTES("far")));
     EXPECT(kvcache_pexpire(cache, BYTES("k"), INT64_MAX, 0) == KVCACHE_ERR_TIME_RANGE);
     expect_untouched();
 }

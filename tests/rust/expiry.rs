@@ -176,3 +176,23 @@ fn a_listener_that_scans_dead_keys_nests_only_so_deep_and_hears_of_all() {
     settle(&cache, &clock);
     assert_eq!(heard.load(Relaxed), 2000);
 }
+
+#[test]
+fn fractions_of_a_millisecond_add_up_on_the_manual_clock() {
+    let (cache, clock) = manual("");
+    cache.set("k", "v", ms(10_000)).unwrap();
+    (0..10_000).for_each(|_| clock.advance(Duration::from_micros(900)));
+    assert_eq!(cache.ttl("k").unwrap(), kvcache::Ttl::Expires(ms(1000)));
+}
+
+#[test]
+fn the_latest_unix_time_is_taken_and_survives_a_snapshot() {
+    let ((cache, _), (other, clock), dir) = (manual(""), manual(""), tempfile::tempdir().unwrap());
+    let at = |unix_ms: u64| std::time::UNIX_EPOCH + ms(unix_ms);
+    cache.set("k", "v", None).unwrap();
+    cache.expire("k", at(i64::MAX as u64), kvcache::ExpireIf::ALWAYS).unwrap();
+    cache.save(dir.path().join("dump")).unwrap();
+    clock.advance(HOUR * 10_000);
+    other.load(dir.path().join("dump")).unwrap();
+    assert_eq!(other.expire_time("k").unwrap(), kvcache::Ttl::Expires(at(253_402_300_799_999)));
+}

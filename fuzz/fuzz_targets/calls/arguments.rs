@@ -138,7 +138,9 @@ impl Arguments<'_> {
 
     /// The deadline of a time in milliseconds from `origin`. No time that is drawn lies near the limit.
     pub fn deadline(&mut self, ms: i128, origin: i64) -> i64 {
-        let deadline = ms + i128::from(origin);
+        const END_OF_9999: i128 = 253_402_300_799_999;
+        let is_unix_time = origin == -EPOCH_MS && ms <= i64::MAX.into();
+        let deadline = if is_unix_time { ms.min(END_OF_9999) } else { ms } + i128::from(origin);
         self.fails_if(deadline > 1 << 48 || ms < i64::MIN.into(), ERR_TIME_RANGE);
         deadline.clamp(-1, 1 << 48) as i64
     }

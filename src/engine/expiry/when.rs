@@ -13,7 +13,7 @@ pub enum Expiry {
     Never,
     /// After this long, in whole milliseconds rounded up. Changes of the wall clock do not matter.
     After(Duration),
-    /// At this time, as the wall clock stands now.
+    /// At this time, as the wall clock stands now. A time after the year 9999 counts as that year's end.
     At(SystemTime),
     /// When it would have before this call; never, for a new key. Redis's KEEPTTL.
     Keep,
@@ -49,6 +49,10 @@ pub(crate) enum When {
 /// TTLs that need neither the precise clock nor a check of the sum: clocks stay below 2⁴⁷.
 const ORDINARY_TTL_START: i64 = clock::LONG_TTL_MS as i64;
 const ORDINARY_TTL_END: i64 = 1 << 46;
+
+/// The end of the year 9999. Redis takes any Unix time and a header holds 48 bits, so later times become this.
+/// It leaves room for the larger uptime of another machine that loads the key.
+const LATEST_UNIX_MS: i64 = 253_402_300_799_999;
 
 impl When {
     #[inline]
@@ -87,7 +91,7 @@ impl When {
                 let now = time.start_of(ms.max(0) as u64);
                 (ms.saturating_add_unsigned(now), now)
             }
-            Self::AtUnix(ms) => (ms.saturating_sub(time.unix_offset()), time.now()),
+            Self::AtUnix(ms) => (ms.min(LATEST_UNIX_MS).saturating_sub(time.unix_offset()), time.now()),
         };
         match at {
             _ if at >= Deadline::NEVER.0 as i64 => Err(Error::TimeOutOfRange),
