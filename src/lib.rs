@@ -52,7 +52,9 @@ pub mod dashboard;
 #[cfg(feature = "capi")]
 mod ffi;
 
-pub use cache::{Builder, Cache, Condition, ExpireIf, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache};
+pub use cache::{
+    Builder, Cache, Condition, ExpireIf, Item, Iter, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache,
+};
 pub use clock::{Clock, ManualClock};
 pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
 pub use engine::{

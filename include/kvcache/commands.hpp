@@ -101,6 +101,22 @@ public:
         return Value(value);
     }
 
+    /// GET, as a copy, that counts no hit or miss and does not count as using the key.
+    [[nodiscard]] std::optional<std::string> peek(std::string_view key) const {
+        const auto read = [&](auto... buffer) { return kvcache_peek(cache_, key.data(), key.size(), buffer...); };
+        return detail::read_string(read).second;
+    }
+
+    /// Lends every key and value to `visit(std::string_view, std::string_view)`, and counts as `peek` does.
+    template <class Visit>
+    void for_each(Visit &&visit) const {
+        detail::Callback call([&](const void *key, std::size_t key_len, const void *value, std::size_t len) {
+            visit(detail::view(key, key_len), detail::view(value, len));
+            return KVCACHE_OK;
+        });
+        call.finish(kvcache_for_each(cache_, call.enter, &call));
+    }
+
     /// MGET: `visit(std::size_t position, std::optional<std::string_view>)` borrows each value in turn.
     /// `keys` is a container of strings or views.
     template <class Keys = std::initializer_list<std::string_view>, class Visit>
@@ -215,6 +231,11 @@ public:
     bool touch(std::string_view key) const { return detail::is_ok(kvcache_touch(cache_, key.data(), key.size())); }
     bool rename(std::string_view key, std::string_view to) const {
         return detail::is_ok(kvcache_rename(cache_, key.data(), key.size(), to.data(), to.size()));
+    }
+
+    /// Deletes every key that starts with these bytes, and cancels their loads. Returns how many there were.
+    std::uint64_t del_prefix(std::string_view prefix) const {
+        return result<std::uint64_t>(kvcache_del_prefix, prefix.data(), prefix.size());
     }
 
     /// GETDEL.

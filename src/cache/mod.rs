@@ -4,6 +4,7 @@ mod builder;
 mod durable;
 mod edit;
 mod glob;
+mod iter;
 mod load;
 mod read;
 mod scan;
@@ -16,6 +17,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use builder::Builder;
+pub use iter::{Item, Iter};
 #[cfg(feature = "near")]
 pub(crate) use load::{Joined, Lead};
 #[cfg(any(feature = "capi", feature = "near"))]

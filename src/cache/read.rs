@@ -43,6 +43,11 @@ impl Cache {
         self.read(key, Access::Counts, |entry| Value::new(self, entry))?.transpose()
     }
 
+    /// [`get_owned`](Self::get_owned), but it counts no hit or miss, and does not count as using the key.
+    pub fn peek(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
+        self.read(key.as_ref(), Access::Peek, |entry| Value::new(self, entry))?.transpose()
+    }
+
     /// GET, copied to the start of `buffer`. Returns the value's length.
     #[inline(always)]
     pub fn get_into(&self, key: impl AsRef<[u8]>, buffer: &mut [u8]) -> Result<Option<usize>> {

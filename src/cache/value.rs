@@ -55,6 +55,11 @@ impl Value {
         Ok(Self(Holding::Entry(Some(cache.engine.pin(entry)?), cache.owner.anchors.own().clone())))
     }
 
+    /// The entry, unless the value is a load's answer.
+    pub(super) fn entry(&self) -> Option<Entry<'_>> {
+        if let Holding::Entry(pin, _) = &self.0 { pin.as_ref().map(Pin::entry) } else { None }
+    }
+
     pub(crate) fn shared(bytes: Shared) -> Self {
         Self(Holding::Loaded(bytes))
     }
@@ -68,6 +73,18 @@ impl<'c> ValueRef<'c> {
 
     pub(crate) fn pinned(value: Value) -> Self {
         Self::new(value.len(), Borrow::Pinned(value))
+    }
+}
+
+/// A clone shares the bytes.
+impl Clone for Value {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Holding::Entry(pin, engine) => {
+                Holding::Entry(pin.as_ref().map(|pin| engine.pin_again(pin)), engine.clone())
+            }
+            Holding::Loaded(bytes) => Holding::Loaded(bytes.clone()),
+        })
     }
 }
 

@@ -183,6 +183,14 @@ impl Cache {
         self.engine.apply(Request::new(Origin::Command, self.key(key.as_ref())?), |edit| Ok(edit.delete()))
     }
 
+    /// Deletes every key that starts with these bytes, and returns how many there were.
+    ///
+    /// It looks at every key, a few at a time, while other calls go on. No load of such a key that had begun
+    /// stores its value afterwards. After an error some of the keys may remain.
+    pub fn delete_prefix(&self, prefix: impl AsRef<[u8]>) -> Result<u64> {
+        self.engine.delete_prefix(self.key(prefix.as_ref())?.bytes)
+    }
+
     /// GETDEL.
     pub fn get_del(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
         self.take_and_delete(key.as_ref(), |entry| Value::new(self, entry))

@@ -25,6 +25,8 @@ zeroable! {
 pub(crate) enum Access {
     Counts,
     Ignored,
+    /// Nor does it count as a hit or a miss.
+    Peek,
 }
 
 /// Whether the visitor of a batch is the caller's code, which may take any time.
@@ -133,15 +135,15 @@ impl Engine {
             let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
                 && match access {
                     Access::Counts => self.tracker.note_read(*entry, &reader.pulse, &self.time),
-                    Access::Ignored => !self.tracker.is_flushed(*entry),
+                    Access::Ignored | Access::Peek => !self.tracker.is_flushed(*entry),
                 };
             if is_alive {
-                count(&reader.hits);
+                (access != Access::Peek).then(|| count(&reader.hits));
                 return found;
             }
             self.remove_if_idle(entry.key());
         }
-        count(&reader.misses);
+        (access != Access::Peek).then(|| count(&reader.misses));
         None
     }
 
@@ -160,6 +162,15 @@ impl Engine {
     pub(crate) fn pin(&self, entry: Entry<'_>) -> Result<Pin> {
         self.check_process()?;
         self.pins.pin(entry)
+    }
+
+    pub(crate) fn pin_again(&self, pin: &Pin) -> Pin {
+        self.pins.pin_again(pin, &self.process)
+    }
+
+    /// Whether a read that found this entry now would return it.
+    pub(crate) fn is_alive(&self, entry: Entry<'_>) -> bool {
+        self.fate(entry).is_none()
     }
 
     pub(crate) fn unpin(&self, pin: Pin) {

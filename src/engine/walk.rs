@@ -69,7 +69,13 @@ impl<'e> Walk<'e> {
 
     /// Shows `visit` the entries of one bucket, under its lock. Expired ones are among them, and flushed ones are not.
     #[inline]
-    pub(crate) fn visit_next_bucket(&mut self, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
+    pub(crate) fn visit_next_bucket(&mut self, visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
+        self.visit_all_of_next_bucket(visit)
+    }
+
+    /// The same, leaving out only the flushed ones.
+    #[inline]
+    pub(super) fn visit_all_of_next_bucket(&mut self, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
         let index = &self.engine.index;
         let last = self.position | u64::MAX >> self.bits;
         let (chain, span) = index.lock_at(self.position);

@@ -18,6 +18,14 @@ pub(crate) use text::{Line, SharedText, message, try_to_string};
 
 use crate::error::Error;
 
+/// A copy of `bytes`. The error says that memory was short for `purpose`.
+pub(crate) fn try_to_vec(bytes: &[u8], purpose: &'static str) -> Result<Vec<u8>, Error> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len()).map_err(|_| Error::AllocationFailed(purpose))?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
+}
+
 /// The host's allocator has refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct NoMemory;

@@ -13,6 +13,7 @@ mod compute;
 mod dashboard;
 mod gate;
 mod handle;
+mod keyspace;
 mod lifecycle;
 #[cfg(feature = "near")]
 mod near;

@@ -107,9 +107,10 @@ fn many_threads_load_each_key_once() {
 #[test]
 fn any_change_during_a_load_keeps_its_value_out() {
     type Change = fn(&Cache) -> Result<()>;
-    let changes: [(Change, Option<&str>); 10] = [
+    let changes: [(Change, Option<&str>); 11] = [
         (|cache| cache.delete("k").map(drop), None),
         (|cache| cache.flush(), None),
+        (|cache| cache.delete_prefix("k").map(drop), None),
         (|cache| cache.expire("k", HOUR, ExpireIf::ALWAYS).map(drop), None),
         (|cache| cache.get_del("k").map(drop), None),
         (|cache| cache.set_if("k", "new", None, Condition::Present).map(drop), None),
@@ -137,6 +138,7 @@ fn reads_and_changes_of_other_keys_do_not_disturb_a_load() {
     let leader = Task::start(&cache, "k", slowly(found("v")));
     assert!(!cache.exists("k").unwrap());
     (0..1000).for_each(|id| assert!(!cache.delete(key(id)).unwrap()));
+    assert_eq!(cache.delete_prefix("ke"), Ok(0));
     leader.finish().unwrap();
     assert_eq!(text(cache.get("k")).unwrap(), "v");
 }
@@ -167,7 +169,11 @@ fn a_reader_never_sees_a_version_that_was_invalidated_before_it_asked() {
         }
         for version in 1..=LAST {
             source.store(version, SeqCst);
-            if version % 100 == 0 { cache.flush() } else { cache.delete("k").map(drop) }.unwrap();
+            match version % 100 {
+                0 => cache.flush().unwrap(),
+                1..30 => _ = cache.delete_prefix("k").unwrap(),
+                _ => _ = cache.delete("k").unwrap(),
+            }
             invalidated.store(version, SeqCst);
         }
     });

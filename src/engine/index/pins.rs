@@ -17,6 +17,7 @@ use crate::fallible::{Arc, try_box};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::atomic::{AtomicBool, AtomicUsize};
 use crate::os::cpu::Padded;
+use crate::os::fork::Process;
 use crate::os::lock::Lock;
 
 const STRIPES: usize = if cfg!(all(test, feature = "loom")) { 2 } else { 64 };
@@ -136,6 +137,15 @@ impl Pins {
         // SAFETY: counted just now, and the pin's methods shorten the lifetime.
         let entry = unsafe { Entry::from_raw(start) };
         Ok(Pin(entry, entry.value()))
+    }
+
+    /// A second count on a pinned entry, which needs no memory. `process` is the one that opened the cache.
+    pub(crate) fn pin_again(&self, &Pin(entry, value): &Pin, process: &Process) -> Pin {
+        // INVARIANT: a forked child cannot take the lock, but neither does it unpin or free anything.
+        if !process.has_forked() {
+            self.stripe(entry.address()).counts.lock().map.get_mut(&entry.address()).map(|count| count.pins += 1);
+        }
+        Pin(entry, value)
     }
 
     /// Returns the entry's block if this was the last thing to keep it.

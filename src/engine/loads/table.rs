@@ -41,6 +41,15 @@ struct Stripe {
     len: AtomicUsize,
 }
 
+impl Stripe {
+    fn note_removal(&self, flights: &mut HashSet<ByKey>) {
+        self.len.store(flights.len(), Relaxed);
+        if flights.is_empty() && flights.capacity() > IDLE_CAPACITY {
+            *flights = HashSet::new();
+        }
+    }
+}
+
 impl Loads {
     pub(in crate::engine) fn new(ledger: &Arc<Ledger>) -> Self {
         let charge = Charge::new(ledger, Account::Buffers);
@@ -83,12 +92,14 @@ impl Loads {
         }
     }
 
-    /// Notes a flush, with every writer stopped.
-    pub(in crate::engine) fn supersede_all(&self) {
+    /// Notes a command on every key that starts with `prefix`. A load that has just passed its check may still store
+    /// its value, so the caller has stopped every writer, or locks every bucket afterwards.
+    pub(in crate::engine) fn supersede_prefix(&self, prefix: &[u8]) {
         for stripe in &self.stripes {
             let mut flights = stripe.flights.lock();
-            std::mem::take(&mut *flights).into_iter().for_each(|ByKey(flight)| self.unlist(&flight));
-            stripe.len.store(0, Relaxed);
+            let matching = flights.extract_if(|ByKey(flight)| flight.key().starts_with(prefix));
+            matching.for_each(|ByKey(flight)| self.unlist(&flight));
+            stripe.note_removal(&mut flights);
         }
     }
 
@@ -111,10 +122,7 @@ impl Loads {
             && let Some(ByKey(flight)) = flights.take(key.bytes)
         {
             self.unlist(&flight);
-            stripe.len.store(flights.len(), Relaxed);
-            if flights.is_empty() && flights.capacity() > IDLE_CAPACITY {
-                *flights = HashSet::new();
-            }
+            stripe.note_removal(&mut flights);
         }
     }
 

@@ -49,7 +49,7 @@ impl Engine {
             Ok::<_, Error>(self.flushed.may_flush().then(|| {
                 let keys = self.budget.keys.taken();
                 self.tracker.flush();
-                self.loads.supersede_all();
+                self.loads.supersede_prefix(b"");
                 self.flushed.note_flush(keys);
                 self.budget.keys.give_back(keys);
                 for lane in self.lanes.all() {

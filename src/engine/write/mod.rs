@@ -13,6 +13,7 @@ mod flush;
 mod journal;
 mod lane;
 mod listener;
+mod prefix;
 mod role;
 mod sizes;
 mod writer;
