@@ -69,7 +69,8 @@
 #define KVCACHE_CAUSE_FLUSHED 5
 
 /**
- * As a write's TTL: never expire. A computed TTL of zero or less is an error, and never means this.
+ * As a write's TTL: never expire, unless the cache has a default-ttl.
+ * A computed TTL of zero or less is an error, and never means this.
  */
 #define KVCACHE_NO_TTL INT64_MAX
 
@@ -137,7 +138,14 @@ typedef struct kvcache_dashboard_t kvcache_dashboard_t;
 typedef struct kvcache_near_t kvcache_near_t;
 
 /**
- * Where a loader or an updater puts its answer. It is valid until that callback returns.
+ * The duty to load a key, until `kvcache_complete_load` or `kvcache_abandon_load`. Any thread may end it,
+ * even after the cache has closed, but not while it is closing.
+ */
+typedef struct kvcache_pending_t kvcache_pending_t;
+
+/**
+ * Where a loader or an updater puts its answer. It is valid until that callback returns, or the
+ * pending load that it belongs to ends.
  */
 typedef struct kvcache_reply_t kvcache_reply_t;
 
@@ -207,6 +215,15 @@ typedef struct kvcache_response_t {
      */
     void *owner;
 } kvcache_response_t;
+
+/**
+ * Receives a key and its value, which are valid until it returns. KVCACHE_OK goes on to the next key.
+ */
+typedef kvcache_status_t (*kvcache_item_fn)(void *context,
+                                            const void *key,
+                                            size_t key_len,
+                                            const void *value,
+                                            size_t value_len);
 
 /**
  * An entry that has left the cache. It is valid until the listener returns.
@@ -279,6 +296,13 @@ typedef struct kvcache_lookup_t {
      */
     kvcache_status_t status;
 } kvcache_lookup_t;
+
+/**
+ * Hears how a load that was joined has ended. With KVCACHE_OK it gets the value, which is valid until it
+ * returns. The status can also be KVCACHE_NOT_FOUND, the load's error, or KVCACHE_ABANDONED: then begin
+ * again, and the first to do so loads next.
+ */
+typedef void (*kvcache_loaded_fn)(void *context, kvcache_status_t status, const void *value, size_t value_len);
 
 /**
  * How `kvcache_load` reads a file. Start from `{0}`: zeros are the defaults.
@@ -416,6 +440,21 @@ typedef struct kvcache_write_t {
 #define KVCACHE_UNCHANGED 2
 
 /**
+ * The caller is the one to load the key.
+ */
+#define KVCACHE_MUST_LOAD 3
+
+/**
+ * Another caller is loading the key, and the callback will get the answer.
+ */
+#define KVCACHE_JOINED 4
+
+/**
+ * The load was given up, so whoever joined it has to begin again.
+ */
+#define KVCACHE_ABANDONED 5
+
+/**
  * A pointer that is needed is NULL.
  */
 #define KVCACHE_ERR_NULL -1
@@ -521,7 +560,7 @@ typedef struct kvcache_write_t {
 #define KVCACHE_ERR_TIMEOUT -21
 
 /**
- * The caller's own callback returned a failure.
+ * The caller's own callback returned a failure, or the loader that the caller waited for did.
  */
 #define KVCACHE_ERR_CALLBACK -22
 
@@ -620,33 +659,19 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Answers with a copy of this value. `time_ms` is its TTL; `flags` is 0, KVCACHE_TIME_UNIX or
- * KVCACHE_TIME_KEEP. The last answer counts. If this fails, so does the call that asked.
- */
-kvcache_status_t kvcache_reply_value(struct kvcache_reply_t *reply,
-                                     const void *value,
-                                     size_t value_len,
-                                     int64_t time_ms,
-                                     uint32_t flags);
-
-/**
- * Answers that the key is to have no value.
- */
-kvcache_status_t kvcache_reply_delete(struct kvcache_reply_t *reply);
-
-/**
  * As `kvcache_get_owned`, but a missing key is fetched with `load`, and stored.
  *
  * Only one caller loads a key at a time. The others wait for its answer for at most `timeout_ms`,
  * and then get KVCACHE_ERR_TIMEOUT. The caller's own `load` is never interrupted.
  *
- * - KVCACHE_NOT_FOUND: the source has no such key. That is not remembered.
- * - KVCACHE_ERR_CALLBACK: this caller's `load` failed. One of the waiters loads next.
+ * - KVCACHE_NOT_FOUND: the source has no such key. `kvcache_reply_not_found` has that remembered.
+ * - KVCACHE_ERR_CALLBACK: `load` failed, or the load that this caller waited for did.
  * - KVCACHE_ERR_REENTRANT: a loader asked for its own key, directly or through other loaders.
  *
  * If the key is written, deleted, expired or flushed during the load, those who had already asked
  * receive the value, but it is not stored. A value that the cache cannot take is returned all the
- * same, and the reason is logged.
+ * same, and the reason is logged. One with a TTL of zero or less is returned and not stored.
+ * `kvcache_reply_stale` allows an expired value as the answer.
  */
 kvcache_status_t kvcache_get_or_load(struct kvcache_t *cache,
                                      const void *key,
@@ -729,6 +754,36 @@ kvcache_status_t kvcache_dashboard_respond(struct kvcache_dashboard_t *dashboard
  * Frees a response and zeroes it. NULL and a zeroed response are ignored.
  */
 void kvcache_response_free(struct kvcache_response_t *response);
+
+/**
+ * As `kvcache_get`, but it counts no hit or miss, and does not count as using the key.
+ */
+kvcache_status_t kvcache_peek(struct kvcache_t *cache,
+                              const void *key,
+                              size_t key_len,
+                              void *buf,
+                              size_t buf_len,
+                              size_t *value_len);
+
+/**
+ * Calls `visit` with every key and value, in no order. It counts no hit, and does not count as using
+ * the keys. A key that is there throughout is visited exactly once.
+ *
+ * Any other status from `visit` than KVCACHE_OK ends the call: a negative one with KVCACHE_ERR_CALLBACK,
+ * a positive one with KVCACHE_OK.
+ */
+kvcache_status_t kvcache_for_each(struct kvcache_t *cache, kvcache_item_fn visit, void *context);
+
+/**
+ * Deletes every key that starts with these bytes. They are not a pattern. `*deleted` gets how many there were.
+ *
+ * It looks at every key, a few at a time, while other calls go on. No load of such a key that had begun
+ * stores its value afterwards. After an error some of the keys may remain.
+ */
+kvcache_status_t kvcache_del_prefix(struct kvcache_t *cache,
+                                    const void *prefix,
+                                    size_t prefix_len,
+                                    uint64_t *deleted);
 
 /**
  * Opens a cache, and stores its handle in `*cache`; NULL on an error.
@@ -932,6 +987,52 @@ kvcache_status_t kvcache_near_pexpireat(struct kvcache_near_t *near,
 kvcache_status_t kvcache_near_persist(struct kvcache_near_t *near, const void *key, size_t key_len);
 
 /**
+ * `kvcache_get_or_load` for an event loop. It never waits, and shares its loads with the calls that do.
+ *
+ * - KVCACHE_OK: `*value` is the answer, and must be released. If `*load` is set too, the value is stale,
+ *   and this caller is to refresh it.
+ * - KVCACHE_NOT_FOUND: the source has no such key.
+ * - KVCACHE_MUST_LOAD: `*load` is set, and this caller is to load the key.
+ * - KVCACHE_JOINED: another caller is loading it. Only then is `on_loaded` called, unless it is NULL:
+ *   exactly once, within the call that ends that load and on its thread. `context` must last until then.
+ *
+ * Whenever `*load` is not NULL, the caller must complete or abandon it.
+ */
+KVCACHE_NODISCARD
+kvcache_status_t kvcache_begin_load(struct kvcache_t *cache,
+                                    const void *key,
+                                    size_t key_len,
+                                    kvcache_loaded_fn on_loaded,
+                                    void *context,
+                                    struct kvcache_value_t **value,
+                                    struct kvcache_pending_t **load);
+
+/**
+ * Where to put the load's answer, with the `kvcache_reply_` functions. NULL for NULL.
+ */
+struct kvcache_reply_t *kvcache_pending_reply(struct kvcache_pending_t *load);
+
+/**
+ * Ends the load and frees it, whatever the result. `status` is what a loader would return: KVCACHE_OK
+ * after a reply, KVCACHE_NOT_FOUND, or anything else for a failure.
+ *
+ * The callbacks of those who joined run within this call. They get the same as its own result and
+ * `*value`, which are as for `kvcache_get_or_load`: after a failure, that may be a stale value.
+ *
+ * It does not wait for the disk. If storing means waiting for more than a millisecond for other threads,
+ * the value is passed on without being stored.
+ */
+kvcache_status_t kvcache_complete_load(struct kvcache_pending_t *load,
+                                       kvcache_status_t status,
+                                       struct kvcache_value_t **value);
+
+/**
+ * Gives the load up and frees it. Those who joined are told KVCACHE_ABANDONED, within this call, and of
+ * those who wait in `kvcache_get_or_load` one loads next. NULL is ignored.
+ */
+void kvcache_abandon_load(struct kvcache_pending_t *load);
+
+/**
  * SAVE: writes the live keys to an RDB file that Redis 7 and later, and Valkey, load.
  *
  * Other threads carry on meanwhile: each key appears at most once, with a value that it had
@@ -1059,6 +1160,39 @@ kvcache_status_t kvcache_follow(struct kvcache_t *cache, kvcache_receive_fn rece
  * nothing more that its old primary sent is applied.
  */
 kvcache_status_t kvcache_promote(struct kvcache_t *cache);
+
+/**
+ * Answers with a copy of this value. `time_ms` is its TTL; `flags` is 0, KVCACHE_TIME_UNIX or
+ * KVCACHE_TIME_KEEP. The last answer counts. If this fails, so does the call that asked.
+ */
+kvcache_status_t kvcache_reply_value(struct kvcache_reply_t *reply,
+                                     const void *value,
+                                     size_t value_len,
+                                     int64_t time_ms,
+                                     uint32_t flags);
+
+/**
+ * Answers that the key is to have no value.
+ */
+kvcache_status_t kvcache_reply_delete(struct kvcache_reply_t *reply);
+
+/**
+ * For a loader: the source has no such key, and loads are to answer so until this time, or until the key
+ * is written or deleted. `time_ms` and `flags` are as for `kvcache_reply_value`.
+ * Returns KVCACHE_NOT_FOUND, for the loader to return.
+ */
+kvcache_status_t kvcache_reply_not_found(struct kvcache_reply_t *reply, int64_t time_ms, uint32_t flags);
+
+/**
+ * For a loader: lets loads answer with its value after that has expired. Plain reads never do.
+ *
+ * For `while_revalidate_ms`, callers get it at once while one of them refreshes it. For `if_error_ms`,
+ * they get it if the refresh fails, or their wait for it times out. Both count from the end of the TTL,
+ * and are cut to between zero and 49 days. It may come before or after `kvcache_reply_value`.
+ */
+kvcache_status_t kvcache_reply_stale(struct kvcache_reply_t *reply,
+                                     int64_t while_revalidate_ms,
+                                     int64_t if_error_ms);
 
 /**
  * Stores one statistic, such as "keys", "evicted_keys" or "used_memory_rss".

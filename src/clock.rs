@@ -93,6 +93,12 @@ pub(crate) fn to_unix_ms(time: SystemTime) -> i64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -millis(before.duration()), millis)
 }
 
+/// Rounded up, and saturating.
+#[inline]
+pub(crate) fn whole_ms(span: Duration) -> u64 {
+    span.as_secs().saturating_mul(1000).saturating_add(span.subsec_nanos().div_ceil(1_000_000).into())
+}
+
 pub(crate) fn from_unix_ms(unix_ms: i64) -> SystemTime {
     let span = Duration::from_millis(unix_ms.unsigned_abs());
     if unix_ms < 0 { SystemTime::UNIX_EPOCH - span } else { SystemTime::UNIX_EPOCH + span }
@@ -124,6 +130,7 @@ const SECOND_MARGIN_MS: u64 = 2000;
 const JIFFY_MARGIN_MS: u64 = 100;
 /// A TTL this long may start from a reading that is a tick old, and so end a tick early.
 pub(crate) const LONG_TTL_MS: u64 = 10_000;
+const LONGEST_TICK_MS: u64 = 10;
 /// The two clocks cannot be read at one instant; a smaller difference is that, not a step.
 const STEP_MS: u64 = 20;
 
@@ -189,6 +196,15 @@ impl Timebase {
     #[inline]
     pub(crate) fn start_of(&self, ttl_ms: u64) -> u64 {
         if ttl_ms >= LONG_TTL_MS { self.recent() } else { self.now() }
+    }
+
+    /// A time that is not before now, from which to count a span that must not end early. It is late by at most
+    /// a second if the span is a minute or more, and otherwise by a tick.
+    #[inline(always)]
+    pub(crate) fn late_start_of(&self, span_ms: u64) -> u64 {
+        let (reading, its_age) =
+            if span_ms >= 60_000 { (self.rough(), 1000 + LONGEST_TICK_MS) } else { (self.recent(), LONGEST_TICK_MS) };
+        reading + if self.is_injected() { 0 } else { its_age }
     }
 
     /// Exact, and cheap unless the deadline is close.

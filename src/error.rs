@@ -88,6 +88,8 @@ pub enum Error {
     Listen(String),
     /// Another caller's load of the key did not finish within the timeout.
     LoadTimedOut,
+    /// Another caller's load of the key failed, with an error that cannot be shared. The text is that error's, if known.
+    LoadFailed(String),
     /// Other writes kept changing the key under an update.
     Contended,
     /// A callback returned a failure. Only the C API reports this.
@@ -212,6 +214,8 @@ impl fmt::Display for Error {
             Self::FeedEnded(reason) => f.write_str(reason),
             Self::Listen(text) => f.write_str(text),
             Self::LoadTimedOut => f.write_str("timed out waiting for another caller's load of the key"),
+            Self::LoadFailed(cause) if cause.is_empty() => f.write_str("another caller's load of the key failed"),
+            Self::LoadFailed(cause) => write!(f, "another caller's load of the key failed: {cause}"),
             Self::Contended => f.write_str("the key kept changing while the update's callback ran"),
             Self::CallbackFailed { status } => write!(f, "the callback failed, returning {status}"),
             Self::Remote { message, .. } => f.write_str(message),

@@ -53,7 +53,8 @@ pub mod dashboard;
 mod ffi;
 
 pub use cache::{
-    Builder, Cache, Condition, ExpireIf, Item, Iter, Outcome, ScanPage, Ttl, Update, Value, ValueRef, WeakCache,
+    Begun, Builder, Cache, Condition, ExpireIf, Item, Iter, LoadEnd, Loaded, Outcome, PendingLoad, ScanPage, Ttl,
+    Update, Value, ValueRef, WeakCache,
 };
 pub use clock::{Clock, ManualClock};
 pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};

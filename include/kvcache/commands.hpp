@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,7 +17,9 @@
 #include <vector>
 
 #include "boundary.hpp"
+#include "loading.hpp"
 #include "time.hpp"
+#include "value.hpp"
 
 namespace kvcache {
 
@@ -33,28 +36,6 @@ struct Condition {
 
 /// What a command did to a key.
 enum class Outcome { changed = KVCACHE_OK, missing = KVCACHE_NOT_FOUND, unchanged = KVCACHE_UNCHANGED };
-
-/// A value that the caller owns, without a copy. It stays valid whatever happens to the key or the
-/// cache, may move between threads, and counts towards maxmemory until it is destroyed.
-class Value {
-public:
-    explicit Value(kvcache_value_t *owned = nullptr) noexcept : value_(owned) {}
-
-    const char *data() const noexcept { return static_cast<const char *>(kvcache_value_data(value_.get())); }
-    std::size_t size() const noexcept { return kvcache_value_len(value_.get()); }
-    std::string_view view() const noexcept { return {data(), size()}; }
-    operator std::string_view() const noexcept { return view(); }
-
-private:
-    detail::Owner<kvcache_value_t, kvcache_value_release> value_;
-};
-
-/// A loader's or an updater's answer.
-struct Reply {
-    /// Empty: the key is to have no value.
-    std::optional<std::string> value;
-    Expiry expiry = forever;
-};
 
 /// One write of `set_many`.
 struct Write {
@@ -139,7 +120,7 @@ public:
     }
 
     /// GET, and on a miss `load()`, which returns a Reply, or std::nullopt if there is no such thing.
-    /// One caller loads while the others wait, for at most `timeout`. If it throws, a waiter loads next.
+    /// One caller loads while the others wait, for at most `timeout`. If it throws, they get an Error.
     template <class Load>
     std::optional<Value> get_or_load(std::string_view key, Span timeout, Load &&load) const {
         auto call = loader(load);
@@ -159,12 +140,28 @@ public:
         return lend.finish(call.finish(status)) == KVCACHE_OK;
     }
 
+    /// `get_or_load` for an event loop: it never waits. If it joins another's load, `on_end(kvcache_status_t,
+    /// std::string_view)` is called when that ends, as a kvcache_loaded_fn is. It must not throw.
+    template <class OnEnd>
+    [[nodiscard]] Begun begin_load(std::string_view key, OnEnd on_end) const {
+        auto kept = std::make_unique<OnEnd>(std::move(on_end));
+        kvcache_value_t *value;
+        kvcache_pending_t *load;
+        const auto status = detail::check(
+            kvcache_begin_load(cache_, key.data(), key.size(), detail::tell_joiner<OnEnd>, kept.get(), &value, &load));
+        Begun begun{std::nullopt, std::nullopt, status == KVCACHE_JOINED};
+        if (begun.has_joined) static_cast<void>(kept.release());
+        if (value) begun.value.emplace(value);
+        if (load) begun.load.emplace(load);
+        return begun;
+    }
+
     /// Atomic read-modify-write. `decide(std::optional<std::string_view>)` returns a Reply, or
     /// std::nullopt to leave the key alone. It runs again if the value changes meanwhile.
     template <class Decide>
     Outcome update(std::string_view key, Decide &&decide) const {
         detail::Callback call([&](const void *value, std::size_t len, kvcache_reply_t *reply) {
-            return answer(reply, decide(detail::view_if_any(value, len)), KVCACHE_UNCHANGED);
+            return detail::answer_update(reply, decide(detail::view_if_any(value, len)));
         });
         return Outcome(call.finish(kvcache_update(cache_, key.data(), key.size(), call.enter, &call)));
     }
@@ -391,18 +388,11 @@ private:
     template <class Load>
     static auto loader(Load &load) {
         return detail::Callback([&load](const void *, std::size_t, kvcache_reply_t *reply) {
-            return answer(reply, load(), KVCACHE_NOT_FOUND);
+            return detail::answer_load(reply, load());
         });
     }
 
     static std::uint32_t bits(ExpireIf flags) { return static_cast<std::uint32_t>(flags); }
-
-    static kvcache_status_t answer(kvcache_reply_t *to, const std::optional<Reply> &reply, kvcache_status_t declined) {
-        if (!reply) return declined;
-        const auto &[value, expiry] = *reply;
-        if (!value) return kvcache_reply_delete(to);
-        return kvcache_reply_value(to, value->data(), value->size(), expiry.ms, expiry.flags);
-    }
 };
 
 }  // namespace kvcache

@@ -1,9 +1,10 @@
 //! Opening a cache.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use super::{Cache, Owner};
-use crate::clock::Clock;
+use crate::clock::{Clock, whole_ms};
 use crate::config::{ActiveExpire, Config, Maintenance, Setting};
 use crate::engine::{Engine, Log, Maintainer};
 use crate::error::Result;
@@ -60,6 +61,16 @@ impl Builder {
     /// What goes when a write needs room.
     pub fn policy(self, policy: Policy) -> Self {
         self.set("maxmemory-policy", policy)
+    }
+
+    /// The TTL of keys that are stored without one. Zero, the default, gives them none.
+    pub fn default_ttl(self, ttl: Duration) -> Self {
+        self.set("default-ttl", whole_ms(ttl))
+    }
+
+    /// A key expires after this long without a read or a write, whatever its TTL. Zero, the default, is never.
+    pub fn time_to_idle(self, time: Duration) -> Self {
+        self.set("time-to-idle", whole_ms(time))
     }
 
     /// How dead keys that nobody reads are found.

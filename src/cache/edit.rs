@@ -43,7 +43,7 @@ impl Cache {
 
     pub(crate) fn increment(&self, key: &[u8], delta: i64, when_new: When) -> Result<i64> {
         let key = self.key_to_write(key, MAX_INTEGER_LEN)?;
-        let if_new = when_new.resolve_for_write(self.engine.time())?;
+        let if_new = self.engine.target_to_store(when_new)?;
         self.engine.apply(Request::new(Origin::Command, key), |edit| {
             let (old, target) = match edit.entry() {
                 Some(entry) => (parse_integer(entry.value()), Target::Keep),

@@ -18,6 +18,9 @@ use std::time::Duration;
 
 pub use builder::Builder;
 pub use iter::{Item, Iter};
+#[cfg(feature = "capi")]
+pub(crate) use load::Sharing;
+pub use load::{Begun, LoadEnd, Loaded, PendingLoad};
 #[cfg(feature = "near")]
 pub(crate) use load::{Joined, Lead};
 #[cfg(any(feature = "capi", feature = "near"))]

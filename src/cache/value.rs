@@ -60,6 +60,10 @@ impl Value {
         if let Holding::Entry(pin, _) = &self.0 { pin.as_ref().map(Pin::entry) } else { None }
     }
 
+    pub(super) fn unless_not_found(self) -> Option<Self> {
+        (!self.entry().is_some_and(Entry::is_not_found)).then_some(self)
+    }
+
     pub(crate) fn shared(bytes: Shared) -> Self {
         Self(Holding::Loaded(bytes))
     }

@@ -59,7 +59,7 @@ impl Cache {
     #[inline(always)]
     pub(super) fn set_from(&self, origin: Origin<'_>, key: &[u8], value: &[u8], when: When) -> Result<()> {
         let key = self.key_to_write(key, value.len())?;
-        self.engine.set(origin, key, value, when.resolve_for_write(self.engine.time())?)
+        self.engine.set(origin, key, value, self.engine.target_to_store(when)?)
     }
 
     /// SET with NX, XX or IFEQ. Returns whether the condition held.
@@ -96,7 +96,7 @@ impl Cache {
         mut take_old: Option<impl FnMut(Entry<'_>) -> Result<T>>,
     ) -> Result<(bool, Option<T>)> {
         let key = self.key_to_write(key, value.len())?;
-        let target = when.resolve_for_write(self.engine.time())?;
+        let target = self.engine.target_to_store(when)?;
         let request = Request::new(Origin::Command, key);
         // A write that may not happen makes no room until it has seen the key.
         let request =
@@ -146,10 +146,10 @@ impl Cache {
         when: When,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (key, time) = (self.key_to_write(key, len)?, self.engine.time());
-        when.resolve_for_write(time)?;
+        let key = self.key_to_write(key, len)?;
+        self.engine.target_to_store(when)?;
         // A TTL counts from when the value is there.
-        self.engine.fill_and_set(key, len, |value| fill(value).and_then(|()| Ok(when.resolve_for_write(time)?)))
+        self.engine.fill_and_set(key, len, |value| fill(value).and_then(|()| Ok(self.engine.target_to_store(when)?)))
     }
 
     /// SET for many keys, whose cache misses overlap. Calls `report` with the position and result

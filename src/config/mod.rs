@@ -90,6 +90,9 @@ pub(crate) struct Config {
     pub(crate) active_expire_effort: u32,
     pub(crate) active_expire_keys: u32,
     pub(crate) active_expire_threshold: u32,
+    /// 0 is none, here and in `time_to_idle_ms`.
+    pub(crate) default_ttl_ms: u64,
+    pub(crate) time_to_idle_ms: u64,
     pub(crate) hz: u32,
     pub(crate) maintenance: Maintenance,
     pub(crate) hash_seed: u64,

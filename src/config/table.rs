@@ -69,6 +69,7 @@ macro_rules! settings {
     };
 }
 
+const CENTURY_MS: u64 = 36_525 * 86_400_000;
 const SMALLEST_BACKLOG: usize = 64 << 10;
 
 const LIVE: bool = true;
@@ -89,6 +90,10 @@ settings! {
         "How many hits the LFU counter takes to saturate: 10 is about a million.";
     "lfu-decay-time" = "1", LIVE, lfu_decay_minutes by number(0..=i32::MAX as u32),
         "Idle minutes for each step down of the LFU counter, or `0` for no decay.";
+    "default-ttl" = "0", LIVE, default_ttl_ms by number(0..=CENTURY_MS),
+        "Milliseconds that a key lives if the command or load that stores it gives no TTL, or `0` for ever.";
+    "time-to-idle" = "0", AT_OPEN, time_to_idle_ms by number(0..=CENTURY_MS),
+        "Milliseconds without a read or a write after which a key expires, whatever its TTL, or `0` for never.";
     "active-expire" = "timer", LIVE, active_expire by choice,
         "How dead keys that nobody reads are found: `timer`, `cycle` or `off`.";
     "active-expire-effort" = "1", LIVE, active_expire_effort by number(1..=10),

@@ -17,11 +17,14 @@
 //!
 //! An entry that needs more has an *annex*: one aligned word after the key, which says where the
 //! value starts and how long it is. Its value can be aligned further, and can have room to grow.
+//! The annex also has [`Marks`], for entries that can go idle, be served stale, or stand for a missing key.
 //!
 //! An entry is a [`Draft`] until the index takes it, is seen as an [`Entry`]
 //! while it is there, and is [`Unlinked`] from then until no reader has it.
 
 #![allow(unsafe_code)]
+
+mod marks;
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -30,6 +33,8 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub(crate) use marks::{Kind, Marks, Staleness};
 
 use crate::clock::Deadline;
 use crate::engine::heap::{self, Block, Form, GRAIN, Heap, Occupied};
@@ -62,8 +67,8 @@ fn pack(deadline: Deadline, key_len: usize) -> u64 {
 }
 
 #[inline]
-fn pack_annex(value_offset: usize, value_len: usize) -> u64 {
-    (value_offset as u64) << 32 | value_len as u64
+fn pack_annex(marks: Marks, value_offset: usize, value_len: usize) -> u64 {
+    marks.bits() | (value_offset as u64) << 32 | value_len as u64
 }
 
 #[inline]
@@ -75,6 +80,7 @@ fn annex_offset(key_len: usize) -> usize {
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     form: Form,
+    marks: Marks,
     value_offset: usize,
     value_len: usize,
 }
@@ -83,16 +89,22 @@ impl Layout {
     /// `alignment` is 0, or the power of two that every value starts at. `spare` is room for the value to grow into.
     #[inline(always)]
     pub(crate) fn new(key_len: usize, value_len: usize, alignment: usize, spare: usize) -> Self {
-        if alignment | spare == 0 {
+        Self::marked(Marks::NONE, key_len, value_len, alignment, spare)
+    }
+
+    #[inline(always)]
+    pub(crate) fn marked(marks: Marks, key_len: usize, value_len: usize, alignment: usize, spare: usize) -> Self {
+        if alignment | spare == 0 && marks == Marks::NONE {
             let form = Form::entry(HEADER_LEN + key_len + value_len, false);
-            return Self { form, value_offset: form.size() - value_len, value_len };
+            return Self { form, marks, value_offset: form.size() - value_len, value_len };
         }
         std::hint::cold_path();
         let alignment = alignment.max(GRAIN);
-        let value_offset = (annex_offset(key_len) + size_of::<u64>()).next_multiple_of(alignment);
+        let value_offset = (annex_offset(key_len) + marks.annex_len()).next_multiple_of(alignment);
         // Every block is a multiple of the alignment long, so every block starts at one.
         Self {
             form: Form::entry(value_offset + (value_len + spare).next_multiple_of(alignment), true),
+            marks,
             value_offset,
             value_len,
         }
@@ -208,10 +220,16 @@ impl<'a> Entry<'a> {
             std::hint::cold_path();
             // SAFETY: by the invariant, an aligned word follows the key.
             let annex = unsafe { self.start().add(annex_offset(key_len)).cast::<AtomicU64>().as_ref() }.load(Acquire);
-            return Layout { form, value_offset: (annex >> 32) as usize, value_len: annex as u32 as usize };
+            let marks = Marks::in_annex(annex);
+            return Layout {
+                form,
+                marks,
+                value_offset: ((annex ^ marks.bits()) >> 32) as usize,
+                value_len: annex as u32 as usize,
+            };
         }
         let value_len = form.len() - HEADER_LEN - key_len;
-        Layout { form, value_offset: form.size() - value_len, value_len }
+        Layout { form, marks: Marks::NONE, value_offset: form.size() - value_len, value_len }
     }
 
     #[inline(always)]
@@ -240,15 +258,17 @@ impl<'a> Entry<'a> {
     ///
     /// No other thread extends or moves the entry meanwhile.
     pub(super) unsafe fn extend_value(self, tail: &[u8]) -> bool {
-        let Layout { form, value_offset, value_len } = self.layout();
-        let has_room = form.has_annex() && value_offset + value_len + tail.len() <= form.size();
+        let Layout { form, marks, value_offset, value_len } = self.layout();
+        // A changed value is not the one that a loader allowed to be served stale, so that takes a new entry.
+        let has_room =
+            form.has_annex() && !marks.is_for_loads() && value_offset + value_len + tail.len() <= form.size();
         if has_room {
             // SAFETY: within the block, and beyond every length that the annex has given out. `tail` is the
             // caller's, or lies within such a length. The annex is released after the bytes that it will cover.
             unsafe {
                 copy(tail, self.start().add(value_offset + value_len).as_ptr());
                 let annex = self.start().add(annex_offset(self.key_len())).cast::<AtomicU64>().as_ref();
-                annex.store(pack_annex(value_offset, value_len + tail.len()), Release);
+                annex.store(pack_annex(marks, value_offset, value_len + tail.len()), Release);
             }
         }
         has_room
@@ -274,10 +294,10 @@ impl<'h> Draft<'h> {
     /// An entry without a deadline, whose value is `parts`, and then zeros up to the layout's length.
     #[inline(always)]
     pub(crate) fn new(heap: &'h Heap, block: Block, layout: Layout, key: &[u8], parts: &[&[u8]]) -> Self {
-        let Layout { form, value_offset, value_len } = layout;
+        let Layout { form, marks, value_offset, value_len } = layout;
         let given: usize = parts.iter().map(|part| part.len()).sum();
         let head_len =
-            if form.has_annex() { annex_offset(key.len()) + size_of::<u64>() } else { HEADER_LEN + key.len() };
+            if form.has_annex() { annex_offset(key.len()) + marks.annex_len() } else { HEADER_LEN + key.len() };
         assert!(key.len() <= MAX_KEY_LEN && given <= value_len && head_len <= value_offset);
         assert!(block.size() == form.size() && (form.has_annex() || head_len + value_len == form.len()));
         // SAFETY: we own the block, it is aligned, and the assertions keep these writes within it and apart.
@@ -288,7 +308,9 @@ impl<'h> Draft<'h> {
             (&raw mut (*header).deadline_and_key_len).write(AtomicU64::new(pack(Deadline::NEVER, key.len())));
             copy(key, block.start().add(HEADER_LEN).as_ptr());
             if form.has_annex() {
-                block.start().add(annex_offset(key.len())).cast().write(pack_annex(value_offset, value_len));
+                let annex = block.start().add(annex_offset(key.len()));
+                annex.cast().write(pack_annex(marks, value_offset, value_len));
+                (1..marks.annex_len() / size_of::<u64>()).for_each(|word| annex.cast::<u64>().add(word).write(0));
             }
             let mut next = block.start().add(value_offset).as_ptr();
             for part in parts {
@@ -303,11 +325,12 @@ impl<'h> Draft<'h> {
         Self { block: ManuallyDrop::new(block), heap }
     }
 
-    /// A copy of `entry`, which has the block's size, with its deadline and its access word.
+    /// A copy of `entry`, which has the block's size, with its deadlines and its access word.
     #[inline]
     pub(crate) fn copy_of(heap: &'h Heap, block: Block, entry: Entry<'_>) -> Self {
         let mut draft = Self::new(heap, block, entry.layout(), entry.key(), &[entry.value()]);
         draft.stamp(entry.deadline(), entry.access().load(Relaxed));
+        draft.copy_marked_words(entry);
         draft
     }
 

@@ -38,12 +38,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use claims::Claims;
-pub(crate) use entry::Entry;
+pub(crate) use entry::{Entry, Kind, Staleness};
 pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
 use evict::{Terrain, Tracker, Tuning};
 pub use expiry::Expiry;
-use expiry::{Expirer, Timers};
-pub(crate) use expiry::{Lifetime, Target, When};
+pub(crate) use expiry::{Excuse, Lifetime, Target, When};
+use expiry::{Expirer, Idleness, Timers};
 pub(crate) use figures::Memory;
 pub use figures::{Breakdown, JemallocStats, NearStats, SizeClass, SnapshotStats};
 #[cfg(feature = "near")]
@@ -54,7 +54,7 @@ use heap::{Heap, Ledger};
 pub(crate) use index::{BATCH, Guard, Key, Pin, SpareGuard};
 use index::{Hasher, Index, Pins, Readers};
 use loads::Loads;
-pub(crate) use loads::{Duty, Flight, Landing, Shared, share};
+pub(crate) use loads::{Delivery, Duty, Failure, Flight, Landing, Shared, share};
 pub(crate) use maintenance::Maintainer;
 use maintenance::Sleep;
 use read::ReaderState;
@@ -86,6 +86,7 @@ pub(crate) struct Engine {
     index: Index,
     readers: Readers<ReaderState>,
     time: Timebase,
+    idleness: Idleness,
     tracker: Tracker,
     pins: Pins,
     // What a write touches too.
@@ -138,6 +139,7 @@ impl Engine {
             index,
             readers: Readers::new(&ledger)?,
             time: Timebase::new(clock),
+            idleness: Idleness::new(&config),
             tracker,
             timers,
             heap,
@@ -241,6 +243,7 @@ impl Engine {
             self.lanes.fit(&self.budget);
             self.tracker.tune(&tuning, &self.time);
             self.expirer.adopt(config);
+            self.idleness.adopt(config, &self.time);
             self.role.set(config.replica.is_yes());
             self.journal.get().inspect(|journal| journal.adopt(config));
         });
@@ -259,7 +262,7 @@ impl Engine {
         if len > max { Err(Error::ValueTooLarge { len, max }) } else { Ok(()) }
     }
 
-    /// Why the entry no longer counts, if it is only waiting to be removed.
+    /// Why the entry no longer counts, as far as commands are concerned. Loads may [still want it](Self::cause_to_remove).
     #[inline(always)]
     fn fate(&self, entry: Entry<'_>) -> Option<Cause> {
         self.fate_as_of(entry, None)
@@ -271,7 +274,13 @@ impl Engine {
             std::hint::cold_path();
             return Some(Cause::Flushed);
         }
-        self.time.has_passed_as_of(entry.deadline(), now).then_some(Cause::Expired)
+        (self.time.has_passed_as_of(entry.deadline(), now) || self.is_hidden_by_marks(entry)).then_some(Cause::Expired)
+    }
+
+    /// Whether the entry is dead for a reason that its TTL does not show.
+    #[inline(always)]
+    fn is_hidden_by_marks(&self, entry: Entry<'_>) -> bool {
+        entry.has_marks() && (entry.is_not_found() || self.is_idle(entry))
     }
 
     /// Starts loading what a write to `key` will touch.

@@ -133,6 +133,7 @@ impl Engine {
     ) -> Option<Entry<'a>> {
         if let Some(entry) = found {
             let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
+                && (!entry.has_marks() || self.marks_allow(entry, access))
                 && match access {
                     Access::Counts => self.tracker.note_read(*entry, &reader.pulse, &self.time),
                     Access::Ignored | Access::Peek => !self.tracker.is_flushed(*entry),
@@ -141,10 +142,23 @@ impl Engine {
                 (access != Access::Peek).then(|| count(&reader.hits));
                 return found;
             }
-            self.remove_if_idle(entry.key());
+            self.remove_if_idle(entry);
         }
         (access != Access::Peek).then(|| count(&reader.misses));
         None
+    }
+
+    /// Whether an entry with marks may be read. A read that counts keeps it from going idle.
+    #[inline(always)]
+    fn marks_allow(&self, entry: Entry<'_>, access: Access) -> bool {
+        !entry.is_not_found() && if access == Access::Counts { self.renew(entry) } else { !self.is_idle(entry) }
+    }
+
+    /// Notes a use of an entry that a load has answered from.
+    pub(super) fn note_use(&self, entry: Entry<'_>) -> Result<()> {
+        self.tracker.note_read(*entry, &self.readers.current()?.local().pulse, &self.time);
+        self.renew(entry);
+        Ok(())
     }
 
     /// OBJECT FREQ.

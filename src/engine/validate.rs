@@ -53,7 +53,8 @@ impl Engine {
         require(self.index.bucket_of(self.index.key(entry.key()).hash) == bucket, "an entry is in the wrong bucket")?;
         require(value.as_ptr().addr().is_multiple_of(alignment), "a value is misaligned")?;
         require(value.as_ptr_range().end.addr() <= entry.address() + entry.size(), "a value leaves its block")?;
-        require(self.timers.covers(bucket, entry.deadline(), self.time.now()), "a deadline is earlier than its timer")
+        let now = self.time.now();
+        require(self.timers.covers(bucket, self.removal_time(entry, now), now), "a deadline is earlier than its timer")
     }
 
     fn check_counts(&self, census: &Census) -> Result<(), Flaw> {

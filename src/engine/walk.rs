@@ -26,13 +26,14 @@ impl Engine {
         let mut fate = None;
         // A replica only hides the dead ones.
         let is_replica = engine.role.is_replica();
-        while !is_replica && chain.seek(|entry| engine.fate(entry).map(|cause| fate = Some(cause)).is_some()).is_some()
+        while !is_replica
+            && chain.seek(|entry| engine.cause_to_remove(entry).map(|cause| fate = Some(cause)).is_some()).is_some()
         {
             fate.and_then(|cause| writer.remove(&mut chain, cause));
         }
         let mut result = Ok(span.next);
         chain.for_each(|entry| {
-            let is_hidden = is_replica && engine.fate(entry).is_some();
+            let is_hidden = (is_replica || entry.has_marks()) && engine.fate(entry).is_some();
             if result.is_ok() && !is_hidden && span.contains(|| engine.index.key(entry.key()).hash) {
                 result = visit(entry).map(|()| span.next);
             }
@@ -67,10 +68,12 @@ impl<'e> Walk<'e> {
         self.class >> self.bits > 0
     }
 
-    /// Shows `visit` the entries of one bucket, under its lock. Expired ones are among them, and flushed ones are not.
+    /// Shows `visit` the entries of one bucket, under its lock. Those past their TTL are among them;
+    /// flushed ones, idle ones and "not found" marks are not.
     #[inline]
-    pub(crate) fn visit_next_bucket(&mut self, visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
-        self.visit_all_of_next_bucket(visit)
+    pub(crate) fn visit_next_bucket(&mut self, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
+        let engine = self.engine;
+        self.visit_all_of_next_bucket(|entry| if engine.is_hidden_by_marks(entry) { Ok(()) } else { visit(entry) })
     }
 
     /// The same, leaving out only the flushed ones.

@@ -3,20 +3,17 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use super::boundary::{borrow_bytes, boundary, cache_and_key, cache_and_key_to_read};
+use super::boundary::{boundary, cache_and_key, cache_and_key_to_read};
 use super::lifecycle::kvcache_t;
 use super::ordering;
-use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, found, kvcache_status_t, status_of};
-use super::ttl::when_flagged;
+use super::reply::{ask, kvcache_reply_t};
+use super::status::{KVCACHE_OK, found, kvcache_status_t, status_of};
 use super::value::{hand_over, kvcache_value_fn, kvcache_value_t, raw_parts};
-use crate::engine::When;
-use crate::{Cache, Error, MAX_VALUE_LEN, Result, Update, Value};
+use crate::cache::Sharing;
+use crate::{Cache, Error, Result, Value};
 
 /// As a timeout: wait for as long as it takes.
 pub const KVCACHE_NO_TIMEOUT: i64 = i64::MAX;
-
-/// Where a loader or an updater puts its answer. It is valid until that callback returns.
-pub struct kvcache_reply_t(Result<Update<Vec<u8>, When>>);
 
 /// Fetches the key from its source, and returns what `kvcache_reply_value` returns, or
 /// KVCACHE_NOT_FOUND if the source has no such key. Any other status is a failure.
@@ -39,66 +36,6 @@ pub type kvcache_updater_fn = Option<
         reply: *mut kvcache_reply_t,
     ) -> kvcache_status_t,
 >;
-
-/// Runs a callback, for which the status `declined` means that it has nothing to store.
-fn ask(
-    declined: kvcache_status_t,
-    callback: impl FnOnce(*mut kvcache_reply_t) -> kvcache_status_t,
-) -> Result<Update<Vec<u8>, When>> {
-    let mut reply = kvcache_reply_t(Ok(Update::Leave));
-    match (ordering::producer(|| callback(&raw mut reply)), reply.0?) {
-        (KVCACHE_OK, Update::Leave) => Err(Error::InvalidArgument("the callback returned KVCACHE_OK without a reply")),
-        (KVCACHE_OK, update) => Ok(update),
-        (status, _) if status == declined => Ok(Update::Leave),
-        (status, _) => Err(Error::CallbackFailed { status }),
-    }
-}
-
-/// # Safety
-///
-/// `reply` is NULL, or the one that a running callback was given.
-unsafe fn answer(reply: *mut kvcache_reply_t, update: Result<Update<Vec<u8>, When>>) -> Result<kvcache_status_t> {
-    // SAFETY: passed on to the caller.
-    let reply = unsafe { reply.as_mut() }.ok_or(Error::NullArgument("reply"))?;
-    reply.0 = update;
-    reply.0.as_ref().map(|_| KVCACHE_OK).map_err(Error::clone)
-}
-
-fn copy_of(value: &[u8]) -> Result<Vec<u8>> {
-    if value.len() > MAX_VALUE_LEN {
-        return Err(Error::ValueTooLarge { len: value.len(), max: MAX_VALUE_LEN });
-    }
-    let mut copy = Vec::new();
-    copy.try_reserve_exact(value.len()).map_err(|_| Error::AllocationFailed("a copy of the reply"))?;
-    copy.extend_from_slice(value);
-    Ok(copy)
-}
-
-/// Answers with a copy of this value. `time_ms` is its TTL; `flags` is 0, KVCACHE_TIME_UNIX or
-/// KVCACHE_TIME_KEEP. The last answer counts. If this fails, so does the call that asked.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvcache_reply_value(
-    reply: *mut kvcache_reply_t,
-    value: *const c_void,
-    value_len: usize,
-    time_ms: i64,
-    flags: u32,
-) -> kvcache_status_t {
-    boundary(|| {
-        // SAFETY: the caller keeps the header's rules for pointers.
-        let value = unsafe { borrow_bytes(value, value_len, "value") };
-        let update = value.and_then(|value| Ok(Update::Set(copy_of(value)?, when_flagged(time_ms, flags)?)));
-        // SAFETY: as above.
-        unsafe { answer(reply, update) }
-    })
-}
-
-/// Answers that the key is to have no value.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvcache_reply_delete(reply: *mut kvcache_reply_t) -> kvcache_status_t {
-    // SAFETY: the caller keeps the header's rules for pointers.
-    boundary(|| unsafe { answer(reply, Ok(Update::Delete)) })
-}
 
 /// A caller's loader, with its context and its patience.
 struct Loader {
@@ -124,9 +61,9 @@ impl Loader {
         let timeout = (timeout_ms != KVCACHE_NO_TIMEOUT).then(|| Duration::from_millis(timeout_ms.max(0) as u64));
         // SAFETY: `new` was promised this.
         let load = |reply| unsafe { load(context, key.as_ptr().cast(), key.len(), reply) };
-        cache.load_missing(key, timeout, || match ask(KVCACHE_NOT_FOUND, load)? {
-            Update::Set(value, when) => Ok(Some((value, when))),
-            Update::Delete | Update::Leave => Ok(None),
+        cache.load_missing(key, timeout, Sharing::of_cache_errors(), || {
+            let (reply, status) = ask(load);
+            reply.into_loaded(status)
         })
     }
 }
@@ -136,13 +73,14 @@ impl Loader {
 /// Only one caller loads a key at a time. The others wait for its answer for at most `timeout_ms`,
 /// and then get KVCACHE_ERR_TIMEOUT. The caller's own `load` is never interrupted.
 ///
-/// - KVCACHE_NOT_FOUND: the source has no such key. That is not remembered.
-/// - KVCACHE_ERR_CALLBACK: this caller's `load` failed. One of the waiters loads next.
+/// - KVCACHE_NOT_FOUND: the source has no such key. `kvcache_reply_not_found` has that remembered.
+/// - KVCACHE_ERR_CALLBACK: `load` failed, or the load that this caller waited for did.
 /// - KVCACHE_ERR_REENTRANT: a loader asked for its own key, directly or through other loaders.
 ///
 /// If the key is written, deleted, expired or flushed during the load, those who had already asked
 /// receive the value, but it is not stored. A value that the cache cannot take is returned all the
-/// same, and the reason is logged.
+/// same, and the reason is logged. One with a TTL of zero or less is returned and not stored.
+/// `kvcache_reply_stale` allows an expired value as the answer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_get_or_load(
     cache: *mut kvcache_t,
@@ -214,7 +152,8 @@ pub unsafe extern "C" fn kvcache_update(
         let outcome = cache.update_when(key, |old| {
             let (old, old_len) = raw_parts(old);
             // SAFETY: the caller's function takes the caller's context.
-            ask(KVCACHE_UNCHANGED, |reply| unsafe { update(context, old, old_len, reply) })
+            let (reply, status) = ask(|reply| unsafe { update(context, old, old_len, reply) });
+            reply.into_update(status)
         });
         outcome.map(status_of)
     })

@@ -16,6 +16,12 @@ pub const KVCACHE_OK: kvcache_status_t = 0;
 pub const KVCACHE_NOT_FOUND: kvcache_status_t = 1;
 /// A condition did not hold, so nothing was done.
 pub const KVCACHE_UNCHANGED: kvcache_status_t = 2;
+/// The caller is the one to load the key.
+pub const KVCACHE_MUST_LOAD: kvcache_status_t = 3;
+/// Another caller is loading the key, and the callback will get the answer.
+pub const KVCACHE_JOINED: kvcache_status_t = 4;
+/// The load was given up, so whoever joined it has to begin again.
+pub const KVCACHE_ABANDONED: kvcache_status_t = 5;
 /// A pointer that is needed is NULL.
 pub const KVCACHE_ERR_NULL: kvcache_status_t = -1;
 /// The key is longer than 65,535 bytes.
@@ -58,7 +64,7 @@ pub const KVCACHE_ERR_FORKED: kvcache_status_t = -19;
 pub const KVCACHE_ERR_INTERNAL: kvcache_status_t = -20;
 /// Another caller's load of the key did not finish in time.
 pub const KVCACHE_ERR_TIMEOUT: kvcache_status_t = -21;
-/// The caller's own callback returned a failure.
+/// The caller's own callback returned a failure, or the loader that the caller waited for did.
 pub const KVCACHE_ERR_CALLBACK: kvcache_status_t = -22;
 /// Other writes kept changing the key under an update.
 pub const KVCACHE_ERR_CONTENDED: kvcache_status_t = -23;
@@ -119,7 +125,7 @@ fn code_of(error: &Error) -> kvcache_status_t {
         Error::Reentrant(_) => KVCACHE_ERR_REENTRANT,
         Error::Listen(_) => KVCACHE_ERR_LISTEN,
         Error::LoadTimedOut => KVCACHE_ERR_TIMEOUT,
-        Error::CallbackFailed { .. } => KVCACHE_ERR_CALLBACK,
+        Error::CallbackFailed { .. } | Error::LoadFailed(_) => KVCACHE_ERR_CALLBACK,
         Error::Contended => KVCACHE_ERR_CONTENDED,
         Error::Remote { fault, .. } => match fault {
             RemoteFault::InvalidUrl => KVCACHE_ERR_NEAR_URL,
@@ -150,6 +156,9 @@ pub extern "C" fn kvcache_strerror(status: kvcache_status_t) -> *const c_char {
         KVCACHE_OK => c"success",
         KVCACHE_NOT_FOUND => c"no such key",
         KVCACHE_UNCHANGED => c"the condition did not hold",
+        KVCACHE_MUST_LOAD => c"the caller has to load the key",
+        KVCACHE_JOINED => c"another caller is loading the key",
+        KVCACHE_ABANDONED => c"the load was abandoned",
         KVCACHE_ERR_NULL => c"a pointer is NULL",
         KVCACHE_ERR_KEY_TOO_LARGE => c"the key is too large",
         KVCACHE_ERR_VALUE_TOO_LARGE => c"the value is too large",

@@ -9,7 +9,8 @@ use crate::clock::to_unix_ms;
 use crate::engine::When;
 use crate::{Error, ExpireIf, Result, Ttl};
 
-/// As a write's TTL: never expire. A computed TTL of zero or less is an error, and never means this.
+/// As a write's TTL: never expire, unless the cache has a default-ttl.
+/// A computed TTL of zero or less is an error, and never means this.
 pub const KVCACHE_NO_TTL: i64 = i64::MAX;
 
 /// Change the deadline only if the key has none.

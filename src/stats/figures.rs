@@ -139,6 +139,11 @@ figures! {
         "compaction_passes" Counter Count = s.compaction_passes, "Segments that compaction has begun to empty.";
         "compacted_keys" Counter Count = s.compacted_keys, "Entries moved, to join holes or to empty a segment.";
         "compacted_bytes" Counter Bytes = s.compacted_bytes, "The bytes of those entries.";
+        "loads" Counter Count = s.loads, "Loads of a missing or stale key that have begun.";
+        "load_failures" Counter Count = s.load_failures, "Those of them that failed.";
+        "load_time_ms" Counter Milliseconds = s.load_time_ms, "Time taken by the loads that have ended.";
+        "stale_answers" Counter Count = s.stale_answers, "Calls of get-or-load that were given a value past its TTL.";
+        "not_found_answers" Counter Count = s.not_found_answers, "Calls of get-or-load that a remembered absence answered.";
     }
     Persistence {
         "aof_enabled" Gauge Count = s.journal.aof_enabled.into(), "1 if the cache has a log.";

@@ -40,6 +40,11 @@ pub struct Stats {
     pub compaction_passes: u64,
     pub compacted_keys: u64,
     pub compacted_bytes: u64,
+    pub loads: u64,
+    pub load_failures: u64,
+    pub load_time_ms: u64,
+    pub stale_answers: u64,
+    pub not_found_answers: u64,
 
     pub used_memory: u64,
     pub used_memory_peak: u64,
@@ -73,6 +78,7 @@ impl Stats {
             let config = engine.config();
             (config.policy, config.maxmemory as u64, config.maxkeys as u64)
         };
+        let loads = engine.load_figures();
         let (exceeded_now, exceeded_in_all) = activity.time_over_limit;
         Ok(Self {
             policy,
@@ -97,6 +103,11 @@ impl Stats {
             compaction_passes: activity.compactions,
             compacted_keys: sum(Count::Moved),
             compacted_bytes: sum(Count::MovedBytes),
+            loads: loads.loads,
+            load_failures: loads.failures,
+            load_time_ms: loads.time_ms,
+            stale_answers: loads.stale_answers,
+            not_found_answers: loads.not_found_answers,
             is_replica: engine.is_replica(),
             journal: activity.journal,
             snapshots: activity.snapshots,

@@ -155,7 +155,7 @@ static void *wait_and_load(void *unused) {
     kvcache_value_t *value;
     EXPECT(load((script_t){.value = "never"}, INT64_MIN, &value) == KVCACHE_ERR_TIMEOUT && value == NULL);
     EXPECT(load((script_t){.value = "never"}, 2, NULL) == KVCACHE_ERR_TIMEOUT);
-    EXPECT(load((script_t){.value = "second"}, INT64_MAX - 1, &value) == KVCACHE_OK && was(value, "second"));
+    EXPECT(load((script_t){.value = "second"}, INT64_MAX - 1, &value) == KVCACHE_OK && was(value, "first"));
     return unused;
 }
 
@@ -183,9 +183,9 @@ static void test_get_or_load(void) {
     EXPECT(kvcache_pttl(cache, BYTES("k"), &ttl_ms) == KVCACHE_OK && ttl_ms > 0 && ttl_ms <= 60000);
 
     EXPECT_OK(kvcache_del(cache, BYTES("k")));
-    EXPECT(load((script_t){.status = -1, .meanwhile = gather_a_waiter}, 0, NULL) == KVCACHE_ERR_CALLBACK);
+    EXPECT_OK(load((script_t){.value = "first", .meanwhile = gather_a_waiter}, 0, NULL));
     pthread_join(waiter, NULL);
-    EXPECT(holds("k", "second"));
+    EXPECT(holds("k", "first"));
 }
 
 static kvcache_status_t count_to_limit(void *limit, const void *value, size_t len, kvcache_reply_t *reply) {

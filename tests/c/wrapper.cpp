@@ -203,6 +203,43 @@ void test_exceptions_go_round_the_library() {
     EXPECT(cache.get_or_load("c", 0s, [] { return Reply{"3"}; })->view() == "3");
 }
 
+void test_an_update_keeps_the_ttl() {
+    Cache cache;
+    cache.set("session", "1", 1h);
+    cache.update("session", [](MaybeView) { return Reply{"2"}; });
+    EXPECT(cache.get("session") == "2" && cache.ttl("session").expires);
+    cache.update("session", [](MaybeView) { return Reply{"3", kvcache::forever}; });
+    EXPECT(cache.get("session") == "3" && !cache.ttl("session").expires);
+}
+
+void test_loads_that_outlast_their_call() {
+    Cache cache;
+    const auto found = [] { return Reply{"found"}; };
+    EXPECT(!cache.get_or_load("remembered", 1s, [] { return Reply{std::nullopt, 1h}; }));
+    EXPECT(!cache.get_or_load("forgotten", 1s, [] { return Reply{std::nullopt}; }));
+    EXPECT(!cache.get_or_load("remembered", 1s, found) && cache.get_or_load("forgotten", 1s, found));
+
+    std::string heard;
+    const auto hear = [&](kvcache_status_t status, std::string_view value) {
+        heard += status == KVCACHE_ABANDONED ? "abandoned " : value;
+    };
+    {
+        const auto dropped = cache.begin_load("k", hear);
+        EXPECT(dropped.load && cache.begin_load("k", hear).has_joined);
+    }
+    auto first = cache.begin_load("k", hear);
+    EXPECT(!first.value && cache.begin_load("k", hear).has_joined);
+    EXPECT(first.load->complete(Reply{"old", 0s, 1h})->view() == "old" && heard == "abandoned old");
+    auto refresh = cache.begin_load("k", hear);
+    EXPECT(refresh.value->view() == "old" && refresh.load->fail()->view() == "old" && !cache.peek("k"));
+    EXPECT(!cache.begin_load("other", hear).load->fail());
+
+    std::string all;
+    cache.for_each([&](std::string_view key, std::string_view value) { all.append(key).append(value); });
+    EXPECT(all == "forgottenfound" && cache.peek("forgotten") == "found");
+    EXPECT(cache.del_prefix("") == 1 && cache.size() == 0);
+}
+
 void test_files() {
     char directory[] = "/tmp/kvcache-wrapper-XXXXXX";
     EXPECT(mkdtemp(directory));
@@ -265,6 +302,8 @@ int main() {
     test_assigning_to_a_reference_closes_nothing_twice();
     test_loads_and_updates();
     test_exceptions_go_round_the_library();
+    test_an_update_keeps_the_ttl();
+    test_loads_that_outlast_their_call();
     test_files();
     test_replica();
     test_dashboard();

@@ -11,7 +11,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
-use kvcache::{Cache, Cause, Condition, Error, ExpireIf, Expiry, Result, Ttl, Update, Value};
+mod stale;
+
+use kvcache::{Begun, Cache, Cause, Condition, Error, ExpireIf, Expiry, LoadEnd, Result, Ttl, Update, Value};
 
 use crate::support::{HOUR, MIB, eventually, key, manual, ms, stat};
 
@@ -180,15 +182,38 @@ fn a_reader_never_sees_a_version_that_was_invalidated_before_it_asked() {
 }
 
 #[test]
-fn a_waiter_takes_over_from_a_loader_that_fails_panics_or_is_cancelled() {
+fn those_who_waited_share_a_failure_and_the_next_caller_tries_again() {
+    let (cache, clock) = manual("");
+    let leader = Task::start(&cache, "k", slowly(Err(Error::NotAnInteger)));
+    let waiters: Vec<_> = (0..100).map(|_| Task::start(&cache, "k", async { unreached() })).collect();
+    clock.advance(ms(100));
+    for task in [leader].into_iter().chain(waiters) {
+        assert_eq!(task.finish().unwrap_err(), Error::NotAnInteger);
+    }
+    assert_eq!(text(cache.get_or_load("k", None, || found("v"))).unwrap(), "v");
+    assert_eq!(["loads", "load_failures", "load_time_ms"].map(|name| stat(&cache, name)), [2, 1, 100]);
+}
+
+#[test]
+fn an_error_of_another_type_reaches_the_waiters_as_text() {
+    let ((cache, _), (sender, heard)) = (manual(""), mpsc::channel());
+    let result = cache.get_or_load("k", None, || {
+        assert!(matches!(cache.begin_load("k", move |end| sender.send(end).unwrap()), Ok(Begun::Joined)));
+        Err::<Option<(&str, Duration)>, Box<dyn std::error::Error>>("the database is down".into())
+    });
+    assert_eq!(result.unwrap_err().to_string(), "the database is down");
+    assert!(
+        matches!(heard.try_recv(), Ok(LoadEnd::Answered(Err(Error::LoadFailed(text)))) if text == "the database is down")
+    );
+}
+
+#[test]
+fn a_waiter_takes_over_from_a_loader_that_panics_or_is_cancelled() {
     let (cache, _) = manual("");
-    let endings: [fn(Task<'_>); 3] = [
-        |leader| assert_eq!(leader.finish().unwrap_err(), Error::NotAnInteger),
-        |leader| assert!(catch_unwind(AssertUnwindSafe(|| leader.finish())).is_err()),
-        |leader| drop(leader),
-    ];
-    for (round, end) in endings.into_iter().enumerate() {
-        let load = async { slowly(Err(Error::NotAnInteger)).await.inspect_err(|_| assert_ne!(round, 1)) };
+    let endings: [fn(Task<'_>); 2] =
+        [|leader| assert!(catch_unwind(AssertUnwindSafe(|| leader.finish())).is_err()), |leader| drop(leader)];
+    for end in endings {
+        let load = async { slowly(Ok(None)).await.and_then(|_| unreached()) };
         let leader = Task::start(&cache, "k", load);
         let (second, third) = (Task::start(&cache, "k", ready(found("v"))), Task::start(&cache, "k", pending()));
         end(leader);
@@ -327,9 +352,31 @@ fn a_value_that_cannot_be_stored_is_returned_and_logged() {
     let value = cache.get_or_load("k", None, || Ok::<_, Error>(Some((vec![7; MIB], Expiry::Never))));
     assert_eq!(*value.unwrap().unwrap(), vec![7; MIB]);
     assert!(cache.is_empty() && log.lock().unwrap().contains("the value has 1048576 bytes"));
+}
 
-    let no_time = cache.get_or_load("k", None, || Ok::<_, Error>(Some(("v", Duration::ZERO))));
-    assert_eq!(no_time.unwrap_err(), Error::InvalidTtl { ms: 0 });
+#[test]
+fn no_ttl_loses_a_loaded_value() {
+    let (cache, _) = manual("");
+    let long_ago = Expiry::At(std::time::UNIX_EPOCH);
+    for (expiry, ttl) in
+        [(Duration::ZERO.into(), Ttl::Missing), (long_ago, Ttl::Missing), (Duration::MAX.into(), Ttl::Never)]
+    {
+        assert_eq!(text(cache.get_or_load("k", None, || Ok::<_, Error>(Some(("v", expiry))))).unwrap(), "v");
+        assert_eq!(cache.ttl("k").unwrap(), ttl);
+    }
+}
+
+#[test]
+fn the_future_holds_its_loader_once() {
+    let (cache, _) = manual("");
+    let load = async {
+        let large = [0_u8; 16 << 10];
+        ready(()).await;
+        std::hint::black_box(&large);
+        found("v")
+    };
+    let size = size_of_val(&load);
+    assert!(size > 16 << 10 && size_of_val(&cache.get_or_load_async("k", load)) < size + 1024);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod eviction;
 mod expiry;
 #[cfg(feature = "capi")]
 mod header;
+mod idle;
 mod keyspace;
 mod loading;
 mod memory;

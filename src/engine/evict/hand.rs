@@ -172,7 +172,7 @@ impl Hand {
         let cap = SPARED - u64::from(self.route.has_made_sweeps(1));
         let (now, mut earliest) = (time.rough(), Deadline::NEVER);
         self.queue.extend(&chain, |entry| {
-            earliest = earliest.min(entry.deadline());
+            earliest = earliest.min(entry.first_deadline());
             (!policy.is_volatile() || entry.deadline().is_set())
                 .then(|| tracker.score(policy, entry, self.weighs_size, pulse, now).min(cap))
         });

@@ -27,6 +27,8 @@ pub(crate) struct Expirer {
     pub(crate) cpu_micros: AtomicU64,
     /// Whether keys are to go when they are due.
     is_timed: AtomicBool,
+    /// `default-ttl`, or 0.
+    pub(super) default_ttl_ms: AtomicU64,
     /// Whether a thread sees to that. It starts after the log's replay, in which nothing may expire.
     pub(in crate::engine) has_thread: AtomicBool,
     /// When a writer last expired keys for their blocks.
@@ -37,6 +39,7 @@ impl Expirer {
     /// No writer may run meanwhile.
     pub(in crate::engine) fn adopt(&self, config: &Config) {
         self.is_timed.store(ExpirySettings::of(config).mode == ActiveExpire::Timer, Relaxed);
+        self.default_ttl_ms.store(config.default_ttl_ms, Relaxed);
     }
 }
 
@@ -181,15 +184,19 @@ impl Writer<'_> {
         let Some(mut chain) = engine.index.lock_bucket(bucket) else { return };
         let (mut earliest, mut dead) = (Deadline::NEVER, 0);
         chain.for_each(|entry| {
-            let deadline = entry.deadline();
+            let deadline = engine.removal_time(entry, now);
             harvest.examined += usize::from(deadline.is_set());
             dead += usize::from(deadline.0 < now);
             earliest = earliest.min(if deadline.0 < now { Deadline::NEVER } else { deadline });
         });
         for _ in 0..dead {
-            let Some(entry) = chain.seek(|entry| entry.deadline().0 < now) else { break };
+            let Some(entry) = chain.seek(|entry| engine.removal_time(entry, now).0 < now) else {
+                // A read has renewed an idle key since it was counted, so the bucket needs another look.
+                earliest = Deadline(now);
+                break;
+            };
             let cause = if engine.tracker.is_flushed(*entry) { Cause::Flushed } else { Cause::Expired };
-            harvest.lag_ms = harvest.lag_ms.max(now - entry.deadline().0);
+            harvest.lag_ms = harvest.lag_ms.max(now.saturating_sub(engine.removal_time(entry, now).0));
             harvest.expired += usize::from(cause == Cause::Expired);
             harvest.bytes += self.remove(&mut chain, cause).unwrap_or(0);
         }

@@ -4,11 +4,15 @@
 
 mod active;
 mod cycle;
+mod idle;
+mod stale;
 mod timers;
 mod when;
 
 pub(super) use active::{Expirer, ExpirySettings};
 use cycle::{Cycle, CycleSettings};
+pub(super) use idle::Idleness;
+pub(crate) use stale::Excuse;
 pub(super) use timers::Timers;
 pub use when::Expiry;
 pub(crate) use when::{Lifetime, Target, When};

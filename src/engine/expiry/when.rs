@@ -1,21 +1,23 @@
 //! The ways to say when a key should die, and how they become deadlines.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use crate::clock::{self, Deadline, Timebase};
+use crate::engine::Engine;
 use crate::engine::entry::Entry;
 use crate::error::{Error, Result};
 
 /// When a key expires. A `Duration`, an `Option` of one, and a `SystemTime` convert to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expiry {
-    /// Not at all.
+    /// Not at all, unless this is a write and the cache has a `default-ttl`.
     Never,
     /// After this long, in whole milliseconds rounded up. Changes of the wall clock do not matter.
     After(Duration),
     /// At this time, as the wall clock stands now. A time after the year 9999 counts as that year's end.
     At(SystemTime),
-    /// When it would have before this call; never, for a new key. Redis's KEEPTTL.
+    /// When it would have before this call; as `Never`, for a new key. Redis's KEEPTTL.
     Keep,
 }
 
@@ -38,7 +40,7 @@ impl From<SystemTime> for Expiry {
 }
 
 /// An [`Expiry`] in the signed milliseconds that C and Redis use.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum When {
     Never,
     In(i64),
@@ -59,11 +61,7 @@ impl When {
     pub(crate) fn of(expiry: impl Into<Expiry>) -> Self {
         match expiry.into() {
             Expiry::Never => Self::Never,
-            Expiry::After(ttl) => {
-                let ms =
-                    ttl.as_secs().saturating_mul(1000).saturating_add(ttl.subsec_nanos().div_ceil(1_000_000).into());
-                Self::In(ms.try_into().unwrap_or(i64::MAX))
-            }
+            Expiry::After(ttl) => Self::In(clock::whole_ms(ttl).try_into().unwrap_or(i64::MAX)),
             Expiry::At(time) => Self::AtUnix(clock::to_unix_ms(time)),
             Expiry::Keep => Self::Keep,
         }
@@ -97,6 +95,32 @@ impl When {
             _ if at >= Deadline::NEVER.0 as i64 => Err(Error::TimeOutOfRange),
             _ if at <= now as i64 => Ok(Target::Past),
             _ => Ok(Target::Live(Lifetime { deadline: Deadline(at as u64), now })),
+        }
+    }
+}
+
+impl Engine {
+    /// `default-ttl`, if `when` gives no TTL and there is that setting.
+    #[inline(always)]
+    pub(crate) fn or_default_ttl(&self, when: When) -> When {
+        match when {
+            When::Never if let ms @ 1.. = self.expirer.default_ttl_ms.load(Relaxed) => When::In(ms as i64),
+            _ => when,
+        }
+    }
+
+    /// What a command that stores a value makes of `when`.
+    #[inline(always)]
+    pub(crate) fn target_to_store(&self, when: When) -> Result<Target> {
+        self.or_default_ttl(when).resolve_for_write(&self.time)
+    }
+
+    /// [`Target::after`], where a new key that has no deadline to keep gets the default TTL.
+    #[inline(always)]
+    pub(in crate::engine) fn lifetime_after(&self, target: Target, old: Option<Entry<'_>>) -> Option<Lifetime> {
+        match (target, old) {
+            (Target::Keep, None) => self.target_to_store(When::Never).unwrap_or(target).after(None),
+            _ => target.after(old),
         }
     }
 }

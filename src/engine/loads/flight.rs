@@ -4,9 +4,11 @@
 //! loader needs, and a caller follows those notes before it waits: if they lead
 //! back to its own loader, the wait could never end, and is refused.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
-use std::mem::{self, ManuallyDrop};
+use std::mem::{self, ManuallyDrop, MaybeUninit};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,8 +17,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use crate::error::{Error, Result};
-use crate::fallible::{Arc, Counted};
+use crate::fallible::{Arc, Counted, try_box, try_to_vec};
 
+const NO_ROOM_TO_WAIT: Error = Error::AllocationFailed("a place among those who wait for a load");
 const NO_ROOM_FOR_NEEDS: Error = Error::AllocationFailed("the list of loads that a loader waits for");
 
 /// A loaded value, shared by all who asked for it.
@@ -26,17 +29,26 @@ pub(crate) fn share(value: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<S
     Ok(Shared::from_box(Counted::try_box(value)?))
 }
 
+/// A loader's error, for waiters that know its type. `None` if there is nothing more to say than that it failed.
+pub(crate) type Failure = Option<Arc<dyn Any + Send + Sync>>;
+
+/// What a caller that cannot wait leaves with a flight.
+pub(crate) type Callback = Box<dyn FnOnce(&Flight, Landing) + Send>;
+
 /// How a flight ended.
 #[derive(Clone)]
 pub(crate) enum Landing {
     /// The source has this value for the key, or none.
     Loaded(Option<Shared>),
-    /// The loader failed, panicked or was cancelled.
+    Failed(Failure),
+    /// The loader panicked or was cancelled, so a waiter has to take over.
     Abandoned,
 }
 
 pub(crate) struct Flight {
     key: Vec<u8>,
+    /// By the cache's clock.
+    pub(super) started_at: u64,
     /// Whether it is in the table of loads. Written under that table's lock.
     is_listed: AtomicBool,
     state: Mutex<State>,
@@ -49,6 +61,7 @@ struct State {
     /// Spares a load that nobody waits for a system call.
     has_sleepers: bool,
     wakers: HashMap<u64, Waker>,
+    callbacks: Vec<Callback>,
     tickets: u64,
     /// An async loader can wait for several flights at once, and for one of them twice.
     needs: Vec<Arc<Flight>>,
@@ -65,15 +78,12 @@ fn swap_running(flight: Option<Arc<Flight>>) -> Option<Arc<Flight>> {
 }
 
 impl Flight {
-    pub(super) fn new(bytes: &[u8]) -> Option<Arc<Self>> {
-        let mut key = Vec::new();
-        key.try_reserve_exact(bytes.len()).ok()?;
-        key.extend_from_slice(bytes);
-        Arc::try_new(Self { key, is_listed: AtomicBool::new(true), state: Mutex::default(), landed: Condvar::new() })
-            .ok()
+    pub(super) fn new(key: &[u8], started_at: u64) -> Option<Arc<Self>> {
+        let (key, (state, landed)) = (try_to_vec(key, "a load's key").ok()?, Default::default());
+        Arc::try_new(Self { key, started_at, is_listed: AtomicBool::new(true), state, landed }).ok()
     }
 
-    pub(super) fn key(&self) -> &[u8] {
+    pub(crate) fn key(&self) -> &[u8] {
         &self.key
     }
 
@@ -148,16 +158,47 @@ impl Arc<Flight> {
 }
 
 impl Flight {
-    /// Wakes every waiter. It runs their wakers, so no lock may be held.
+    /// Wakes every waiter. It runs their wakers and callbacks, so no lock may be held.
     pub(crate) fn land(&self, landing: Landing) {
         let mut state = self.state();
-        state.landing = Some(landing);
+        // It may own the loader's value, whose destructor is the host's code.
+        let _announced = state.landing.replace(landing.clone());
         let (has_sleepers, wakers) = (state.has_sleepers, mem::take(&mut state.wakers));
+        let callbacks = mem::take(&mut state.callbacks);
         drop(state);
         if has_sleepers {
             self.landed.notify_all();
         }
         wakers.into_values().for_each(Waker::wake);
+        for callback in callbacks {
+            // One that panics must not keep the answer from the rest.
+            let _ = catch_unwind(AssertUnwindSafe(|| callback(self, landing.clone())));
+        }
+    }
+
+    /// Gives the answer to those who ask from now on, while it is being stored. One of them may be the
+    /// listener, which runs on the loader's own thread when room is made.
+    pub(crate) fn announce(&self, value: Option<Shared>) {
+        self.state().landing = Some(Landing::Loaded(value));
+    }
+
+    /// How it has ended, if that is known.
+    pub(crate) fn landing(&self) -> Option<Landing> {
+        self.state().landing.clone()
+    }
+
+    /// Has the callback that `make` gives run when the flight lands. If that has happened, it says how instead.
+    pub(crate) fn call_back<F: FnOnce(&Flight, Landing) + Send + 'static>(
+        &self,
+        make: impl FnOnce() -> F,
+    ) -> Result<Option<Landing>> {
+        let place = try_box(MaybeUninit::uninit())?;
+        let mut state = self.state();
+        if state.landing.is_none() {
+            state.callbacks.try_reserve(1).map_err(|_| NO_ROOM_TO_WAIT)?;
+            state.callbacks.push(Box::<MaybeUninit<F>>::write(place, make()));
+        }
+        Ok(state.landing.clone())
     }
 
     /// Blocks until the flight lands, or until `deadline`.
@@ -210,7 +251,7 @@ impl Future for Arrival<'_> {
             return Poll::Ready(Ok(landing.clone()));
         }
         if state.wakers.try_reserve(1).is_err() {
-            return Poll::Ready(Err(Error::AllocationFailed("a place among those who wait for a load")));
+            return Poll::Ready(Err(NO_ROOM_TO_WAIT));
         }
         let _previous = state.wakers.insert(self.ticket, waker);
         drop(state);

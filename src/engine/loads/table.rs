@@ -15,7 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::Duty;
+use super::counters::Counters;
 use super::flight::Flight;
+use crate::clock::Timebase;
 use crate::engine::heap::{Account, Charge, Ledger};
 use crate::engine::index::{Chain, Key};
 use crate::error::{Error, Result};
@@ -39,6 +41,7 @@ struct Stripe {
     flights: Lock<HashSet<ByKey>>,
     /// `flights.len()`, for looking without the lock.
     len: AtomicUsize,
+    counters: Counters,
 }
 
 impl Stripe {
@@ -62,12 +65,21 @@ impl Loads {
         self.charge.bytes()
     }
 
+    /// Those to count the key's loads in.
+    pub(super) fn counters(&self, key: Key<'_>) -> &Counters {
+        &self.stripe(key).counters
+    }
+
+    pub(super) fn all_counters(&self) -> impl Iterator<Item = &Counters> + Clone {
+        self.stripes.iter().map(|stripe| &stripe.counters)
+    }
+
     fn stripe(&self, key: Key<'_>) -> &Stripe {
         &self.stripes[key.hash as usize % STRIPES]
     }
 
     /// Finds the key's flight, or starts one. The chain is the key's.
-    pub(super) fn join<T>(&self, key: Key<'_>, _locked: &Chain<'_>) -> Result<Duty<T>> {
+    pub(super) fn join<T>(&self, key: Key<'_>, time: &Timebase, _locked: &Chain<'_>) -> Result<Duty<T>> {
         if !self.ever_used.load(Relaxed) {
             self.ever_used.store(true, Relaxed);
         }
@@ -76,11 +88,12 @@ impl Loads {
         if let Some(ByKey(flight)) = flights.get(key.bytes) {
             return Ok(Duty::Wait(flight.clone()));
         }
-        let flight = flights.try_reserve(1).ok().and_then(|()| Flight::new(key.bytes));
+        let flight = flights.try_reserve(1).ok().and_then(|()| Flight::new(key.bytes, time.now()));
         let flight = flight.ok_or(Error::AllocationFailed("the table of loads"))?;
         self.charge.add(flight.bytes());
         flights.insert(ByKey(flight.clone()));
         stripe.len.store(flights.len(), Relaxed);
+        stripe.counters.loads.fetch_add(1, Relaxed);
         Ok(Duty::Lead(flight))
     }
 

@@ -63,9 +63,21 @@ enum Next {
 
 impl Engine {
     /// Makes room and repeats `attempt`, until it succeeds or fails for good. Room is never made by evicting `keys`.
-    #[inline(never)]
     pub(in crate::engine) fn persevere<'e>(
         &'e self,
+        writer: Writer<'e>,
+        halt: Halt,
+        keys: &[Key<'_>],
+        attempt: &mut dyn FnMut(&mut Writer<'e>) -> Result<(), Halt>,
+    ) -> Result<()> {
+        self.persevere_if(true, writer, halt, keys, attempt)
+    }
+
+    /// The same, but without `may_wait` it fails with [`Error::Contended`] where it would wait for another thread.
+    #[inline(never)]
+    pub(in crate::engine) fn persevere_if<'e>(
+        &'e self,
+        may_wait: bool,
         mut writer: Writer<'e>,
         mut halt: Halt,
         keys: &[Key<'_>],
@@ -86,13 +98,19 @@ impl Engine {
                     break Err(error);
                 }
                 Ok(Next::Retry) if writer.state.notices.is_empty() => {}
+                Ok(Next::Pause) if !may_wait => break Err(Error::Contended),
                 Ok(next) => {
                     let (lane, told) = writer.step_aside(turn.take());
                     (next == Next::Pause).then(|| effort.backoff.wait());
                     // If the listener forked, the child cannot trust the locks.
                     self.check_process()?;
-                    turn = effort.is_in_turn.then(|| self.compaction.wait_for_turn());
-                    writer = self.resume(lane, effort.is_in_turn, told);
+                    let take_turn =
+                        || if may_wait { Some(self.compaction.wait_for_turn()) } else { self.compaction.try_turn() };
+                    turn = effort.is_in_turn.then(take_turn).flatten();
+                    writer = self.resume(lane, turn.is_some(), told);
+                    if effort.is_in_turn && turn.is_none() {
+                        break Err(Error::Contended);
+                    }
                 }
             }
             match attempt(&mut writer) {

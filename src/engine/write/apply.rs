@@ -7,10 +7,9 @@ use super::{Edit, Tenure, Writer};
 use crate::engine::entry::Draft;
 use crate::engine::index::Key;
 use crate::engine::room::Need;
-use crate::engine::{Engine, Flight};
+use crate::engine::{Delivery, Engine, Kind};
 use crate::engine::{Lifetime, Target};
 use crate::error::{Error, Result};
-use crate::fallible::Arc;
 
 /// Where a change comes from.
 #[derive(Clone, Copy)]
@@ -20,11 +19,26 @@ pub(crate) enum Origin<'a> {
     /// As `Command`, but one of many, and the caller [settles](Engine::settle) them together.
     Batch,
     /// As `Command`, but it brings this load's value, and so does not cancel the load.
-    Load(&'a Arc<Flight>),
+    Load(&'a Delivery<'a>),
     /// The cache's own log, in any role. A key past its deadline is still there, since a later record may extend it.
     Replay,
     /// As `Replay`, from a primary, for as long as this follower is the current one.
     Primary(Tenure),
+}
+
+impl Origin<'_> {
+    /// Whether the change may wait for the disk, or for other threads to make room.
+    /// If not, it fails with [`Error::Contended`] where it would.
+    #[inline(always)]
+    fn may_wait(self) -> bool {
+        !matches!(self, Self::Load(Delivery { may_wait: false, .. }))
+    }
+
+    /// What the entry that it stores stands for.
+    #[inline(always)]
+    pub(super) fn kind(self) -> Kind {
+        if let Self::Load(delivery) = self { delivery.kind } else { Kind::Plain }
+    }
 }
 
 /// Why an attempt at a change stopped, having changed nothing.
@@ -119,7 +133,7 @@ impl Engine {
         mut change: impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
     ) -> Result<T> {
         let bytes = request.key.bytes.len() + prepared.draft.as_ref().map_or(request.value.len(), Draft::size);
-        self.admit(bytes)?;
+        if request.origin.may_wait() { self.admit(bytes) } else { self.admit_at_once(bytes) }?;
         let mut writer = self.writer()?;
         let value = match writer.attempt(request, &mut prepared, &mut change) {
             Ok(value) => {
@@ -142,7 +156,7 @@ impl Engine {
     ) -> Result<T> {
         let mut result = None;
         writer.owe_chores_for(request.value.len());
-        self.persevere(writer, halt, &[request.key], &mut |writer| {
+        self.persevere_if(request.origin.may_wait(), writer, halt, &[request.key], &mut |writer| {
             writer.attempt(request, &mut prepared, &mut change).map(|value| result = Some(value))
         })?;
         Ok(result.expect("the last attempt succeeded"))
@@ -210,6 +224,16 @@ impl Engine {
         self.journal.get().map_or(Ok(()), |journal| self.check_process().and_then(|()| journal.admit(bytes)))
     }
 
+    fn admit_at_once(&self, bytes: usize) -> Result<()> {
+        self.check_listener_depth()?;
+        self.check_process()?;
+        if self.journal.get().is_none_or(|journal| journal.admits_at_once(bytes)) {
+            Ok(())
+        } else {
+            Err(Error::Contended)
+        }
+    }
+
     /// Waits until the journal has the changes made so far, as far as its settings ask for that.
     #[inline(always)]
     pub(crate) fn settle(&self) -> Result<()> {
@@ -223,7 +247,7 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn settle_for(&self, origin: Origin<'_>) -> Result<()> {
-        if matches!(origin, Origin::Command | Origin::Load(_)) { self.settle() } else { Ok(()) }
+        if matches!(origin, Origin::Command | Origin::Load(_)) && origin.may_wait() { self.settle() } else { Ok(()) }
     }
 }
 
@@ -238,7 +262,8 @@ impl<'e> Writer<'e> {
         let Request { origin, key, value, copies_first, now } = request;
         self.engine.check_role(origin)?;
         if (copies_first || prepared.is_wanted) && prepared.draft.is_none() {
-            let size = prepared.draft.insert(self.draft(key.bytes, &[value], value.len(), 0)?).size();
+            let draft = self.draft_of_kind(origin.kind(), key.bytes, &[value], value.len(), 0)?;
+            let size = prepared.draft.insert(draft).size();
             self.evict_ahead(key, size);
         }
         let mut chain = self.engine.index.lock(key.hash);

@@ -43,7 +43,7 @@ impl<'e> Writer<'e> {
         pending: &mut Option<Draft<'e>>,
         Lifetime { deadline, now }: Lifetime,
     ) -> Result<(), Halt> {
-        let Engine { tracker, time, timers, .. } = self.engine;
+        let Engine { tracker, time, timers, idleness, .. } = self.engine;
         let Some(draft) = pending else { return Ok(()) };
         let size = draft.size();
         let word = match chain.entry() {
@@ -57,6 +57,9 @@ impl<'e> Writer<'e> {
             }
         };
         draft.stamp(deadline, word);
+        if idleness.is_limited() {
+            draft.set_idle_deadline(idleness.fresh_deadline(time));
+        }
         let Some(draft) = pending.take() else { return Ok(()) };
         let replaced = chain.put(key.hash, draft).map_err(|draft| {
             *pending = Some(draft);
@@ -71,6 +74,10 @@ impl<'e> Writer<'e> {
         self.count_deadline(old_deadline, deadline);
         if let Some(entry) = chain.entry() {
             self.count_entry(entry, 1);
+            // The old deadline says nothing of the timer if either entry has another.
+            if idleness.is_limited() || replaced.as_ref().is_some_and(|old| old.entry().has_marks()) {
+                self.arm_timer(chain.bucket(), entry);
+            }
         }
         match replaced {
             Some(old) => self.dispose(old, Cause::Replaced),
@@ -80,6 +87,13 @@ impl<'e> Writer<'e> {
             }
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn arm_timer(&self, bucket: usize, entry: Entry<'_>) {
+        if entry.first_deadline().is_set() {
+            self.engine.timers.arm(bucket, entry.first_deadline(), self.engine.time.rough());
+        }
     }
 
     fn take_key_credit(&mut self) -> Result<(), Halt> {
@@ -104,6 +118,7 @@ impl<'e> Writer<'e> {
         }
         self.count_deadline(entry.deadline(), deadline);
         entry.set_deadline(deadline);
+        self.engine.renew(entry);
         entry.access().store(tracker.word_after_write(*entry, &self.state.pulse, time), Relaxed);
         self.record(|| Change::Deadline { key: entry.key(), deadline });
     }
@@ -139,6 +154,7 @@ impl<'e> Writer<'e> {
         self.count_entry(entry, 1);
         if has_room {
             self.count(Count::Writes);
+            self.engine.renew(entry);
             entry.access().store(tracker.word_after_write(*entry, &self.state.pulse, time), Relaxed);
         }
         has_room
@@ -189,15 +205,22 @@ impl<'e> Writer<'e> {
     #[inline(always)]
     fn dispose(&mut self, unlinked: Unlinked, cause: Cause) {
         self.count_entry(unlinked.entry(), -1);
-        if self.engine.listener.get().is_none() { self.retire(unlinked) } else { self.queue_notice(unlinked, cause) }
+        if self.engine.listener.get().is_none() || unlinked.entry().is_not_found() {
+            self.retire(unlinked)
+        } else {
+            self.queue_notice(unlinked, cause)
+        }
     }
 }
 
 impl Engine {
     /// Removes the dead key that a read has met, if that takes no waiting.
     #[cold]
-    pub(crate) fn remove_if_idle(&self, key: &[u8]) {
-        let key = self.index.key(key);
+    pub(crate) fn remove_if_idle(&self, met: Entry<'_>) {
+        if self.cause_to_remove(met).is_none() {
+            return;
+        }
+        let key = self.index.key(met.key());
         // Only a write or maintenance may wait to deal with removed entries that have piled up.
         let is_free = |writer: &Writer<'_>| !writer.state.notices.have_piled_up() && !writer.state.retired.is_due();
         if self.journal.get().is_none()
@@ -205,7 +228,7 @@ impl Engine {
             && self.check_role(Origin::Command).is_ok()
         {
             if let Some(mut chain) = self.index.try_lock(key.hash)
-                && let Some(cause) = chain.seek_key(key).and_then(|entry| self.fate(entry))
+                && let Some(cause) = chain.seek_key(key).and_then(|entry| self.cause_to_remove(entry))
             {
                 writer.remove(&mut chain, cause);
             }

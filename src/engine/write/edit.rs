@@ -3,7 +3,7 @@
 use super::apply::Prepared;
 use super::{Cause, Change, Count, Halt, Origin, Request, Writer};
 use crate::engine::Engine;
-use crate::engine::entry::Entry;
+use crate::engine::entry::{Entry, Kind};
 use crate::engine::index::{Chain, Key};
 use crate::engine::{Lifetime, Target};
 use crate::error::Result;
@@ -68,7 +68,7 @@ impl<'e> Edit<'_, 'e> {
             let spare = if has_spare { (len / SPARE_SHARE).min(engine.max_value().saturating_sub(len)) } else { 0 };
             let head = self.chain.entry().map_or(&[][..], Entry::value);
             self.drafted = self.prepared.draft.insert(self.writer.draft(key.bytes, &[head, tail], len, spare)?).size();
-            let lifetime = Target::Keep.after(self.entry()).unwrap_or(Lifetime::FOREVER);
+            let lifetime = engine.lifetime_after(Target::Keep, self.entry()).unwrap_or(Lifetime::FOREVER);
             self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
         }
         if let Some(entry) = self.chain.entry() {
@@ -85,16 +85,18 @@ impl<'e> Edit<'_, 'e> {
     #[inline(always)]
     fn put(&mut self, target: Target) -> Result<(), Halt> {
         let Request { origin, key, .. } = self.request;
-        if let Some(lifetime @ Lifetime { deadline, .. }) = target.after(self.chain.entry()) {
+        if let Some(lifetime @ Lifetime { deadline, .. }) =
+            self.writer.engine.lifetime_after(target, self.chain.entry())
+        {
             self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
-            if let Some(entry) = self.chain.entry() {
+            if let Some(entry) = self.chain.entry().filter(|_| !matches!(origin.kind(), Kind::NotFound)) {
                 self.writer.record(|| Change::Stored { key: key.bytes, value: entry.value(), deadline });
             }
         } else {
             self.writer.remove(&mut self.chain, Cause::Expired);
         }
-        if let Origin::Load(flight) = origin {
-            self.writer.engine.loads.withdraw(key, flight);
+        if let Origin::Load(delivery) = origin {
+            self.writer.engine.loads.withdraw(key, delivery.flight);
         }
         Ok(())
     }
@@ -120,7 +122,10 @@ impl<'e> Edit<'_, 'e> {
     /// Records a use of the key that changes nothing.
     pub(crate) fn touch(&mut self) {
         let Engine { tracker, time, .. } = self.writer.engine;
-        self.chain.entry().map(|entry| tracker.note_read(*entry, &self.writer.state.pulse, time));
+        if let Some(entry) = self.chain.entry() {
+            tracker.note_read(*entry, &self.writer.state.pulse, time);
+            self.writer.engine.renew(entry);
+        }
     }
 
     /// Counts a hit or a miss, for a command that returns the value.
@@ -168,7 +173,9 @@ impl<'e> Writer<'e> {
         }
         if let Some(entry) = chain.seek_key(key)
             && let Some(cause) = self.engine.fate_as_of(entry, now)
-            && (cause == Cause::Flushed || !matches!(origin, Origin::Replay | Origin::Primary(_)))
+            && (cause == Cause::Flushed
+                || !matches!(origin, Origin::Replay | Origin::Primary(_))
+                || entry.is_not_found())
         {
             std::hint::cold_path();
             self.remove(chain, cause);

@@ -57,6 +57,11 @@ pub(crate) trait Journal: Send + Sync {
     /// Before a command that may record about `bytes`, with no lock held. May wait, or refuse it.
     fn admit(&self, bytes: usize) -> Result<()>;
 
+    /// Whether [`admit`](Self::admit) would agree without waiting.
+    fn admits_at_once(&self, _bytes: usize) -> bool {
+        true
+    }
+
     /// Under the key's lock, so the changes of each key come in order; for a flush, with every
     /// writer stopped. Must not wait for long.
     fn record(&self, change: Change<'_>, time: &Timebase);

@@ -4,7 +4,7 @@ use super::Halt;
 use super::lane::{Count, Held, Lane, LaneState};
 use super::listener::Notices;
 use crate::engine::Engine;
-use crate::engine::entry::{Draft, Layout, Unlinked};
+use crate::engine::entry::{Draft, Kind, Layout, Marks, Unlinked};
 use crate::engine::index::Key;
 use crate::engine::room::{Need, Occasion};
 use crate::error::{Error, Result};
@@ -97,7 +97,21 @@ impl<'e> Writer<'e> {
         value_len: usize,
         spare: usize,
     ) -> Result<Draft<'e>, Halt> {
-        let (heap, layout) = (&self.engine.heap, Layout::new(key.len(), value_len, self.engine.value_alignment, spare));
+        self.draft_of_kind(Kind::Plain, key, parts, value_len, spare)
+    }
+
+    #[inline(always)]
+    pub(super) fn draft_of_kind(
+        &mut self,
+        kind: Kind,
+        key: &[u8],
+        parts: &[&[u8]],
+        value_len: usize,
+        spare: usize,
+    ) -> Result<Draft<'e>, Halt> {
+        let Engine { heap, idleness, value_alignment, .. } = self.engine;
+        let marks = Marks::new(kind, idleness.is_limited());
+        let layout = Layout::marked(marks, key.len(), value_len, *value_alignment, spare);
         let block = match self.state.allocator.allocate_from_stock(layout.size()) {
             Some(block) => block,
             None => {
@@ -106,7 +120,9 @@ impl<'e> Writer<'e> {
                 block.map_err(|shortage| Halt::Needs(Need::Block(shortage)))?
             }
         };
-        Ok(Draft::new(heap, block, layout, key, parts))
+        let mut draft = Draft::new(heap, block, layout, key, parts);
+        draft.set_kind(kind);
+        Ok(draft)
     }
 
     #[inline(always)]

@@ -12,21 +12,33 @@ use crate::persist::format::record::EncodedChange;
 
 const TRIES_BEFORE_SLEEPING: u32 = 12;
 
+impl State {
+    fn admits(&self, bytes: usize) -> bool {
+        let has_room = self.queue.spare() > bytes || self.queue.is_empty();
+        self.health == Health::Sound && !self.is_congested() && has_room
+    }
+}
+
 impl Log {
     /// Waits until a write of about `bytes` is likely to find room, or refuses it before it has changed anything.
     #[inline]
     pub(in crate::persist) fn admit(&self, bytes: usize) -> Result<()> {
-        if !self.is_congested.load(Relaxed) && bytes < queue::SMALLEST / 8 {
+        if self.surely_admits(bytes) {
             return Ok(());
         }
-        let is_open = |state: &State| {
-            let has_room = state.queue.spare() > bytes || state.queue.is_empty();
-            state.health == Health::Sound && !state.is_congested() && has_room
-        };
-        match self.wait_until(self.lock(), is_open) {
+        match self.wait_until(self.lock(), |state| state.admits(bytes)) {
             (_, true) => Ok(()),
             (state, false) => Err(Error::LogUnavailable(self.trouble(&state))),
         }
+    }
+
+    pub(in crate::persist) fn admits_at_once(&self, bytes: usize) -> bool {
+        self.surely_admits(bytes) || self.lock().admits(bytes)
+    }
+
+    #[inline]
+    fn surely_admits(&self, bytes: usize) -> bool {
+        !self.is_congested.load(Relaxed) && bytes < queue::SMALLEST / 8
     }
 
     /// Queues `record`, which is of a change to `key` if it is to just one. The change has happened, so this cannot refuse.

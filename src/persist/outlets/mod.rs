@@ -74,6 +74,10 @@ impl Journal for Arc<Outlets> {
         self.log.as_ref().map_or(Ok(()), |log| log.admit(bytes))
     }
 
+    fn admits_at_once(&self, bytes: usize) -> bool {
+        self.log.as_ref().is_none_or(|log| log.admits_at_once(bytes))
+    }
+
     fn record(&self, change: Change<'_>, time: &Timebase) {
         match change {
             Change::Appended { key, value, old_len, deadline } => {

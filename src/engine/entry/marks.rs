@@ -1,0 +1,170 @@
+//! What only some entries need, in further words of their annex.
+//!
+//! ```text
+//! +---------+-----------------+--------------+  +---------+------------------+  +------------------+----------------+
+//! | marks 3 | value offset 29 | value len 32 |  | moved 1 | idle deadline 63 |  | revalidate ms 32 | on error ms 32 |
+//! +---------+-----------------+--------------+  +---------+------------------+  +------------------+----------------+
+//!   every annex                                   with `time-to-idle`             if it may be served stale
+//! ```
+//!
+//! The deadline in the header is always the TTL. So whatever does not know of these words, such as a
+//! snapshot, sees a stale entry as expired, and never takes an idle deadline for a TTL.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use super::{Draft, Entry, annex_offset};
+use crate::clock::Deadline;
+
+/// For how long after its TTL a load may answer with a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Staleness {
+    /// While another caller refreshes it.
+    pub(crate) revalidate_ms: u32,
+    /// If the refresh fails.
+    pub(crate) on_error_ms: u32,
+}
+
+impl Staleness {
+    pub(crate) fn longest_ms(self) -> u32 {
+        self.revalidate_ms.max(self.on_error_ms)
+    }
+}
+
+/// What an entry stands for.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Plain,
+    MayGoStale(Staleness),
+    /// The source has no such key. Only loads see the entry.
+    NotFound,
+}
+
+/// The top bits of the annex. They never change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Marks(u64);
+
+const IDLES: u64 = 1 << 63;
+const MAY_GO_STALE: u64 = 1 << 62;
+const NOT_FOUND: u64 = 1 << 61;
+
+/// In the idle word of an entry whose copy has taken its place.
+const MOVED: u64 = 1 << 63;
+
+impl Marks {
+    pub(crate) const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub(crate) fn new(kind: Kind, idles: bool) -> Self {
+        let of_kind = match kind {
+            Kind::Plain => 0,
+            Kind::MayGoStale(_) => MAY_GO_STALE,
+            Kind::NotFound => NOT_FOUND,
+        };
+        Self(of_kind | if idles { IDLES } else { 0 })
+    }
+
+    #[inline(always)]
+    pub(super) fn in_annex(annex: u64) -> Self {
+        Self(annex & (IDLES | MAY_GO_STALE | NOT_FOUND))
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn has(self, marks: u64) -> bool {
+        self.0 & marks != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_for_loads(self) -> bool {
+        self.has(MAY_GO_STALE | NOT_FOUND)
+    }
+
+    /// In bytes, with the further words.
+    #[inline(always)]
+    pub(super) fn annex_len(self) -> usize {
+        size_of::<u64>() * (1 + usize::from(self.has(IDLES)) + usize::from(self.has(MAY_GO_STALE)))
+    }
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    fn marks(self) -> Marks {
+        self.layout().marks
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_marks(self) -> bool {
+        self.marks() != Marks::NONE
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_not_found(self) -> bool {
+        self.marks().has(NOT_FOUND)
+    }
+
+    /// The word that `mark`, which is `IDLES` or `MAY_GO_STALE`, adds to the annex.
+    #[inline(always)]
+    fn word_of(self, mark: u64) -> Option<&'a AtomicU64> {
+        let marks = self.marks();
+        let position = 1 + usize::from(mark == MAY_GO_STALE && marks.has(IDLES));
+        // SAFETY: the entry is laid out as its marks say, so its aligned annex has this word.
+        let word = || unsafe { self.start().add(annex_offset(self.key_len())).cast().add(position).as_ref() };
+        marks.has(mark).then(word)
+    }
+
+    pub(crate) fn staleness(self) -> Staleness {
+        let word = self.word_of(MAY_GO_STALE).map_or(0, |word| word.load(Relaxed));
+        Staleness { revalidate_ms: (word >> 32) as u32, on_error_ms: word as u32 }
+    }
+
+    /// When it expires unless it is used before.
+    #[inline(always)]
+    pub(crate) fn idle_deadline(self) -> Deadline {
+        self.word_of(IDLES).map_or(Deadline::NEVER, |word| Deadline(word.load(Relaxed) & !MOVED))
+    }
+
+    /// The earlier of its TTL and its idle deadline.
+    #[inline]
+    pub(crate) fn first_deadline(self) -> Deadline {
+        self.deadline().min(self.idle_deadline())
+    }
+
+    /// Moves the idle deadline forward to `to`. False if the entry has moved, and its copy needs this instead.
+    #[inline]
+    pub(in crate::engine) fn put_off_idle_deadline(self, to: Deadline) -> bool {
+        self.word_of(IDLES).is_none_or(|word| word.fetch_max(to.0, AcqRel) & MOVED == 0)
+    }
+
+    /// Passes on the uses that readers made of this entry while it was copied. `copy` is in the index already.
+    #[inline]
+    pub(in crate::engine) fn hand_over_to(self, copy: Entry<'_>) {
+        self.word_of(IDLES).map(|word| copy.put_off_idle_deadline(Deadline(word.fetch_or(MOVED, AcqRel))));
+    }
+}
+
+impl Draft<'_> {
+    #[inline(always)]
+    pub(crate) fn set_kind(&mut self, kind: Kind) {
+        if let Kind::MayGoStale(Staleness { revalidate_ms, on_error_ms }) = kind {
+            let packed = u64::from(revalidate_ms) << 32 | u64::from(on_error_ms);
+            self.entry().word_of(MAY_GO_STALE).inspect(|word| word.store(packed, Relaxed));
+        }
+    }
+
+    pub(crate) fn set_idle_deadline(&mut self, deadline: Deadline) {
+        self.entry().word_of(IDLES).inspect(|word| word.store(deadline.0, Relaxed));
+    }
+
+    #[inline]
+    pub(super) fn copy_marked_words(&mut self, original: Entry<'_>) {
+        if original.has_marks() {
+            self.set_kind(Kind::MayGoStale(original.staleness()));
+            self.set_idle_deadline(original.idle_deadline());
+        }
+    }
+}
