@@ -90,6 +90,8 @@ pub enum Error {
     LoadTimedOut,
     /// Another caller's load of the key failed, with an error that cannot be shared. The text is that error's, if known.
     LoadFailed(String),
+    /// A typed key or value could not be encoded or decoded, for the reason given.
+    Codec(String),
     /// Other writes kept changing the key under an update.
     Contended,
     /// A callback returned a failure. Only the C API reports this.
@@ -209,7 +211,7 @@ impl fmt::Display for Error {
                 tell(message)
             }
             Self::LogInUse(path) => write!(f, "{} is the log or the snapshot of a cache that is open", path.display()),
-            Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => tell(text),
+            Self::Codec(text) | Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => tell(text),
             Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
             Self::FeedEnded(reason) => f.write_str(reason),
             Self::Listen(text) => f.write_str(text),

@@ -52,10 +52,13 @@ pub mod dashboard;
 #[cfg(feature = "capi")]
 mod ffi;
 
+#[cfg(feature = "serde")]
+pub use cache::Json;
 pub use cache::{
     Begun, Builder, Cache, Condition, ExpireIf, Item, Iter, LoadEnd, Loaded, Outcome, PendingLoad, ScanPage, Ttl,
     Update, Value, ValueRef, WeakCache,
 };
+pub use cache::{CodecError, Decode, Encode, LoadError, Plain, TypedCache};
 pub use clock::{Clock, ManualClock};
 pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
 pub use engine::{

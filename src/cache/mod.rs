@@ -9,6 +9,7 @@ mod load;
 mod read;
 mod scan;
 mod ttl;
+mod typed;
 mod update;
 mod value;
 mod write;
@@ -27,6 +28,9 @@ pub(crate) use load::{Joined, Lead};
 pub(crate) use read::copy_out;
 pub use scan::ScanPage;
 pub use ttl::{ExpireIf, Outcome, Ttl};
+#[cfg(feature = "serde")]
+pub use typed::Json;
+pub use typed::{CodecError, Decode, Encode, LoadError, Plain, TypedCache};
 pub use update::Update;
 pub use value::{Value, ValueRef};
 pub use write::Condition;

@@ -121,7 +121,7 @@ fn code_of(error: &Error) -> kvcache_status_t {
         Error::IntegerOverflow => KVCACHE_ERR_OVERFLOW,
         Error::NotTracked { .. } => KVCACHE_ERR_NOT_TRACKED,
         Error::UnknownStatistic(_) => KVCACHE_ERR_UNKNOWN_STAT,
-        Error::InvalidArgument(_) => KVCACHE_ERR_INVALID_ARGUMENT,
+        Error::InvalidArgument(_) | Error::Codec(_) => KVCACHE_ERR_INVALID_ARGUMENT,
         Error::Reentrant(_) => KVCACHE_ERR_REENTRANT,
         Error::Listen(_) => KVCACHE_ERR_LISTEN,
         Error::LoadTimedOut => KVCACHE_ERR_TIMEOUT,

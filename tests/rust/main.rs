@@ -17,3 +17,4 @@ mod memory;
 mod persistence;
 mod soak;
 mod support;
+mod typed;

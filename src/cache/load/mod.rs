@@ -9,6 +9,7 @@ use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
 pub(crate) use failure::Sharing;
+pub(super) use failure::{error_in, failure_of};
 pub(crate) use lead::Joined;
 #[cfg(feature = "near")]
 pub(crate) use lead::Lead;
