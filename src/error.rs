@@ -227,3 +227,14 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            // Without its text, which would take memory.
+            Error::AllocationFailed(_) => io::ErrorKind::OutOfMemory.into(),
+            Error::Io { kind, .. } => Self::new(kind, error),
+            _ => Self::other(error),
+        }
+    }
+}

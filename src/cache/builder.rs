@@ -87,7 +87,7 @@ impl Builder {
     pub fn clock(self, clock: impl Clock) -> Self {
         match try_box(clock) {
             Ok(clock) => Self { clock: Some(clock), ..self },
-            Err(error) => self.change(|_| Err(error.into())),
+            Err(error) => self.change(|_| Err(error)),
         }
     }
 
@@ -95,7 +95,7 @@ impl Builder {
     pub fn log(self, log: impl Fn(&str) + Send + Sync + 'static) -> Self {
         match try_box(log) {
             Ok(log) => Self { log: Some(log), ..self },
-            Err(error) => self.change(|_| Err(error.into())),
+            Err(error) => self.change(|_| Err(error)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use super::table::names_of_settings;
 use super::{Config, Setting, server, text};
 use crate::error::{Error, Result};
-use crate::fallible::{NoMemory, message};
+use crate::fallible::{message, no_memory};
 
 enum Mistake<'t> {
     /// The value is missing, badly quoted or not allowed.
@@ -31,7 +31,7 @@ impl Config {
             if let Mistake::Value(error @ Error::AllocationFailed(_)) = mistake {
                 return Err(error);
             }
-            mistakes.try_reserve(1).map_err(NoMemory::from)?;
+            mistakes.try_reserve(1).map_err(no_memory)?;
             mistakes.push((line, mistake));
         }
         match mistakes.first() {

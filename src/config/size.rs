@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use super::table::Refusal;
 use crate::error::{Error, Result};
-use crate::fallible::{NoMemory, message, try_to_string};
+use crate::fallible::{NO_MEMORY, message, try_to_string};
 use crate::os::{cgroup, file, system};
 
 /// Reads a number of bytes, with Redis's units: `k`, `m`, `g` and `t` are powers of 1000, and `kb`,
@@ -63,7 +63,7 @@ struct Quantity {
 }
 
 impl Quantity {
-    fn read(text: &str) -> Result<Option<Self>, NoMemory> {
+    fn read(text: &str) -> Result<Option<Self>, Error> {
         let text = ungrouped(text.trim())?;
         let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
@@ -76,7 +76,7 @@ impl Quantity {
 
 /// `10,000` and `10_000` as `10000`, and any other text as it is. That includes `1,500gb`, whose
 /// comma many would mean as a decimal point.
-pub(super) fn ungrouped(text: &str) -> Result<String, NoMemory> {
+pub(super) fn ungrouped(text: &str) -> Result<String, Error> {
     const SEPARATORS: [char; 2] = [',', '_'];
     let is_grouped = text.split(SEPARATORS).enumerate().all(|(position, group)| {
         let is_in_place = match position {
@@ -98,7 +98,7 @@ fn split_prefix(unit: &str) -> Option<(u32, &str)> {
 /// What a percentage is of. Never 0, which would mean no limit.
 fn whole_memory() -> Result<usize, Refusal> {
     cgroup::memory_limit().map(|limit| limit.unwrap_or_else(system::ram).max(1)).map_err(|error| match error.kind() {
-        ErrorKind::OutOfMemory => NoMemory.into(),
+        ErrorKind::OutOfMemory => NO_MEMORY.into(),
         kind => {
             let message = message!("cannot read the cgroup's memory limit: {}", file::reason(&error));
             Refusal::Explained(Error::Io { kind, message })

@@ -8,7 +8,7 @@ use super::size::{count, size, ungrouped};
 use super::{Config, SaveRules, Switch, server};
 use crate::choices::listed;
 use crate::error::{Error, Result};
-use crate::fallible::{NoMemory, SharedText, message};
+use crate::fallible::{SharedText, message};
 use crate::policy::POOL_SIZE;
 
 /// The description of one setting.
@@ -38,9 +38,9 @@ impl From<&str> for Refusal {
     }
 }
 
-impl From<NoMemory> for Refusal {
-    fn from(error: NoMemory) -> Self {
-        Self::Explained(error.into())
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Explained(error)
     }
 }
 

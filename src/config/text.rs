@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::iter;
 
 use crate::error::{Error, Result};
-use crate::fallible::{NoMemory, message};
+use crate::fallible::{message, no_memory};
 
 pub(super) struct Statement<'t> {
     /// From 1.
@@ -56,10 +56,10 @@ fn value<'t>(name: &str, input: &mut &'t str) -> Result<Cow<'t, str>> {
 }
 
 /// `input` starts with `quote`. `None` if no other closes it.
-fn quoted(input: &mut &str, quote: char) -> Result<Option<String>, NoMemory> {
+fn quoted(input: &mut &str, quote: char) -> Result<Option<String>, Error> {
     let (mut value, mut chars) = (String::new(), input.char_indices().skip(1).peekable());
     while let Some((at, c)) = chars.next() {
-        value.try_reserve(c.len_utf8())?;
+        value.try_reserve(c.len_utf8()).map_err(no_memory)?;
         match c {
             '\\' => value.push(chars.next_if(|&(_, c)| c == quote || c == '\\').map_or('\\', |(_, c)| c)),
             _ if c != quote => value.push(c),

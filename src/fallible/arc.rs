@@ -11,7 +11,8 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 
-use super::{NoMemory, try_box};
+use super::try_box;
+use crate::error::Error;
 
 /// A value beside its counts. It is named only to make an `Arc<dyn Trait>`: a box of one coerces.
 ///
@@ -26,12 +27,12 @@ pub(crate) struct Counted<T: ?Sized> {
 
 impl<T> Counted<T> {
     /// Pass the result to [`Arc::from_box`], or the value leaks.
-    pub(crate) fn try_box(value: T) -> Result<Box<Self>, NoMemory> {
+    pub(crate) fn try_box(value: T) -> Result<Box<Self>, Error> {
         Ok(Self::fill(Self::reserve()?, value))
     }
 
     /// The half of [`try_box`](Self::try_box) that can fail.
-    pub(crate) fn reserve() -> Result<Box<MaybeUninit<Self>>, NoMemory> {
+    pub(crate) fn reserve() -> Result<Box<MaybeUninit<Self>>, Error> {
         try_box(MaybeUninit::uninit())
     }
 
@@ -64,7 +65,7 @@ impl<T: ?Sized> Unpin for Arc<T> {}
 impl<T: ?Sized + RefUnwindSafe> UnwindSafe for Arc<T> {}
 
 impl<T> Arc<T> {
-    pub(crate) fn try_new(value: T) -> Result<Self, NoMemory> {
+    pub(crate) fn try_new(value: T) -> Result<Self, Error> {
         Counted::try_box(value).map(Self::from_box)
     }
 }

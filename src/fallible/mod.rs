@@ -10,7 +10,6 @@ pub(crate) mod tests;
 mod text;
 
 use std::collections::TryReserveError;
-use std::io;
 
 pub(crate) use arc::{Arc, Counted, Weak};
 pub(crate) use owned::{Slices, try_box};
@@ -27,23 +26,11 @@ pub(crate) fn try_to_vec(bytes: &[u8], purpose: &'static str) -> Result<Vec<u8>,
 }
 
 /// The host's allocator has refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NoMemory;
+///
+/// It is an [`Error`] from the start, and no type of its own that converts to one. With any `From` for `Error`,
+/// the compiler could not infer the error type of a caller's `async { Ok(..) }` loader.
+pub(crate) const NO_MEMORY: Error = Error::AllocationFailed("memory from the host's allocator");
 
-impl From<TryReserveError> for NoMemory {
-    fn from(_: TryReserveError) -> Self {
-        Self
-    }
-}
-
-impl From<NoMemory> for Error {
-    fn from(_: NoMemory) -> Self {
-        Self::AllocationFailed("memory from the host's allocator")
-    }
-}
-
-impl From<NoMemory> for io::Error {
-    fn from(_: NoMemory) -> Self {
-        io::ErrorKind::OutOfMemory.into()
-    }
+pub(crate) fn no_memory(_: TryReserveError) -> Error {
+    NO_MEMORY
 }

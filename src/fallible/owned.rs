@@ -8,14 +8,15 @@ use std::ptr::NonNull;
 use bumpalo::Bump;
 use bumpalo::collections::Vec as BumpVec;
 
-use super::NoMemory;
+use super::NO_MEMORY;
+use crate::error::Error;
 
-pub(crate) fn try_box<T>(value: T) -> Result<Box<T>, NoMemory> {
+pub(crate) fn try_box<T>(value: T) -> Result<Box<T>, Error> {
     if size_of::<T>() == 0 {
         return Ok(Box::new(value));
     }
     // SAFETY: the size is not zero.
-    let place = NonNull::new(unsafe { alloc(Layout::new::<T>()) }).ok_or(NoMemory)?.cast::<T>();
+    let place = NonNull::new(unsafe { alloc(Layout::new::<T>()) }).ok_or(NO_MEMORY)?.cast::<T>();
     // SAFETY: fresh from the global allocator with the layout of a `T`, as a box requires.
     unsafe {
         place.write(value);

@@ -3,10 +3,11 @@
 use std::fmt::{self, Display, Write};
 use std::ops::Deref;
 
-use super::{Arc, NoMemory};
+use super::{Arc, NO_MEMORY};
+use crate::error::Error;
 
 /// `to_string`.
-pub(crate) fn try_to_string(text: impl Display) -> Result<String, NoMemory> {
+pub(crate) fn try_to_string(text: impl Display) -> Result<String, Error> {
     struct Growing(String);
 
     impl Write for Growing {
@@ -16,7 +17,7 @@ pub(crate) fn try_to_string(text: impl Display) -> Result<String, NoMemory> {
     }
 
     let mut out = Growing(String::new());
-    write!(out, "{text}").map(|()| out.0).map_err(|_| NoMemory)
+    write!(out, "{text}").map(|()| out.0).map_err(|_| NO_MEMORY)
 }
 
 /// `format!` for the text of an error. Without memory it is empty, and the error still has its kind.
@@ -32,7 +33,7 @@ pub(crate) use message;
 pub(crate) struct SharedText(Option<Arc<String>>);
 
 impl SharedText {
-    pub(crate) fn try_new(text: &str) -> Result<Self, NoMemory> {
+    pub(crate) fn try_new(text: &str) -> Result<Self, Error> {
         (!text.is_empty()).then(|| Arc::try_new(try_to_string(text)?)).transpose().map(Self)
     }
 }

@@ -10,7 +10,7 @@ use super::lifecycle::kvcache_t;
 use super::ordering;
 use super::status::{self, KVCACHE_ERR_INTERNAL, KVCACHE_OK, kvcache_status_t};
 use crate::cache::copy_out;
-use crate::fallible::NoMemory;
+use crate::fallible::no_memory;
 use crate::{Cache, Error, Result};
 
 /// Turns errors and panics into statuses.
@@ -259,7 +259,7 @@ impl Buffer<'_> {
 
     /// The length stored counts the terminating NUL.
     pub(super) fn fill_text(&mut self, mut text: String) -> Result<kvcache_status_t> {
-        text.try_reserve_exact(1).map_err(NoMemory::from)?;
+        text.try_reserve_exact(1).map_err(no_memory)?;
         text.push('\0');
         self.fill(text.as_bytes()).map(|()| KVCACHE_OK)
     }

@@ -9,7 +9,7 @@ use super::handle::{borrow_handle, free_handle, into_handle};
 use super::lifecycle::kvcache_t;
 use super::status::kvcache_status_t;
 use crate::dashboard::Dashboard;
-use crate::fallible::NoMemory;
+use crate::fallible::no_memory;
 use crate::{Result, Stats, metrics};
 
 /// The dashboard without a port.
@@ -51,7 +51,7 @@ unsafe fn render(
     let (caches, mut buffer) =
         unsafe { (borrow_array(caches, count, "caches")?, Buffer::new(buf.cast(), buf_len, needed)?) };
     let mut snapshots = Vec::new();
-    snapshots.try_reserve_exact(caches.len()).map_err(NoMemory::from)?;
+    snapshots.try_reserve_exact(caches.len()).map_err(no_memory)?;
     for &cache in caches {
         // SAFETY: as above.
         snapshots.push(unsafe { cache_to_read(cache)? }.stats()?);

@@ -11,7 +11,7 @@ use super::stats::{kvcache_info, kvcache_stat};
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, kvcache_status_t, report};
 use crate::cache::copy_out;
 use crate::engine::check_key;
-use crate::fallible::NoMemory;
+use crate::fallible::no_memory;
 use crate::near::{Batch, Lookup, PIPELINE_KEYS};
 use crate::{MAX_KEY_LEN, NearCache, Result, metrics};
 
@@ -174,7 +174,7 @@ unsafe fn read_copies(near: &NearCache, lookups: &mut [kvcache_lookup_t]) -> Res
 #[cold]
 unsafe fn load_missing(batch: &mut Batch<'_>, lookups: &mut [kvcache_lookup_t], made: Lookup) -> Result<()> {
     let (mut keys, mut missing) = (Vec::new(), Vec::new());
-    keys.try_reserve_exact(lookups.len()).and(missing.try_reserve_exact(lookups.len())).map_err(NoMemory::from)?;
+    keys.try_reserve_exact(lookups.len()).and(missing.try_reserve_exact(lookups.len())).map_err(no_memory)?;
     for lookup in lookups.iter_mut().filter(|lookup| lookup.status == TO_LOAD) {
         lookup.value_len = 0;
         // SAFETY: passed on to the caller.

@@ -21,7 +21,7 @@ pub use diagnosis::{Finding, Severity};
 
 use std::collections::HashSet;
 
-use crate::fallible::{NoMemory, message, try_to_string};
+use crate::fallible::{message, no_memory, try_to_string};
 use crate::{Error, Result, Stats};
 use process::Process;
 
@@ -50,7 +50,7 @@ pub fn diagnose(now: &Stats, earlier: Option<&Stats>) -> Vec<Finding> {
 /// The name is all that tells caches apart in an output.
 pub(crate) fn check_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {
     let mut seen = HashSet::new();
-    seen.try_reserve(names.size_hint().0).map_err(NoMemory::from)?;
+    seen.try_reserve(names.size_hint().0).map_err(no_memory)?;
     names.find(|&name| !seen.insert(name)).map_or(Ok(()), |name| {
         let cause = message!("two caches that are shown together have the name {name:?}; give each its own `name`");
         Err(Error::InvalidSetting(cause))

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::file::{join, read_text};
 use super::system;
-use crate::fallible::{NoMemory, try_to_string};
+use crate::error::Error;
+use crate::fallible::try_to_string;
 
 /// The tightest limit of this process's cgroup and its ancestors, if one is below the size of RAM.
 pub(crate) fn memory_limit() -> io::Result<Option<usize>> {
@@ -70,7 +71,7 @@ fn hierarchy<'a>(mount: &'a str, groups: &'a str) -> Option<Hierarchy<'a>> {
 }
 
 /// The kernel escapes these four in mountinfo. systemd writes a dash in a group's name as `\x2d`.
-fn unescape(path: &str) -> Result<String, NoMemory> {
+fn unescape(path: &str) -> Result<String, Error> {
     let mut path = try_to_string(path)?;
     for (escape, plain) in [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")] {
         let mut end = path.len();

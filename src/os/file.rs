@@ -12,7 +12,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::fallible::NoMemory;
+use crate::error::Error;
+use crate::fallible::no_memory;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 
@@ -99,9 +100,9 @@ pub(crate) fn free_space(file: &File) -> io::Result<u64> {
 }
 
 /// `Path::join`, of any number of parts. Of one, it is a copy.
-pub(crate) fn join<P: AsRef<Path>>(parts: impl IntoIterator<Item = P>) -> Result<PathBuf, NoMemory> {
+pub(crate) fn join<P: AsRef<Path>>(parts: impl IntoIterator<Item = P>) -> Result<PathBuf, Error> {
     parts.into_iter().try_fold(PathBuf::new(), |mut path, part| {
-        path.try_reserve(1 + part.as_ref().as_os_str().len())?;
+        path.try_reserve(1 + part.as_ref().as_os_str().len()).map_err(no_memory)?;
         path.push(part);
         Ok(path)
     })
@@ -128,7 +129,7 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     loop {
         match file.read(&mut piece) {
             Ok(0) => break,
-            Ok(len) => text.try_reserve(len).map(|()| text.extend_from_slice(&piece[..len])).map_err(NoMemory::from)?,
+            Ok(len) => text.try_reserve(len).map(|()| text.extend_from_slice(&piece[..len])).map_err(no_memory)?,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }

@@ -10,7 +10,7 @@ use super::format::record::{self, Decoded};
 use super::format::{Command, Fault, LOG_PREAMBLE_LEN, Preamble, Problem, Scratch, Source};
 use crate::engine::{Buffer, Engine};
 use crate::error::{Error, Result};
-use crate::fallible::{Arc, NoMemory, message};
+use crate::fallible::{Arc, NO_MEMORY, message};
 use crate::os::file::reason;
 
 /// Receives what a file holds.
@@ -201,7 +201,7 @@ pub(crate) fn explain(subject: impl Display, Fault { offset, problem }: &Fault) 
             message: message!("{subject} cannot be used, at byte {offset}: {reason}"),
         },
         Problem::Io(error) => io_error(format_args!("read {subject} at byte {offset}"), error),
-        Problem::Untold => NoMemory.into(),
+        Problem::Untold => NO_MEMORY,
     }
 }
 
@@ -213,7 +213,7 @@ pub(super) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) 
 /// Explains a failure to do `action`.
 pub(crate) fn io_error(action: impl Display, error: &io::Error) -> Error {
     match (error.kind(), error.raw_os_error()) {
-        (io::ErrorKind::OutOfMemory, None) => NoMemory.into(),
+        (io::ErrorKind::OutOfMemory, None) => NO_MEMORY,
         (kind, _) => Error::Io { kind, message: message!("cannot {action}: {}", reason(error)) },
     }
 }

@@ -3,8 +3,8 @@
 use crate::engine::{
     Breakdown, Count, Engine, Freshness, JemallocStats, JournalStats, Memory, NearStats, SizeClass, SnapshotStats,
 };
-use crate::error::Result;
-use crate::fallible::{NoMemory, try_to_string};
+use crate::error::{Error, Result};
+use crate::fallible::try_to_string;
 use crate::policy::Policy;
 
 /// A snapshot of a cache. [`FIGURES`](crate::FIGURES) says what each number means.
@@ -116,7 +116,7 @@ impl Stats {
         })
     }
 
-    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) -> Result<(), NoMemory> {
+    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) -> Result<(), Error> {
         Memory {
             breakdown: self.breakdown,
             resident: self.used_memory_rss,

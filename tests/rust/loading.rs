@@ -367,6 +367,16 @@ fn no_ttl_loses_a_loaded_value() {
 }
 
 #[test]
+fn an_async_loader_needs_no_type_for_its_error() {
+    async fn page(cache: &Cache) -> Result<Option<Value>> {
+        let page = cache.get_or_load_async("k", async { Ok(Some(("v", HOUR))) }).await?;
+        Ok(page.filter(|page| !page.is_empty()))
+    }
+    let (cache, _) = manual("");
+    assert_eq!(text(Task { future: Box::pin(page(&cache)), wakes: Arc::default() }.finish()).unwrap(), "v");
+}
+
+#[test]
 fn the_future_holds_its_loader_once() {
     let (cache, _) = manual("");
     let load = async {

@@ -172,7 +172,7 @@ impl Cache {
         };
         let _dependency = lead.flight().depend()?;
         // Boxed, so that only a caller that loads pays for a place to pin it.
-        let mut load = Box::into_pin(try_box(load.take().expect("a caller leads only once")).map_err(Error::from)?);
+        let mut load = Box::into_pin(try_box(load.take().expect("a caller leads only once"))?);
         let output = poll_fn(|context| lead.flight().run(|| load.as_mut().poll(context))).await;
         let loaded = match convert(output) {
             Ok(loaded) => loaded,

@@ -6,7 +6,8 @@ use crate::engine::Engine;
 use crate::engine::entry::HEADER_LEN;
 use crate::engine::heap::{Account, Freshness};
 use crate::engine::write::{BySize, SizeTally};
-use crate::fallible::NoMemory;
+use crate::error::Error;
+use crate::fallible::no_memory;
 
 /// Where the resident bytes are. The parts add up to `used_memory_rss`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -85,7 +86,7 @@ pub(crate) struct Memory {
 }
 
 impl Engine {
-    pub(crate) fn memory(&self, freshness: Freshness) -> Result<Memory, NoMemory> {
+    pub(crate) fn memory(&self, freshness: Freshness) -> Result<Memory, Error> {
         let (usage, ledger, held) = (self.usage(freshness), self.heap.ledger(), self.pins.held());
         let balance = |account| ledger.balance(account) as u64;
         let (by_size, allocated) = (self.lanes.by_size(), self.heap.allocated() as u64);
@@ -130,7 +131,7 @@ impl Engine {
         Ok(Memory { breakdown: parts, resident, resident_peak, used, used_peak, held_values, jemalloc, size_classes })
     }
 
-    fn size_classes(&self, by_size: &BySize, all_holes: u64) -> Result<Vec<SizeClass>, NoMemory> {
+    fn size_classes(&self, by_size: &BySize, all_holes: u64) -> Result<Vec<SizeClass>, Error> {
         let (longest_packed, segments) = (self.budget.allowance().longest_packed as u64, self.heap.allocations().0);
         let classes = by_size.classes().filter(|(_, tally)| tally.entries > 0);
         let packed: u64 =
@@ -150,7 +151,7 @@ impl Engine {
             }
         });
         let mut list = Vec::new();
-        list.try_reserve_exact(classes.clone().count())?;
+        list.try_reserve_exact(classes.clone().count()).map_err(no_memory)?;
         list.extend(classes);
         Ok(list)
     }

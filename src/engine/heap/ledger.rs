@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::fallible::{Arc, NoMemory};
+use crate::error::Error;
+use crate::fallible::Arc;
 use crate::os::cpu::Padded;
 
 /// What resident bytes are for.
@@ -31,7 +32,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn with_cap(cap: usize) -> Result<Arc<Self>, NoMemory> {
+    pub(crate) fn with_cap(cap: usize) -> Result<Arc<Self>, Error> {
         Arc::try_new(Self { cap: AtomicUsize::new(cap), ..Self::default() })
     }
 

@@ -6,7 +6,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Call, Handle, Lock, exists};
-use crate::fallible::{Line, NoMemory};
+use crate::error::Error;
+use crate::fallible::{Line, no_memory};
 use crate::os::file::{join, start_writeback};
 
 /// How many saves to one path can run at once.
@@ -95,14 +96,14 @@ impl Drop for Draft {
 }
 
 /// `path` with a dot and `suffix` after its whole name.
-pub(in crate::persist) fn with_suffix(path: &Path, suffix: impl Display) -> Result<PathBuf, NoMemory> {
+pub(in crate::persist) fn with_suffix(path: &Path, suffix: impl Display) -> Result<PathBuf, Error> {
     let (mut name, suffix) = (join([path])?.into_os_string(), Line::<32>::of(format_args!(".{suffix}")));
-    name.try_reserve(suffix.len())?;
+    name.try_reserve(suffix.len()).map_err(no_memory)?;
     name.push(&*suffix);
     Ok(name.into())
 }
 
-fn draft_path(target: &Path, number: u32) -> Result<PathBuf, NoMemory> {
+fn draft_path(target: &Path, number: u32) -> Result<PathBuf, Error> {
     with_suffix(target, format_args!("kvcache-{number}.tmp"))
 }
 
