@@ -50,8 +50,9 @@ static void respond_and_release(request_t *request, kvcache_status_t status, kvc
 
 static void serve(request_t *request) {
     kvcache_value_t *page;
+    const char *key = request->path;
     kvcache_status_t status =
-        check(kvcache_begin_load(cache, request->path, strlen(request->path), respond, request, &page, &request->fetch));
+        check(kvcache_begin_load(cache, key, strlen(key), respond, request, &page, &request->fetch));
     if (request->fetch) request->fetch_ends = turn + TURNS_PER_FETCH; /* send to the origin here */
     if (status == KVCACHE_OK || status == KVCACHE_NOT_FOUND) respond_and_release(request, status, page);
 }

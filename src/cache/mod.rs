@@ -132,7 +132,7 @@ impl Cache {
     /// CONFIG GET. Sizes come back in bytes.
     pub fn config_get(&self, name: &str) -> Result<String> {
         self.engine.check_process()?;
-        Ok(try_to_string(Setting::named(name)?.get(&self.engine.config()))?)
+        try_to_string(Setting::named(name)?.get(&self.engine.config()))
     }
 
     /// Does background work for about `budget`: expiry, compaction, purging, and shrinking to a lower limit.

@@ -47,7 +47,7 @@ enum Holding {
 pub(super) type Anchor = Padded<Arc<Engine>>;
 
 pub(super) fn anchors(engine: &Arc<Engine>) -> Result<Striped<Arc<Anchor>>> {
-    Ok(Striped::try_new(|| Arc::try_new(Padded(engine.clone())))?)
+    Striped::try_new(|| Arc::try_new(Padded(engine.clone())))
 }
 
 impl Value {

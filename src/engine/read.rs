@@ -133,7 +133,7 @@ impl Engine {
     ) -> Option<Entry<'a>> {
         if let Some(entry) = found {
             let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
-                && (!entry.has_marks() || self.marks_allow(entry, access))
+                && self.marks_allow(entry, access)
                 && match access {
                     Access::Counts => self.tracker.note_read(*entry, &reader.pulse, &self.time),
                     Access::Ignored | Access::Peek => !self.tracker.is_flushed(*entry),
@@ -148,10 +148,17 @@ impl Engine {
         None
     }
 
-    /// Whether an entry with marks may be read. A read that counts keeps it from going idle.
+    /// Whether the entry's marks, if any, let it be read. A read that counts keeps it from going idle.
     #[inline(always)]
     fn marks_allow(&self, entry: Entry<'_>, access: Access) -> bool {
-        !entry.is_not_found() && if access == Access::Counts { self.renew(entry) } else { !self.is_idle(entry) }
+        let until = entry.readable_until();
+        !until.is_set()
+            || if access == Access::Counts {
+                let fresh = self.idleness.fresh_deadline(&self.time);
+                until >= fresh || (!entry.is_not_found() && self.renew_to(entry, fresh))
+            } else {
+                !self.is_hidden_by_marks(entry)
+            }
     }
 
     /// Notes a use of an entry that a load has answered from.

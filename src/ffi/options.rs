@@ -92,7 +92,7 @@ impl Host {
             return Err(Error::InvalidArgument("a clock needs both `monotonic_ms` and `unix_ms`"));
         }
         let (listener, services, monotonic_ms, unix_ms) = Default::default();
-        Ok(Arc::try_new(Self { options, listener, services, monotonic_ms, unix_ms })?)
+        Arc::try_new(Self { options, listener, services, monotonic_ms, unix_ms })
     }
 
     /// Runs the log or a clock, unless the cache has closed.

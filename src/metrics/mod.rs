@@ -29,7 +29,7 @@ use process::Process;
 /// Their names must differ.
 pub fn prometheus(caches: &[Stats]) -> Result<String> {
     check_names(caches.iter().map(|stats| &*stats.name))?;
-    Ok(try_to_string(prometheus::Exposition { caches, process: Process::read() })?)
+    try_to_string(prometheus::Exposition { caches, process: Process::read() })
 }
 
 /// The dashboard's `stats.json` for some caches, whose names must differ. Each diagnosis covers the

@@ -65,7 +65,7 @@ impl Files {
         }
         check_for_servers_log(engine, &config, log_path.as_deref().or(path.as_deref()))?;
         let _lock = path.as_deref().map(LockFile::beside).transpose()?;
-        let snapshot = path.map(|path| Ok::<_, Error>(Arc::try_new(OwnSnapshot::new(path)?)?)).transpose()?;
+        let snapshot = path.map(|path| Arc::try_new(OwnSnapshot::new(path)?)).transpose()?;
 
         let prepare = |has_log| snapshot.as_deref().map_or(Ok(()), |file| start_beside_log(engine, file, has_log));
         let log = log_path.map(|path| log::open(engine, &config, &path, prepare)).transpose()?;

@@ -35,6 +35,6 @@ impl Cache {
 
     /// INFO: the statistics as Redis's text, with its names where it has them.
     pub fn info(&self) -> Result<String> {
-        Ok(try_to_string(info::Info(&self.stats()?))?)
+        try_to_string(info::Info(&self.stats()?))
     }
 }

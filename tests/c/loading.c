@@ -38,7 +38,8 @@ static kvcache_pending_t *lead(heard_t *heard) {
 }
 
 static kvcache_status_t complete(kvcache_pending_t *load, const char *text, int64_t ttl_ms) {
-    return kvcache_complete_load(load, kvcache_reply_value(kvcache_pending_reply(load), text, strlen(text), ttl_ms, 0), NULL);
+    kvcache_status_t status = kvcache_reply_value(kvcache_pending_reply(load), text, strlen(text), ttl_ms, 0);
+    return kvcache_complete_load(load, status, NULL);
 }
 
 static void each_ending_is_heard_once(void) {
@@ -83,7 +84,8 @@ static void a_stale_value_stands_in(void) {
     EXPECT_OK(complete(load, "newest", KVCACHE_NO_TTL));
 }
 
-static kvcache_status_t count_and_answer(void *context, const void *key, size_t key_len, const void *value, size_t len) {
+static kvcache_status_t count_and_answer(void *context, const void *key, size_t key_len, const void *value,
+                                         size_t len) {
     heard_t *heard = context;
     EXPECT(key && key_len > 0 && value && len > 0);
     heard->calls++;

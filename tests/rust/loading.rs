@@ -161,10 +161,13 @@ fn a_reader_never_sees_a_version_that_was_invalidated_before_it_asked() {
     let (cache, source, invalidated) = (Cache::open("").unwrap(), AtomicUsize::new(0), AtomicUsize::new(0));
     const LAST: usize = 20_000;
     thread::scope(|scope| {
-        for _ in 0..3 {
-            scope.spawn(|| {
+        // Two of them leave values that are stale from the start, so that refreshes race too.
+        for ttl in [HOUR, Duration::ZERO, Duration::ZERO] {
+            let (cache, source, invalidated) = (&cache, &source, &invalidated);
+            scope.spawn(move || {
                 while let oldest @ ..LAST = invalidated.load(SeqCst) {
-                    let load = || Ok::<_, Error>(Some((source.load(SeqCst).to_string(), None)));
+                    let row = || kvcache::Loaded::found(source.load(SeqCst).to_string(), ttl);
+                    let load = || Ok::<_, Error>(row().stale_while_revalidate(HOUR));
                     assert!(text(cache.get_or_load("k", None, load)).unwrap().parse::<usize>().unwrap() >= oldest);
                 }
             });

@@ -91,6 +91,11 @@ impl Marks {
     }
 }
 
+#[inline(always)]
+fn deadline_in(idle_word: Option<&AtomicU64>) -> Deadline {
+    idle_word.map_or(Deadline::NEVER, |word| Deadline(word.load(Relaxed) & !MOVED))
+}
+
 impl<'a> Entry<'a> {
     #[inline(always)]
     fn marks(self) -> Marks {
@@ -110,11 +115,16 @@ impl<'a> Entry<'a> {
     /// The word that `mark`, which is `IDLES` or `MAY_GO_STALE`, adds to the annex.
     #[inline(always)]
     fn word_of(self, mark: u64) -> Option<&'a AtomicU64> {
+        self.marks_and_word_of(mark).1
+    }
+
+    #[inline(always)]
+    fn marks_and_word_of(self, mark: u64) -> (Marks, Option<&'a AtomicU64>) {
         let marks = self.marks();
         let position = 1 + usize::from(mark == MAY_GO_STALE && marks.has(IDLES));
         // SAFETY: the entry is laid out as its marks say, so its aligned annex has this word.
         let word = || unsafe { self.start().add(annex_offset(self.key_len())).cast().add(position).as_ref() };
-        marks.has(mark).then(word)
+        (marks, marks.has(mark).then(word))
     }
 
     pub(crate) fn staleness(self) -> Staleness {
@@ -125,7 +135,17 @@ impl<'a> Entry<'a> {
     /// When it expires unless it is used before.
     #[inline(always)]
     pub(crate) fn idle_deadline(self) -> Deadline {
-        self.word_of(IDLES).map_or(Deadline::NEVER, |word| Deadline(word.load(Relaxed) & !MOVED))
+        deadline_in(self.word_of(IDLES))
+    }
+
+    /// Until when its marks surely let it be read: its idle deadline, or 0 for a "not found".
+    /// It is all that most hits need, in one look at the annex.
+    #[inline(always)]
+    pub(crate) fn readable_until(self) -> Deadline {
+        match self.marks_and_word_of(IDLES) {
+            (marks, _) if marks.has(NOT_FOUND) => Deadline(0),
+            (_, word) => deadline_in(word),
+        }
     }
 
     /// The earlier of its TTL and its idle deadline.

@@ -73,7 +73,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn renew_to(&self, entry: Entry<'_>, fresh: Deadline) -> bool {
+    pub(in crate::engine) fn renew_to(&self, entry: Entry<'_>, fresh: Deadline) -> bool {
         let is_alive = !self.is_idle(entry);
         let mut is_noted = !is_alive || entry.put_off_idle_deadline(fresh);
         // Compaction has moved the entry since the lookup.

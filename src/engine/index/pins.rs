@@ -142,8 +142,10 @@ impl Pins {
     /// A second count on a pinned entry, which needs no memory. `process` is the one that opened the cache.
     pub(crate) fn pin_again(&self, &Pin(entry, value): &Pin, process: &Process) -> Pin {
         // INVARIANT: a forked child cannot take the lock, but neither does it unpin or free anything.
-        if !process.has_forked() {
-            self.stripe(entry.address()).counts.lock().map.get_mut(&entry.address()).map(|count| count.pins += 1);
+        if !process.has_forked()
+            && let Some(count) = self.stripe(entry.address()).counts.lock().map.get_mut(&entry.address())
+        {
+            count.pins += 1;
         }
         Pin(entry, value)
     }

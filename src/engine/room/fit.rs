@@ -208,7 +208,7 @@ impl Writer<'_> {
         let block = self.state.allocator.allocate_to_move(heap, size, reserve).ok_or(size)?;
         let copy = Draft::copy_of(heap, block, entry);
         if let Ok(original) = chain.replace(copy) {
-            chain.entry().map(|copy| original.entry().hand_over_to(copy));
+            chain.entry().inspect(|&copy| original.entry().hand_over_to(copy));
             self.retire(original);
             self.count(Count::Moved);
             self.lane.add(Count::MovedBytes, size as isize);
