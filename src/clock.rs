@@ -43,19 +43,26 @@ pub struct ManualClock(Arc<Hands>);
 #[derive(Debug)]
 struct Hands {
     elapsed_ms: AtomicU64,
+    /// The sum of the steps' fractions of a millisecond.
+    fractions_ns: AtomicU64,
     unix_ms: AtomicI64,
 }
 
 impl ManualClock {
     /// A stopped clock that shows the present time.
     pub fn new() -> Self {
-        Self(Arc::new(Hands { elapsed_ms: AtomicU64::new(0), unix_ms: AtomicI64::new(time::unix_ms()) }))
+        let [elapsed_ms, fractions_ns] = Default::default();
+        Self(Arc::new(Hands { elapsed_ms, fractions_ns, unix_ms: AtomicI64::new(time::unix_ms()) }))
     }
 
-    /// Lets time pass, in whole milliseconds.
+    /// Lets time pass. The clock shows whole milliseconds, and fractions add up.
     pub fn advance(&self, by: Duration) {
-        self.0.elapsed_ms.fetch_add(by.as_millis() as u64, Relaxed);
-        self.0.unix_ms.fetch_add(by.as_millis() as i64, Relaxed);
+        const NS_PER_MS: u64 = 1_000_000;
+        let fraction = u64::from(by.subsec_nanos()) % NS_PER_MS;
+        let carry = (self.0.fractions_ns.fetch_add(fraction, Relaxed) % NS_PER_MS + fraction) / NS_PER_MS;
+        let ms = by.as_millis() as u64 + carry;
+        self.0.elapsed_ms.fetch_add(ms, Relaxed);
+        self.0.unix_ms.fetch_add(ms as i64, Relaxed);
     }
 
     /// Sets the wall clock, as an administrator would. No time passes.
@@ -84,6 +91,12 @@ impl Clock for ManualClock {
 pub(crate) fn to_unix_ms(time: SystemTime) -> i64 {
     let millis = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
     time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -millis(before.duration()), millis)
+}
+
+/// Rounded up, and saturating.
+#[inline]
+pub(crate) fn whole_ms(span: Duration) -> u64 {
+    span.as_secs().saturating_mul(1000).saturating_add(span.subsec_nanos().div_ceil(1_000_000).into())
 }
 
 pub(crate) fn from_unix_ms(unix_ms: i64) -> SystemTime {
@@ -117,6 +130,7 @@ const SECOND_MARGIN_MS: u64 = 2000;
 const JIFFY_MARGIN_MS: u64 = 100;
 /// A TTL this long may start from a reading that is a tick old, and so end a tick early.
 pub(crate) const LONG_TTL_MS: u64 = 10_000;
+const LONGEST_TICK_MS: u64 = 10;
 /// The two clocks cannot be read at one instant; a smaller difference is that, not a step.
 const STEP_MS: u64 = 20;
 
@@ -182,6 +196,15 @@ impl Timebase {
     #[inline]
     pub(crate) fn start_of(&self, ttl_ms: u64) -> u64 {
         if ttl_ms >= LONG_TTL_MS { self.recent() } else { self.now() }
+    }
+
+    /// A time that is not before now, from which to count a span that must not end early. It is late by at most
+    /// a second if the span is a minute or more, and otherwise by a tick.
+    #[inline(always)]
+    pub(crate) fn late_start_of(&self, span_ms: u64) -> u64 {
+        let (reading, its_age) =
+            if span_ms >= 60_000 { (self.rough(), 1000 + LONGEST_TICK_MS) } else { (self.recent(), LONGEST_TICK_MS) };
+        reading + if self.is_injected() { 0 } else { its_age }
     }
 
     /// Exact, and cheap unless the deadline is close.

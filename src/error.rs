@@ -88,6 +88,10 @@ pub enum Error {
     Listen(String),
     /// Another caller's load of the key did not finish within the timeout.
     LoadTimedOut,
+    /// Another caller's load of the key failed, with an error that cannot be shared. The text is that error's, if known.
+    LoadFailed(String),
+    /// A typed key or value could not be encoded or decoded, for the reason given.
+    Codec(String),
     /// Other writes kept changing the key under an update.
     Contended,
     /// A callback returned a failure. Only the C API reports this.
@@ -207,11 +211,13 @@ impl fmt::Display for Error {
                 tell(message)
             }
             Self::LogInUse(path) => write!(f, "{} is the log or the snapshot of a cache that is open", path.display()),
-            Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => tell(text),
+            Self::Codec(text) | Self::LogUnavailable(text) | Self::OutcomeUnknown(text) => tell(text),
             Self::ReadOnly => f.write_str("the cache is a replica, and takes no writes until it is promoted"),
             Self::FeedEnded(reason) => f.write_str(reason),
             Self::Listen(text) => f.write_str(text),
             Self::LoadTimedOut => f.write_str("timed out waiting for another caller's load of the key"),
+            Self::LoadFailed(cause) if cause.is_empty() => f.write_str("another caller's load of the key failed"),
+            Self::LoadFailed(cause) => write!(f, "another caller's load of the key failed: {cause}"),
             Self::Contended => f.write_str("the key kept changing while the update's callback ran"),
             Self::CallbackFailed { status } => write!(f, "the callback failed, returning {status}"),
             Self::Remote { message, .. } => f.write_str(message),
@@ -221,3 +227,14 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            // Without its text, which would take memory.
+            Error::AllocationFailed(_) => io::ErrorKind::OutOfMemory.into(),
+            Error::Io { kind, .. } => Self::new(kind, error),
+            _ => Self::other(error),
+        }
+    }
+}

@@ -1,9 +1,10 @@
 //! Opening a cache.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use super::{Cache, Owner};
-use crate::clock::Clock;
+use crate::clock::{Clock, whole_ms};
 use crate::config::{ActiveExpire, Config, Maintenance, Setting};
 use crate::engine::{Engine, Log, Maintainer};
 use crate::error::Result;
@@ -62,6 +63,16 @@ impl Builder {
         self.set("maxmemory-policy", policy)
     }
 
+    /// The TTL of keys that are stored without one. Zero, the default, gives them none.
+    pub fn default_ttl(self, ttl: Duration) -> Self {
+        self.set("default-ttl", whole_ms(ttl))
+    }
+
+    /// A key expires after this long without a read or a write, whatever its TTL. Zero, the default, is never.
+    pub fn time_to_idle(self, time: Duration) -> Self {
+        self.set("time-to-idle", whole_ms(time))
+    }
+
     /// How dead keys that nobody reads are found.
     pub fn active_expire(self, mode: ActiveExpire) -> Self {
         self.set("active-expire", mode)
@@ -76,7 +87,7 @@ impl Builder {
     pub fn clock(self, clock: impl Clock) -> Self {
         match try_box(clock) {
             Ok(clock) => Self { clock: Some(clock), ..self },
-            Err(error) => self.change(|_| Err(error.into())),
+            Err(error) => self.change(|_| Err(error)),
         }
     }
 
@@ -84,7 +95,7 @@ impl Builder {
     pub fn log(self, log: impl Fn(&str) + Send + Sync + 'static) -> Self {
         match try_box(log) {
             Ok(log) => Self { log: Some(log), ..self },
-            Err(error) => self.change(|_| Err(error.into())),
+            Err(error) => self.change(|_| Err(error)),
         }
     }
 

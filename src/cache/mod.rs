@@ -4,10 +4,12 @@ mod builder;
 mod durable;
 mod edit;
 mod glob;
+mod iter;
 mod load;
 mod read;
 mod scan;
 mod ttl;
+mod typed;
 mod update;
 mod value;
 mod write;
@@ -16,12 +18,19 @@ use std::fmt;
 use std::time::Duration;
 
 pub use builder::Builder;
+pub use iter::{Item, Iter};
+#[cfg(feature = "capi")]
+pub(crate) use load::Sharing;
+pub use load::{Begun, LoadEnd, Loaded, PendingLoad};
 #[cfg(feature = "near")]
 pub(crate) use load::{Joined, Lead};
 #[cfg(any(feature = "capi", feature = "near"))]
 pub(crate) use read::copy_out;
 pub use scan::ScanPage;
 pub use ttl::{ExpireIf, Outcome, Ttl};
+#[cfg(feature = "serde")]
+pub use typed::Json;
+pub use typed::{CodecError, Decode, Encode, LoadError, Plain, TypedCache};
 pub use update::Update;
 pub use value::{Value, ValueRef};
 pub use write::Condition;
@@ -123,7 +132,7 @@ impl Cache {
     /// CONFIG GET. Sizes come back in bytes.
     pub fn config_get(&self, name: &str) -> Result<String> {
         self.engine.check_process()?;
-        Ok(try_to_string(Setting::named(name)?.get(&self.engine.config()))?)
+        try_to_string(Setting::named(name)?.get(&self.engine.config()))
     }
 
     /// Does background work for about `budget`: expiry, compaction, purging, and shrinking to a lower limit.

@@ -47,12 +47,21 @@ enum Holding {
 pub(super) type Anchor = Padded<Arc<Engine>>;
 
 pub(super) fn anchors(engine: &Arc<Engine>) -> Result<Striped<Arc<Anchor>>> {
-    Ok(Striped::try_new(|| Arc::try_new(Padded(engine.clone())))?)
+    Striped::try_new(|| Arc::try_new(Padded(engine.clone())))
 }
 
 impl Value {
     pub(crate) fn new(cache: &Cache, entry: Entry<'_>) -> Result<Self> {
         Ok(Self(Holding::Entry(Some(cache.engine.pin(entry)?), cache.owner.anchors.own().clone())))
+    }
+
+    /// The entry, unless the value is a load's answer.
+    pub(super) fn entry(&self) -> Option<Entry<'_>> {
+        if let Holding::Entry(pin, _) = &self.0 { pin.as_ref().map(Pin::entry) } else { None }
+    }
+
+    pub(super) fn unless_not_found(self) -> Option<Self> {
+        (!self.entry().is_some_and(Entry::is_not_found)).then_some(self)
     }
 
     pub(crate) fn shared(bytes: Shared) -> Self {
@@ -68,6 +77,18 @@ impl<'c> ValueRef<'c> {
 
     pub(crate) fn pinned(value: Value) -> Self {
         Self::new(value.len(), Borrow::Pinned(value))
+    }
+}
+
+/// A clone shares the bytes.
+impl Clone for Value {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Holding::Entry(pin, engine) => {
+                Holding::Entry(pin.as_ref().map(|pin| engine.pin_again(pin)), engine.clone())
+            }
+            Holding::Loaded(bytes) => Holding::Loaded(bytes.clone()),
+        })
     }
 }
 

@@ -26,6 +26,8 @@ zeroable! {
 pub(crate) enum Access {
     Counts,
     Ignored,
+    /// Nor does it count as a hit or a miss.
+    Peek,
 }
 
 /// Whether the visitor of a batch is the caller's code, which may take any time.
@@ -138,19 +140,40 @@ impl Engine {
     ) -> Option<Entry<'a>> {
         if let Some(entry) = found {
             let is_alive = !self.time.has_passed_as_of(entry.deadline(), now)
+                && self.marks_allow(entry, access)
                 && match access {
                     Access::Counts => self.tracker.note_read(*entry, &reader.pulse, &self.time),
-                    Access::Ignored => !self.tracker.is_flushed(*entry),
+                    Access::Ignored | Access::Peek => !self.tracker.is_flushed(*entry),
                 };
             if is_alive {
-                count(&reader.hits);
+                (access != Access::Peek).then(|| count(&reader.hits));
                 return found;
             }
-            self.remove_if_idle(entry.key());
+            self.remove_if_idle(entry);
         }
         (access == Access::Counts).then(|| self.tracker.note_miss(hash, &reader.missed));
-        count(&reader.misses);
+        (access != Access::Peek).then(|| count(&reader.misses));
         None
+    }
+
+    /// Whether the entry's marks, if any, let it be read. A read that counts keeps it from going idle.
+    #[inline(always)]
+    fn marks_allow(&self, entry: Entry<'_>, access: Access) -> bool {
+        let until = entry.readable_until();
+        !until.is_set()
+            || if access == Access::Counts {
+                let fresh = self.idleness.fresh_deadline(&self.time);
+                until >= fresh || (!entry.is_not_found() && self.renew_to(entry, fresh))
+            } else {
+                !self.is_hidden_by_marks(entry)
+            }
+    }
+
+    /// Notes a use of an entry that a load has answered from.
+    pub(super) fn note_use(&self, entry: Entry<'_>) -> Result<()> {
+        self.tracker.note_read(*entry, &self.readers.current()?.local().pulse, &self.time);
+        self.renew(entry);
+        Ok(())
     }
 
     /// The keys that this thread has lately missed.
@@ -174,6 +197,15 @@ impl Engine {
     pub(crate) fn pin(&self, entry: Entry<'_>) -> Result<Pin> {
         self.check_process()?;
         self.pins.pin(entry)
+    }
+
+    pub(crate) fn pin_again(&self, pin: &Pin) -> Pin {
+        self.pins.pin_again(pin, &self.process)
+    }
+
+    /// Whether a read that found this entry now would return it.
+    pub(crate) fn is_alive(&self, entry: Entry<'_>) -> bool {
+        self.fate(entry).is_none()
     }
 
     pub(crate) fn unpin(&self, pin: Pin) {

@@ -3,8 +3,8 @@
 use crate::engine::{
     Breakdown, Count, Engine, Freshness, JemallocStats, JournalStats, Memory, NearStats, SizeClass, SnapshotStats,
 };
-use crate::error::Result;
-use crate::fallible::{NoMemory, try_to_string};
+use crate::error::{Error, Result};
+use crate::fallible::try_to_string;
 use crate::policy::Policy;
 
 /// A snapshot of a cache. [`FIGURES`](crate::FIGURES) says what each number means.
@@ -42,6 +42,11 @@ pub struct Stats {
     pub compaction_passes: u64,
     pub compacted_keys: u64,
     pub compacted_bytes: u64,
+    pub loads: u64,
+    pub load_failures: u64,
+    pub load_time_ms: u64,
+    pub stale_answers: u64,
+    pub not_found_answers: u64,
 
     pub used_memory: u64,
     pub used_memory_peak: u64,
@@ -75,6 +80,7 @@ impl Stats {
             let config = engine.config();
             (config.policy, config.maxmemory as u64, config.maxkeys as u64)
         };
+        let loads = engine.load_figures();
         let (exceeded_now, exceeded_in_all) = activity.time_over_limit;
         Ok(Self {
             policy,
@@ -100,6 +106,11 @@ impl Stats {
             compaction_passes: activity.compactions,
             compacted_keys: sum(Count::Moved),
             compacted_bytes: sum(Count::MovedBytes),
+            loads: loads.loads,
+            load_failures: loads.failures,
+            load_time_ms: loads.time_ms,
+            stale_answers: loads.stale_answers,
+            not_found_answers: loads.not_found_answers,
             is_replica: engine.is_replica(),
             journal: activity.journal,
             snapshots: activity.snapshots,
@@ -108,7 +119,7 @@ impl Stats {
         })
     }
 
-    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) -> Result<(), NoMemory> {
+    pub(super) fn add_memory(&mut self, engine: &Engine, freshness: Freshness) -> Result<(), Error> {
         Memory {
             breakdown: self.breakdown,
             resident: self.used_memory_rss,

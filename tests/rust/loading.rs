@@ -11,7 +11,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
-use kvcache::{Cache, Cause, Condition, Error, ExpireIf, Expiry, Result, Ttl, Update, Value};
+mod stale;
+
+use kvcache::{Begun, Cache, Cause, Condition, Error, ExpireIf, Expiry, LoadEnd, Result, Ttl, Update, Value};
 
 use crate::support::{HOUR, MIB, eventually, key, manual, ms, stat};
 
@@ -107,9 +109,10 @@ fn many_threads_load_each_key_once() {
 #[test]
 fn any_change_during_a_load_keeps_its_value_out() {
     type Change = fn(&Cache) -> Result<()>;
-    let changes: [(Change, Option<&str>); 10] = [
+    let changes: [(Change, Option<&str>); 11] = [
         (|cache| cache.delete("k").map(drop), None),
         (|cache| cache.flush(), None),
+        (|cache| cache.delete_prefix("k").map(drop), None),
         (|cache| cache.expire("k", HOUR, ExpireIf::ALWAYS).map(drop), None),
         (|cache| cache.get_del("k").map(drop), None),
         (|cache| cache.set_if("k", "new", None, Condition::Present).map(drop), None),
@@ -137,6 +140,7 @@ fn reads_and_changes_of_other_keys_do_not_disturb_a_load() {
     let leader = Task::start(&cache, "k", slowly(found("v")));
     assert!(!cache.exists("k").unwrap());
     (0..1000).for_each(|id| assert!(!cache.delete(key(id)).unwrap()));
+    assert_eq!(cache.delete_prefix("ke"), Ok(0));
     leader.finish().unwrap();
     assert_eq!(text(cache.get("k")).unwrap(), "v");
 }
@@ -157,32 +161,62 @@ fn a_reader_never_sees_a_version_that_was_invalidated_before_it_asked() {
     let (cache, source, invalidated) = (Cache::open("").unwrap(), AtomicUsize::new(0), AtomicUsize::new(0));
     const LAST: usize = 20_000;
     thread::scope(|scope| {
-        for _ in 0..3 {
-            scope.spawn(|| {
+        // Two of them leave values that are stale from the start, so that refreshes race too.
+        for ttl in [HOUR, Duration::ZERO, Duration::ZERO] {
+            let (cache, source, invalidated) = (&cache, &source, &invalidated);
+            scope.spawn(move || {
                 while let oldest @ ..LAST = invalidated.load(SeqCst) {
-                    let load = || Ok::<_, Error>(Some((source.load(SeqCst).to_string(), None)));
+                    let row = || kvcache::Loaded::found(source.load(SeqCst).to_string(), ttl);
+                    let load = || Ok::<_, Error>(row().stale_while_revalidate(HOUR));
                     assert!(text(cache.get_or_load("k", None, load)).unwrap().parse::<usize>().unwrap() >= oldest);
                 }
             });
         }
         for version in 1..=LAST {
             source.store(version, SeqCst);
-            if version % 100 == 0 { cache.flush() } else { cache.delete("k").map(drop) }.unwrap();
+            match version % 100 {
+                0 => cache.flush().unwrap(),
+                1..30 => _ = cache.delete_prefix("k").unwrap(),
+                _ => _ = cache.delete("k").unwrap(),
+            }
             invalidated.store(version, SeqCst);
         }
     });
 }
 
 #[test]
-fn a_waiter_takes_over_from_a_loader_that_fails_panics_or_is_cancelled() {
+fn those_who_waited_share_a_failure_and_the_next_caller_tries_again() {
+    let (cache, clock) = manual("");
+    let leader = Task::start(&cache, "k", slowly(Err(Error::NotAnInteger)));
+    let waiters: Vec<_> = (0..100).map(|_| Task::start(&cache, "k", async { unreached() })).collect();
+    clock.advance(ms(100));
+    for task in [leader].into_iter().chain(waiters) {
+        assert_eq!(task.finish().unwrap_err(), Error::NotAnInteger);
+    }
+    assert_eq!(text(cache.get_or_load("k", None, || found("v"))).unwrap(), "v");
+    assert_eq!(["loads", "load_failures", "load_time_ms"].map(|name| stat(&cache, name)), [2, 1, 100]);
+}
+
+#[test]
+fn an_error_of_another_type_reaches_the_waiters_as_text() {
+    let ((cache, _), (sender, heard)) = (manual(""), mpsc::channel());
+    let result = cache.get_or_load("k", None, || {
+        assert!(matches!(cache.begin_load("k", move |end| sender.send(end).unwrap()), Ok(Begun::Joined)));
+        Err::<Option<(&str, Duration)>, Box<dyn std::error::Error>>("the database is down".into())
+    });
+    assert_eq!(result.unwrap_err().to_string(), "the database is down");
+    assert!(
+        matches!(heard.try_recv(), Ok(LoadEnd::Answered(Err(Error::LoadFailed(text)))) if text == "the database is down")
+    );
+}
+
+#[test]
+fn a_waiter_takes_over_from_a_loader_that_panics_or_is_cancelled() {
     let (cache, _) = manual("");
-    let endings: [fn(Task<'_>); 3] = [
-        |leader| assert_eq!(leader.finish().unwrap_err(), Error::NotAnInteger),
-        |leader| assert!(catch_unwind(AssertUnwindSafe(|| leader.finish())).is_err()),
-        |leader| drop(leader),
-    ];
-    for (round, end) in endings.into_iter().enumerate() {
-        let load = async { slowly(Err(Error::NotAnInteger)).await.inspect_err(|_| assert_ne!(round, 1)) };
+    let endings: [fn(Task<'_>); 2] =
+        [|leader| assert!(catch_unwind(AssertUnwindSafe(|| leader.finish())).is_err()), |leader| drop(leader)];
+    for end in endings {
+        let load = async { slowly(Ok(None)).await.and_then(|_| unreached()) };
         let leader = Task::start(&cache, "k", load);
         let (second, third) = (Task::start(&cache, "k", ready(found("v"))), Task::start(&cache, "k", pending()));
         end(leader);
@@ -281,6 +315,23 @@ fn two_loaders_that_ask_for_each_others_keys_do_not_deadlock() {
 }
 
 #[test]
+fn a_loader_that_waits_for_two_loads_is_in_a_circle_through_either() {
+    for (in_circle, other) in [("b", "c"), ("c", "b")] {
+        let (cache, _) = manual("");
+        let ask_for_a = async {
+            slowly(Ok(None)).await?;
+            cache.get_or_load_async("a", pending::<Loaded>()).await.map(|_| None)
+        };
+        let (circling, _other) = (Task::start(&cache, in_circle, ask_for_a), Task::start(&cache, other, pending()));
+        let _a = Task::start(&cache, "a", async {
+            let _both = ["b", "c"].map(|key| Task::start(&cache, key, pending()));
+            pending().await
+        });
+        assert!(matches!(circling.finish(), Err(Error::Reentrant(_))));
+    }
+}
+
+#[test]
 fn a_listener_may_ask_for_the_key_whose_load_made_it_run() {
     let ((cache, clock), (sender, heard)) = (manual(""), mpsc::channel());
     let weak = cache.downgrade();
@@ -304,9 +355,41 @@ fn a_value_that_cannot_be_stored_is_returned_and_logged() {
     let value = cache.get_or_load("k", None, || Ok::<_, Error>(Some((vec![7; MIB], Expiry::Never))));
     assert_eq!(*value.unwrap().unwrap(), vec![7; MIB]);
     assert!(cache.is_empty() && log.lock().unwrap().contains("the value has 1048576 bytes"));
+}
 
-    let no_time = cache.get_or_load("k", None, || Ok::<_, Error>(Some(("v", Duration::ZERO))));
-    assert_eq!(no_time.unwrap_err(), Error::InvalidTtl { ms: 0 });
+#[test]
+fn no_ttl_loses_a_loaded_value() {
+    let (cache, _) = manual("");
+    let long_ago = Expiry::At(std::time::UNIX_EPOCH);
+    for (expiry, ttl) in
+        [(Duration::ZERO.into(), Ttl::Missing), (long_ago, Ttl::Missing), (Duration::MAX.into(), Ttl::Never)]
+    {
+        assert_eq!(text(cache.get_or_load("k", None, || Ok::<_, Error>(Some(("v", expiry))))).unwrap(), "v");
+        assert_eq!(cache.ttl("k").unwrap(), ttl);
+    }
+}
+
+#[test]
+fn an_async_loader_needs_no_type_for_its_error() {
+    async fn page(cache: &Cache) -> Result<Option<Value>> {
+        let page = cache.get_or_load_async("k", async { Ok(Some(("v", HOUR))) }).await?;
+        Ok(page.filter(|page| !page.is_empty()))
+    }
+    let (cache, _) = manual("");
+    assert_eq!(text(Task { future: Box::pin(page(&cache)), wakes: Arc::default() }.finish()).unwrap(), "v");
+}
+
+#[test]
+fn the_future_holds_its_loader_once() {
+    let (cache, _) = manual("");
+    let load = async {
+        let large = [0_u8; 16 << 10];
+        ready(()).await;
+        std::hint::black_box(&large);
+        found("v")
+    };
+    let size = size_of_val(&load);
+    assert!(size > 16 << 10 && size_of_val(&cache.get_or_load_async("k", load)) < size + 1024);
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod eviction;
 mod expiry;
 #[cfg(feature = "capi")]
 mod header;
+mod idle;
+mod keyspace;
 mod loading;
 mod memory;
 mod packing;
@@ -17,4 +19,5 @@ mod persistence;
 mod read_later;
 mod soak;
 mod support;
+mod typed;
 mod write_path;
