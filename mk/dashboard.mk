@@ -20,6 +20,6 @@ test-dashboard: $(PROGRAMS)/tests/dashboard/host lint-dashboard
 	KVCACHE_HOST=$< node --test --test-concurrency=1 tests/dashboard/*.test.js
 
 lint-dashboard: $(NODE_MODULES)
-	$</.bin/eslint --config tests/dashboard/eslint.config.js --max-warnings 0 src/dashboard/page tests/dashboard
+	$</.bin/eslint --config tests/dashboard/eslint.config.js --max-warnings 0 src/features/dashboard/page tests/dashboard
 	$</.bin/tsc --project tests/dashboard
-	cmp $</uplot/dist/uPlot.iife.min.js src/dashboard/page/vendor/uPlot.iife.min.js
+	cmp $</uplot/dist/uPlot.iife.min.js src/features/dashboard/page/vendor/uPlot.iife.min.js

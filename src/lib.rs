@@ -21,37 +21,21 @@
 #[cfg(not(all(any(target_os = "linux", target_os = "macos"), target_pointer_width = "64")))]
 compile_error!("kvcache runs on 64-bit Linux and macOS");
 
-// The layers, from the bottom. Each uses only those above it in this list.
-mod choices;
-mod error;
-mod fallible;
-mod policy;
-
-mod os;
-
-mod clock;
-
-mod config;
-
+// The system, settings, errors and fallible allocation.
+mod base;
+// The cache itself. It uses only `base`.
 mod engine;
-
+// Files, replicas, the near cache, statistics and the dashboard.
+mod features;
+// The calls that users make, in Rust and in C.
 mod cache;
-mod stats;
-
-mod persist;
-mod replica;
-
-#[cfg(feature = "near")]
-mod near;
-
-pub mod metrics;
-
-#[cfg(feature = "dashboard")]
-pub mod dashboard;
-
 #[cfg(feature = "capi")]
 mod ffi;
 
+pub use base::clock::{Clock, ManualClock};
+pub use base::config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
+pub use base::error::{Error, RemoteFault, Result};
+pub use base::policy::Policy;
 #[cfg(feature = "serde")]
 pub use cache::Json;
 pub use cache::{
@@ -59,18 +43,17 @@ pub use cache::{
     Update, Value, ValueRef, WeakCache,
 };
 pub use cache::{CodecError, Decode, Encode, LoadError, Plain, TypedCache};
-pub use clock::{Clock, ManualClock};
-pub use config::{ActiveExpire, Maintenance, SETTINGS, Setting, parse_size};
 pub use engine::{
     Breakdown, Cause, Expiry, JemallocStats, JournalStats, MAX_KEY_LEN, MAX_VALUE_LEN, NearStats, Removal, SizeClass,
     SnapshotStats, jemalloc_report,
 };
-pub use error::{Error, RemoteFault, Result};
+#[cfg(feature = "dashboard")]
+pub use features::dashboard;
+pub use features::metrics;
 #[cfg(feature = "near")]
-pub use near::NearCache;
-pub use persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
-pub use policy::Policy;
-pub use stats::{FIGURES, Figure, Kind, Section, Stats, Unit};
+pub use features::near::NearCache;
+pub use features::persist::{FileLayout, LoadReport, Record, estimated_footprint, inspect};
+pub use features::stats::{FIGURES, Figure, Kind, Section, Stats, Unit};
 /// jemalloc, for a host that wants it as its global allocator too. The cache does not need that.
 #[cfg(feature = "jemallocator")]
 pub use tikv_jemallocator::Jemalloc;

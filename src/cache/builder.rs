@@ -4,13 +4,13 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::{Cache, Owner};
-use crate::clock::{Clock, whole_ms};
-use crate::config::{ActiveExpire, Config, Maintenance, Setting};
+use crate::base::clock::{Clock, whole_ms};
+use crate::base::config::{ActiveExpire, Config, Maintenance, Setting};
+use crate::base::error::Result;
+use crate::base::fallible::{Arc, try_box, try_to_string};
+use crate::base::policy::Policy;
 use crate::engine::{Engine, Log, Maintainer};
-use crate::error::Result;
-use crate::fallible::{Arc, try_box, try_to_string};
-use crate::persist::Files;
-use crate::policy::Policy;
+use crate::features::persist::Files;
 
 /// Settings for a new [`Cache`]. The first bad one is reported by [`build`](Self::build).
 ///
@@ -116,7 +116,7 @@ impl Cache {
             maintainer: None,
             files: None,
             #[cfg(feature = "dashboard")]
-            listing: crate::dashboard::Listing::open(&engine)?,
+            listing: crate::features::dashboard::Listing::open(&engine)?,
         };
         owner.files = Some(Files::open(&engine)?);
         owner.maintainer = has_thread.then(|| Maintainer::start(&engine)).transpose()?;

@@ -1,9 +1,9 @@
 //! Many writes that wait for the disk together.
 
 use super::Cache;
+use crate::base::error::Result;
 use crate::engine::Origin;
 use crate::engine::When;
-use crate::error::Result;
 
 impl Cache {
     /// If every write has to wait for a sync, makes these with one, and returns their results.

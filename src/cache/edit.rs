@@ -1,10 +1,10 @@
 //! Commands that make a new value from the old one, under the key's lock.
 
 use super::Cache;
+use crate::base::error::{Error, Result};
 use crate::engine::Expiry;
 use crate::engine::When;
 use crate::engine::{Origin, Request, Target};
-use crate::error::{Error, Result};
 
 /// Digits and a sign.
 const MAX_INTEGER_LEN: usize = 20;

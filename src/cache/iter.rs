@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{Cache, Value};
+use crate::base::error::{Error, Result};
 use crate::engine::Walk;
-use crate::error::{Error, Result};
 
 /// A key and its value, both without a copy.
 #[derive(Clone)]

@@ -37,13 +37,13 @@ pub use write::Condition;
 #[cfg(feature = "capi")]
 pub(crate) use write::IGNORE_OLD;
 
-use crate::config::Setting;
+use crate::base::config::Setting;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, Weak, message, try_box, try_to_string};
+use crate::base::os::thread::Striped;
 use crate::engine::Key;
 use crate::engine::{Engine, Maintainer, Origin, Removal};
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, Weak, message, try_box, try_to_string};
-use crate::os::thread::Striped;
-use crate::persist::Files;
+use crate::features::persist::Files;
 
 /// A cache of byte strings whose resident memory stays within `maxmemory`.
 ///
@@ -73,7 +73,7 @@ struct Owner {
     maintainer: Option<Maintainer>,
     files: Option<Files>,
     #[cfg(feature = "dashboard")]
-    listing: Option<crate::dashboard::Listing>,
+    listing: Option<crate::features::dashboard::Listing>,
 }
 
 impl Drop for Owner {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::value::Borrow;
 use super::{Cache, Value, ValueRef};
+use crate::base::error::{Error, Result};
+use crate::base::os::copy::copy_into;
 use crate::engine::{Access, Borrowed, Entry, Visitor, check_key};
-use crate::error::{Error, Result};
-use crate::os::copy::copy_into;
 
 impl Cache {
     /// GET, without a copy.

@@ -5,8 +5,8 @@ use std::fmt;
 use bumpalo::collections::Vec as KeyList;
 
 use super::{Cache, glob};
-use crate::error::{Error, Result};
-use crate::fallible::Slices;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Slices;
 
 /// A page ends once its keys take this much, whatever count was asked for.
 const MAX_PAGE_BYTES: usize = 4 << 20;

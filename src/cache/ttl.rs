@@ -4,13 +4,13 @@ use std::ops::BitOr;
 use std::time::{Duration, SystemTime};
 
 use super::{Cache, Value};
-use crate::clock::{self, Deadline};
+use crate::base::clock::{self, Deadline};
+use crate::base::error::{Error, Result};
 use crate::engine::Access;
 use crate::engine::Entry;
 use crate::engine::Expiry;
 use crate::engine::When;
 use crate::engine::{Lifetime, Origin, Request, Target};
-use crate::error::{Error, Result};
 
 /// What has to be true for [`Cache::expire`] to change a deadline. `XX` combines with `GT` or `LT` by `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

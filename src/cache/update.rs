@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::write::IGNORE_OLD;
 use super::{Cache, Condition, Outcome};
+use crate::base::error::{Error, Result};
 use crate::engine::Expiry;
 use crate::engine::Key;
 use crate::engine::When;
 use crate::engine::{Origin, Request};
-use crate::error::{Error, Result};
 
 /// An update gives up when it has lost this many races, and has been at it for [`PATIENCE`].
 const ATTEMPTS: u64 = 100;

@@ -4,13 +4,13 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::Cache;
+use crate::base::error::Result;
+use crate::base::fallible::Arc;
+use crate::base::os::cpu::Padded;
+use crate::base::os::thread::Striped;
 use crate::engine::Entry;
 use crate::engine::{Engine, Shared};
 use crate::engine::{Guard, Pin, SpareGuard};
-use crate::error::Result;
-use crate::fallible::Arc;
-use crate::os::cpu::Padded;
-use crate::os::thread::Striped;
 
 /// A value borrowed from the cache, on the thread that read it.
 ///

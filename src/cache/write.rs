@@ -1,12 +1,12 @@
 //! Commands that give a key a whole new value, or take it away.
 
 use super::{Cache, Value};
+use crate::base::error::{Error, Result};
 use crate::engine::Entry;
 use crate::engine::Expiry;
 use crate::engine::When;
 use crate::engine::{BATCH, Key};
 use crate::engine::{Edit, Origin, Request};
-use crate::error::{Error, Result};
 
 /// What has to be true of a key for a write to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Key;
-use crate::os::cpu::Padded;
-use crate::os::lock::Backoff;
-use crate::os::thread::{self, MAX_THREADS};
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::Backoff;
+use crate::base::os::thread::{self, MAX_THREADS};
 
 const SLOTS: usize = 16;
 const FREE: u64 = 0;

@@ -15,9 +15,9 @@
 //! ends where the block ends, at a multiple of 8, so a value whose length is a multiple of 2, 4 or 8 is
 //! aligned to that, as a struct needs.
 //!
-//! An entry that needs more has an *annex*: one aligned word after the key, which says where the
+//! An entry that needs more has a *descriptor*: one aligned word after the key, which says where the
 //! value starts and how long it is. Its value can be aligned further, and can have room to grow.
-//! The annex also has [`Marks`], for entries that can go idle, be served stale, or stand for a missing key.
+//! The descriptor also has [`Marks`], for entries that can go idle, be served stale, or stand for a missing key.
 //!
 //! An entry is a [`Draft`] until the index takes it, is seen as an [`Entry`]
 //! while it is there, and is [`Unlinked`] from then until no reader has it.
@@ -34,11 +34,11 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub(crate) use marks::{Kind, Marks, Staleness};
+pub(crate) use marks::{EntryKind, Marks, Staleness};
 
-use crate::clock::Deadline;
+use crate::base::clock::Deadline;
+use crate::base::os::copy::copy;
 use crate::engine::heap::{self, Block, Form, GRAIN, Heap, Occupied};
-use crate::os::copy::copy;
 
 /// The longest key, in bytes.
 pub const MAX_KEY_LEN: usize = u16::MAX as usize;
@@ -67,12 +67,12 @@ fn pack(deadline: Deadline, key_len: usize) -> u64 {
 }
 
 #[inline]
-fn pack_annex(marks: Marks, value_offset: usize, value_len: usize) -> u64 {
+fn pack_descriptor(marks: Marks, value_offset: usize, value_len: usize) -> u64 {
     marks.bits() | (value_offset as u64) << 32 | value_len as u64
 }
 
 #[inline]
-fn annex_offset(key_len: usize) -> usize {
+fn descriptor_offset(key_len: usize) -> usize {
     heap::size_for(HEADER_LEN + key_len)
 }
 
@@ -100,7 +100,7 @@ impl Layout {
         }
         std::hint::cold_path();
         let alignment = alignment.max(GRAIN);
-        let value_offset = (annex_offset(key_len) + marks.annex_len()).next_multiple_of(alignment);
+        let value_offset = (descriptor_offset(key_len) + marks.descriptor_len()).next_multiple_of(alignment);
         // Every block is a multiple of the alignment long, so every block starts at one.
         Self {
             form: Form::entry(value_offset + (value_len + spare).next_multiple_of(alignment), true),
@@ -119,7 +119,7 @@ impl Layout {
 /// Starts loading the line in which a key of ordinary length ends, for the entry at `address`.
 #[inline]
 pub(crate) fn prefetch_key(address: usize) {
-    crate::os::cpu::prefetch(address + HEADER_LEN + 31);
+    crate::base::os::cpu::prefetch(address + HEADER_LEN + 31);
 }
 
 /// The header and key of an entry: what a cursor may look at, though the entry may be a draft or removed.
@@ -216,16 +216,17 @@ impl<'a> Entry<'a> {
     fn layout(self) -> Layout {
         // SAFETY: by the invariant.
         let (form, key_len) = (unsafe { Form::at(self.start()) }, self.key_len());
-        if form.has_annex() {
+        if form.has_descriptor() {
             std::hint::cold_path();
             // SAFETY: by the invariant, an aligned word follows the key.
-            let annex = unsafe { self.start().add(annex_offset(key_len)).cast::<AtomicU64>().as_ref() }.load(Acquire);
-            let marks = Marks::in_annex(annex);
+            let descriptor =
+                unsafe { self.start().add(descriptor_offset(key_len)).cast::<AtomicU64>().as_ref() }.load(Acquire);
+            let marks = Marks::in_descriptor(descriptor);
             return Layout {
                 form,
                 marks,
-                value_offset: ((annex ^ marks.bits()) >> 32) as usize,
-                value_len: annex as u32 as usize,
+                value_offset: ((descriptor ^ marks.bits()) >> 32) as usize,
+                value_len: descriptor as u32 as usize,
             };
         }
         let value_len = form.len() - HEADER_LEN - key_len;
@@ -261,14 +262,14 @@ impl<'a> Entry<'a> {
         let Layout { form, marks, value_offset, value_len } = self.layout();
         // A changed value is not the one that a loader allowed to be served stale, so that takes a new entry.
         let has_room =
-            form.has_annex() && !marks.is_for_loads() && value_offset + value_len + tail.len() <= form.size();
+            form.has_descriptor() && !marks.is_for_loads() && value_offset + value_len + tail.len() <= form.size();
         if has_room {
-            // SAFETY: within the block, and beyond every length that the annex has given out. `tail` is the
-            // caller's, or lies within such a length. The annex is released after the bytes that it will cover.
+            // SAFETY: within the block, and beyond every length that the descriptor has given out. `tail` is the
+            // caller's, or lies within such a length. The descriptor is released after the bytes that it will cover.
             unsafe {
                 copy(tail, self.start().add(value_offset + value_len).as_ptr());
-                let annex = self.start().add(annex_offset(self.key_len())).cast::<AtomicU64>().as_ref();
-                annex.store(pack_annex(marks, value_offset, value_len + tail.len()), Release);
+                let descriptor = self.start().add(descriptor_offset(self.key_len())).cast::<AtomicU64>().as_ref();
+                descriptor.store(pack_descriptor(marks, value_offset, value_len + tail.len()), Release);
             }
         }
         has_room
@@ -296,10 +297,13 @@ impl<'h> Draft<'h> {
     pub(crate) fn new(heap: &'h Heap, block: Block, layout: Layout, key: &[u8], parts: &[&[u8]]) -> Self {
         let Layout { form, marks, value_offset, value_len } = layout;
         let given: usize = parts.iter().map(|part| part.len()).sum();
-        let head_len =
-            if form.has_annex() { annex_offset(key.len()) + marks.annex_len() } else { HEADER_LEN + key.len() };
+        let head_len = if form.has_descriptor() {
+            descriptor_offset(key.len()) + marks.descriptor_len()
+        } else {
+            HEADER_LEN + key.len()
+        };
         assert!(key.len() <= MAX_KEY_LEN && given <= value_len && head_len <= value_offset);
-        assert!(block.size() == form.size() && (form.has_annex() || head_len + value_len == form.len()));
+        assert!(block.size() == form.size() && (form.has_descriptor() || head_len + value_len == form.len()));
         // SAFETY: we own the block, it is aligned, and the assertions keep these writes within it and apart.
         // A cursor reads nothing but the form until `publish`.
         unsafe {
@@ -307,10 +311,11 @@ impl<'h> Draft<'h> {
             (&raw mut (*header).access).write(AtomicU32::new(UNSTAMPED));
             (&raw mut (*header).deadline_and_key_len).write(AtomicU64::new(pack(Deadline::NEVER, key.len())));
             copy(key, block.start().add(HEADER_LEN).as_ptr());
-            if form.has_annex() {
-                let annex = block.start().add(annex_offset(key.len()));
-                annex.cast().write(pack_annex(marks, value_offset, value_len));
-                (1..marks.annex_len() / size_of::<u64>()).for_each(|word| annex.cast::<u64>().add(word).write(0));
+            if form.has_descriptor() {
+                let descriptor = block.start().add(descriptor_offset(key.len()));
+                descriptor.cast().write(pack_descriptor(marks, value_offset, value_len));
+                (1..marks.descriptor_len() / size_of::<u64>())
+                    .for_each(|word| descriptor.cast::<u64>().add(word).write(0));
             }
             let mut next = block.start().add(value_offset).as_ptr();
             for part in parts {

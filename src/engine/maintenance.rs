@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use super::expiry::ExpirySettings;
 use super::room::Occasion;
 use super::{Count, Engine, Writer};
-use crate::config::ActiveExpire;
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::bell::Bell;
-use crate::os::lock::Lock;
-use crate::os::thread::{Thread, spawn};
+use crate::base::config::ActiveExpire;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::lock::Lock;
+use crate::base::os::thread::{Thread, spawn};
+use crate::base::os::wakeup::Wakeup;
 
 /// The thread looks up from its work this often.
 const THREAD_SLICE: Duration = Duration::from_millis(10);
@@ -27,7 +27,7 @@ const FIRST_SLICE: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub(super) struct Sleep {
-    bell: Bell,
+    wakeup: Wakeup,
     /// Set while the thread has no tick planned, and needs waking when there is work.
     is_asleep: AtomicBool,
     /// Counts wake-ups, so that the thread can tell an idle period from one without writes.
@@ -62,7 +62,7 @@ impl Engine {
     pub(super) fn wake(&self) {
         self.sleep.stirs.fetch_add(1, Relaxed);
         self.sleep.is_asleep.store(false, SeqCst);
-        self.sleep.bell.ring();
+        self.sleep.wakeup.wake();
     }
 
     /// Starts on the work that a flush or a new limit has made, and leaves the rest to maintenance.
@@ -80,7 +80,7 @@ impl Engine {
         Ok(has_more)
     }
 
-    /// One step of each chore that has work. False if none has.
+    /// One step of each job that has work. False if none has.
     fn tidy(&self, occasion: Occasion) -> Result<bool> {
         Ok(self.step(Writer::tidy)? | self.tend_heap(occasion, false)?)
     }
@@ -164,7 +164,7 @@ impl Engine {
                 Ok(wait) => self.nap(wait.max(SHORTEST_NAP)),
                 Err(error) => {
                     self.log(format_args!("maintenance failed: {error}"));
-                    self.sleep.bell.wait(Duration::from_secs(1));
+                    self.sleep.wakeup.wait(Duration::from_secs(1));
                 }
             }
         }
@@ -176,7 +176,7 @@ impl Engine {
     /// The thread therefore sleeps for long only after a further quiet round with the flag up.
     fn nap(&self, wait: Duration) {
         let quiet = {
-            // Were the flag raised again before the next round, every write until then would ring the bell.
+            // Were the flag raised again before the next round, every write until then would wake the thread.
             let round = self.sleep.round.lock();
             if round.stirs == self.sleep.stirs.load(Relaxed) { round.quiet } else { 0 }
         };
@@ -184,14 +184,14 @@ impl Engine {
             if quiet > 0 && !self.sleep.is_asleep.swap(true, SeqCst) {
                 self.sleep.round.lock().quiet = 1;
             }
-            return self.sleep.bell.wait(wait);
+            return self.sleep.wakeup.wait(wait);
         }
         let expiry = ExpirySettings::of(&self.config.lock());
         match self.until_expiry(expiry) {
             // An injected clock can jump at any moment.
-            Some(_) if self.time.is_injected() => self.sleep.bell.wait(wait),
-            Some(due) => self.sleep.bell.wait(due.clamp(SHORTEST_NAP, LONGEST_NAP_WITH_TTLS)),
-            None => self.sleep.bell.wait(None),
+            Some(_) if self.time.is_injected() => self.sleep.wakeup.wait(wait),
+            Some(due) => self.sleep.wakeup.wait(due.clamp(SHORTEST_NAP, LONGEST_NAP_WITH_TTLS)),
+            None => self.sleep.wakeup.wait(None),
         }
     }
 }
@@ -221,7 +221,7 @@ impl Maintainer {
 
     pub(crate) fn stop(self, engine: &Engine) {
         engine.is_closed.store(true, SeqCst);
-        engine.sleep.bell.ring();
+        engine.sleep.wakeup.wake();
         self.0.join();
     }
 }

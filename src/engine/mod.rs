@@ -38,7 +38,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use claims::Claims;
-pub(crate) use entry::{Entry, Kind, Staleness};
+pub(crate) use entry::{Entry, EntryKind, Staleness};
 pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
 use evict::{Terrain, Tracker, Tuning};
 pub use expiry::Expiry;
@@ -59,22 +59,22 @@ pub(crate) use maintenance::Maintainer;
 use maintenance::Sleep;
 use read::ReaderState;
 pub(crate) use read::{Access, Borrowed, Visitor, check_key};
-use room::{Budget, Compaction, MAX_LOAD, Occasion, Records, Sizing};
+use room::{Budget, Compaction, MAX_LOAD, Occasion, Sizing, UpkeepNotes};
 pub(crate) use room::{Buffer, footprint_of};
 pub(crate) use walk::Walk;
 use write::{Ageing, Flushed, Lanes, Listener, Role, SizeTally, Writer};
 pub use write::{Cause, JournalStats, Removal};
-pub(crate) use write::{Change, Count, Edit, Halt, Journal, Origin, Request, Tenure};
+pub(crate) use write::{Change, Count, Edit, FollowerEpoch, Halt, Journal, Origin, Request};
 
-use crate::clock::{Clock, Timebase};
-use crate::config::Config;
-use crate::error::{Error, Result};
-use crate::fallible::Line;
-use crate::os::cpu::Padded;
-use crate::os::fork::Process;
-use crate::os::lock::Lock;
-use crate::os::queue::Queue;
-use crate::os::system;
+use crate::base::clock::{Clock, Timebase};
+use crate::base::config::Config;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::StackText;
+use crate::base::os::cpu::Padded;
+use crate::base::os::fair_lock::FairLock;
+use crate::base::os::fork::Process;
+use crate::base::os::lock::Lock;
+use crate::base::os::system;
 
 pub(crate) type Log = Box<dyn Fn(&str) + Send + Sync>;
 
@@ -102,8 +102,8 @@ pub(crate) struct Engine {
     journal: OnceLock<Box<dyn Journal>>,
     // Work that is under way.
     /// Whoever has this has the turn.
-    compaction: Queue<Compaction>,
-    records: Records,
+    compaction: FairLock<Compaction>,
+    upkeep: UpkeepNotes,
     /// The hand's lap at which lanes were last checked for being idle.
     lanes_checked_at: AtomicU64,
     expirer: Expirer,
@@ -154,8 +154,8 @@ impl Engine {
             near_counters: OnceLock::new(),
             role: Role::default(),
             expirer: Expirer::default(),
-            records: Records::default(),
-            compaction: Queue::default(),
+            upkeep: UpkeepNotes::default(),
+            compaction: FairLock::default(),
             lanes_checked_at: AtomicU64::new(0),
             value_alignment: config.value_alignment,
             flushed: Flushed::default(),
@@ -302,15 +302,18 @@ impl Engine {
     /// Reports a failure that has no caller to return to.
     pub(crate) fn log(&self, message: impl Display) {
         // A callback that panics must not take the reporting thread with it.
-        let _ =
-            catch_unwind(AssertUnwindSafe(|| self.log.as_ref().map(|log| log(&Line::<LOG_LINE_BYTES>::of(message)))));
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            self.log.as_ref().map(|log| log(&StackText::<LOG_LINE_BYTES>::of(message)))
+        }));
     }
 
     /// Frees every entry that no caller holds, and tells nobody. The rest goes with the last held value.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
         // If memory is short, any lane will do. Without one, nothing was ever written.
-        self.writer().ok().or_else(|| self.idle_writers().next()).map(|mut writer| writer.remove_everything());
+        if let Some(mut writer) = self.writer().ok().or_else(|| self.idle_writers().next()) {
+            writer.remove_everything()
+        }
         for mut writer in self.idle_writers() {
             let notices = std::mem::take(&mut writer.state.notices);
             writer.retire_all(notices);

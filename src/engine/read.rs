@@ -8,8 +8,8 @@ use super::entry::{Entry, MAX_KEY_LEN};
 use super::evict::{OwnMisses, Pulse};
 use super::index::{BATCH, Guard, Pin, SpareGuard};
 use super::{Engine, Key};
-use crate::error::{Error, Result};
-use crate::os::region::zeroable;
+use crate::base::error::{Error, Result};
+use crate::base::os::region::zeroable;
 
 zeroable! {
     /// What each reading thread keeps beside its hazard slots.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config as Cases, RngSeed, TestRunner};
 
-use crate::clock::Timebase;
-use crate::config::Config;
+use crate::base::clock::Timebase;
+use crate::base::config::Config;
+use crate::base::error::Result;
 use crate::engine::{Cause, Change, Engine, Journal, JournalStats, SnapshotStats};
-use crate::error::Result;
 use crate::{Cache, Clock, Condition, ExpireIf, Expiry, ManualClock, Outcome, Ttl};
 
 #[derive(Clone, Debug)]

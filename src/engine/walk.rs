@@ -1,9 +1,9 @@
 //! Walking the keyspace while it changes.
 
 use super::Engine;
+use crate::base::error::Result;
+use crate::base::os::cpu::{self, CACHE_LINE};
 use crate::engine::entry::Entry;
-use crate::error::Result;
-use crate::os::cpu::{self, CACHE_LINE};
 
 /// Buckets that are loaded ahead of a walk, which visits them in no useful order.
 const LOOKAHEAD: u64 = 4;

@@ -9,8 +9,8 @@ use super::handle::{borrow_handle, handle_at};
 use super::lifecycle::kvcache_t;
 use super::ordering;
 use super::status::{self, KVCACHE_ERR_INTERNAL, KVCACHE_OK, kvcache_status_t};
+use crate::base::fallible::no_memory;
 use crate::cache::copy_out;
-use crate::fallible::no_memory;
 use crate::{Cache, Error, Result};
 
 /// Turns errors and panics into statuses.

@@ -8,8 +8,8 @@ use super::boundary::{Buffer, Out, borrow_array, borrow_text, boundary, cache_to
 use super::handle::{borrow_handle, free_handle, into_handle};
 use super::lifecycle::kvcache_t;
 use super::status::kvcache_status_t;
-use crate::dashboard::Dashboard;
-use crate::fallible::no_memory;
+use crate::base::fallible::no_memory;
+use crate::features::dashboard::Dashboard;
 use crate::{Result, Stats, metrics};
 
 /// The dashboard without a port.

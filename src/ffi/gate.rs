@@ -7,9 +7,9 @@ use std::cell::Cell;
 use std::sync::RwLock;
 use std::{iter, ptr};
 
-use crate::os::cpu::Padded;
-use crate::os::lock::unpoisoned;
-use crate::os::thread::Striped;
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::unpoisoned;
+use crate::base::os::thread::Striped;
 
 #[derive(Default)]
 pub(super) struct Gate {

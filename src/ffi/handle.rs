@@ -3,7 +3,7 @@
 use super::boundary::boundary;
 use super::ordering;
 use super::status::KVCACHE_OK;
-use crate::fallible::try_box;
+use crate::base::fallible::try_box;
 use crate::{Error, Result};
 
 pub(super) fn into_handle<T>(value: T) -> Result<*mut T> {

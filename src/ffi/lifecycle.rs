@@ -10,7 +10,7 @@ use super::options::{Host, kvcache_options_t};
 use super::ordering;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::Cache;
-use crate::fallible::Arc;
+use crate::base::fallible::Arc;
 
 /// An open cache.
 pub struct kvcache_t {

@@ -9,10 +9,10 @@ use super::lifecycle::{kvcache_config_get, kvcache_t};
 use super::read::kvcache_lookup_t;
 use super::stats::{kvcache_info, kvcache_stat};
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, kvcache_status_t, report};
+use crate::base::fallible::no_memory;
 use crate::cache::copy_out;
 use crate::engine::check_key;
-use crate::fallible::no_memory;
-use crate::near::{Batch, Lookup, PIPELINE_KEYS};
+use crate::features::near::{Batch, Lookup, PIPELINE_KEYS};
 use crate::{MAX_KEY_LEN, NearCache, Result, metrics};
 
 /// Marks a lookup that no copy has answered. It is not a status of any call.

@@ -10,7 +10,7 @@ use super::gate::Gate;
 use super::lifecycle::kvcache_t;
 use super::ordering;
 use super::status::c_message;
-use crate::fallible::Arc;
+use crate::base::fallible::Arc;
 use crate::{Builder, Cache, Cause, Clock, Error, Removal, Result};
 
 /// Its deadline passed.

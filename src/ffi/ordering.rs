@@ -18,7 +18,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::os::sanitizer::{self, Watched, is_present};
+use crate::base::os::sanitizer::{self, Watched, is_present};
 use crate::{MAX_KEY_LEN, MAX_VALUE_LEN};
 
 /// Keys share these by their hash. One is true once a key has been renamed to it, since it may then

@@ -9,7 +9,7 @@ use super::ordering;
 use super::reply::kvcache_reply_t;
 use super::status::{self, KVCACHE_ABANDONED, KVCACHE_JOINED, KVCACHE_MUST_LOAD, KVCACHE_OK, found, kvcache_status_t};
 use super::value::{hand_over, kvcache_value_t, raw_parts};
-use crate::fallible::try_box;
+use crate::base::fallible::try_box;
 use crate::{Begun, Error, LoadEnd, PendingLoad};
 
 /// The duty to load a key, until `kvcache_complete_load` or `kvcache_abandon_load`. Any thread may end it,

@@ -8,7 +8,7 @@ use super::lifecycle::kvcache_t;
 use super::ordering;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::Error;
-use crate::os::system;
+use crate::base::os::system;
 
 /// Like write(2): takes up to `len` bytes, waiting if need be, and returns how many, or -1 with
 /// errno set. It runs on the thread that called `kvcache_feed`, with no lock held.

@@ -6,8 +6,8 @@ use super::boundary::{borrow_bytes, boundary};
 use super::ordering;
 use super::status::{KVCACHE_NOT_FOUND, KVCACHE_OK, KVCACHE_UNCHANGED, kvcache_status_t};
 use super::ttl::when_flagged;
+use crate::base::fallible::try_to_vec;
 use crate::engine::{Staleness, When};
-use crate::fallible::try_to_vec;
 use crate::{Error, Loaded, MAX_VALUE_LEN, Result, Update};
 
 /// Where a loader or an updater puts its answer. It is valid until that callback returns, or the

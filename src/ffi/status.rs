@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::fmt::Display;
 
-use crate::fallible::Line;
+use crate::base::fallible::StackText;
 use crate::{Error, Outcome, RemoteFault};
 
 /// What a call came to. Negative values are errors; `kvcache_last_error` then names the cause.
@@ -220,7 +220,7 @@ pub extern "C" fn kvcache_last_error() -> *const c_char {
 
 /// `message` as a C string, cut short if it is too long.
 pub(super) fn c_message(message: &dyn Display) -> [u8; MESSAGE_BYTES] {
-    let (line, mut text) = (Line::<{ MESSAGE_BYTES - 1 }>::of(message), [0; _]);
+    let (line, mut text) = (StackText::<{ MESSAGE_BYTES - 1 }>::of(message), [0; _]);
     text.iter_mut().zip(line.bytes()).for_each(|(place, byte)| *place = if byte == 0 { b'?' } else { byte });
     text
 }

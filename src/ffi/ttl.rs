@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::boundary::{Buffer, Out, boundary, cache_and_key, cache_and_key_to_read};
 use super::lifecycle::kvcache_t;
 use super::status::{kvcache_status_t, status_of};
-use crate::clock::to_unix_ms;
+use crate::base::clock::to_unix_ms;
 use crate::engine::When;
 use crate::{Error, ExpireIf, Result, Ttl};
 

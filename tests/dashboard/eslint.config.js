@@ -7,7 +7,7 @@ export default [
   { ignores: ["**/vendor/"] },
   js.configs.recommended,
   {
-    files: ["src/dashboard/page/*.js"],
+    files: ["src/features/dashboard/page/*.js"],
     languageOptions: { globals: { ...globals.browser, uPlot: "readonly" } },
     rules: {
       "no-restricted-properties": [

@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::io;
 
+use crate::base::error::Error;
+use crate::base::fallible::{Arc, Counted, message};
 use crate::engine::Failure;
-use crate::error::Error;
-use crate::fallible::{Arc, Counted, message};
 
 /// How errors of type `E` pass from the caller that loads to the others.
 pub(crate) struct Sharing<E> {

@@ -5,10 +5,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::{Loaded, Sharing};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
 use crate::cache::{Cache, Value};
-use crate::engine::{Delivery, Duty, Flight, Key, Kind, Landing, Origin, Request, Shared, Target, share};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
+use crate::engine::{Delivery, Duty, EntryKind, Flight, Key, Landing, Origin, Request, Shared, Target, share};
 
 /// For how long a task tries to store its value, while it lets other tasks run.
 const TASK_PATIENCE: Duration = Duration::from_millis(10);
@@ -43,7 +43,7 @@ pub(crate) struct Lead<'a> {
 /// A loader's answer, ready to be stored.
 struct Answer {
     value: Option<Shared>,
-    kind: Kind,
+    kind: EntryKind,
     target: Target,
 }
 
@@ -154,7 +154,7 @@ impl<'a> Lead<'a> {
     /// Stores the value unless a command has overtaken it, and returns the cache's copy.
     #[cfg(feature = "near")]
     pub(crate) fn store(&self, value: &[u8], target: Target) -> Result<Option<Value>> {
-        self.deliver(&Delivery { flight: &self.flight, kind: Kind::Plain, may_wait: true }, value, target)
+        self.deliver(&Delivery { flight: &self.flight, kind: EntryKind::Plain, may_wait: true }, value, target)
     }
 
     fn deliver(&self, delivery: &Delivery<'_>, value: &[u8], target: Target) -> Result<Option<Value>> {

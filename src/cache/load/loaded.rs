@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::clock::{Deadline, whole_ms};
-use crate::engine::{Engine, Expiry, Kind, Lifetime, Staleness, Target, When};
+use crate::base::clock::{Deadline, whole_ms};
+use crate::engine::{Engine, EntryKind, Expiry, Lifetime, Staleness, Target, When};
 
 /// A loader's answer. `Some((value, expiry))` and `None` convert to it, and are enough for most loaders.
 ///
@@ -60,16 +60,16 @@ impl<V> Loaded<V> {
     }
 
     /// What to store, and until when. A time that a write would refuse is no reason to lose the value.
-    pub(super) fn terms(&self, engine: &Engine) -> (Kind, Target) {
+    pub(super) fn terms(&self, engine: &Engine) -> (EntryKind, Target) {
         let kind = match self.value {
-            None => Kind::NotFound,
-            Some(_) if self.staleness.longest_ms() > 0 => Kind::MayGoStale(self.staleness),
-            Some(_) => Kind::Plain,
+            None => EntryKind::NotFound,
+            Some(_) if self.staleness.longest_ms() > 0 => EntryKind::MayGoStale(self.staleness),
+            Some(_) => EntryKind::Plain,
         };
         let target = engine.or_default_ttl(self.when).resolve(engine.time());
         match (kind, target.unwrap_or(Target::Live(Lifetime::FOREVER))) {
             // As HTTP's `max-age=0, stale-if-error=60`: it is stale from the start.
-            (Kind::MayGoStale(_), Target::Past) if matches!(self.when, When::In(0)) => {
+            (EntryKind::MayGoStale(_), Target::Past) if matches!(self.when, When::In(0)) => {
                 let now = engine.time().now();
                 (kind, Target::Live(Lifetime { deadline: Deadline(now - 1), now }))
             }

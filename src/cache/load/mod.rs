@@ -17,9 +17,9 @@ pub use loaded::Loaded;
 pub use pending::{Begun, LoadEnd, PendingLoad};
 
 use super::{Cache, Value, ValueRef};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::try_box;
 use crate::engine::{Excuse, Key, Landing};
-use crate::error::{Error, Result};
-use crate::fallible::try_box;
 
 impl Cache {
     /// GET, and on a miss `load`, which returns the value and its expiry, or `None` if there is no such thing.

@@ -5,10 +5,10 @@ use std::fmt;
 use super::failure::{error_in, failure_of};
 use super::lead::Lead;
 use super::{Loaded, Sharing};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
 use crate::cache::{Cache, Value, WeakCache};
 use crate::engine::{Duty, Engine, Excuse, Flight, Landing, share};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
 
 /// What [`Cache::begin_load`] came to.
 #[derive(Debug)]

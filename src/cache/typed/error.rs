@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::base::error::Error;
 use crate::cache::load::{Sharing, error_in, failure_of};
-use crate::error::Error;
 
 /// Why a [`TypedCache`](super::TypedCache) could not load a value.
 #[derive(Debug, PartialEq, Eq)]

@@ -15,9 +15,9 @@ pub use codec::{CodecError, Decode, Encode, Plain};
 pub use error::LoadError;
 
 use super::{Cache, Loaded};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::message;
 use crate::engine::Expiry;
-use crate::error::{Error, Result};
-use crate::fallible::message;
 
 /// A view of a [`Cache`] with keys of type `K` and values of type `V`, which the codec `C` converts.
 ///

@@ -1,10 +1,10 @@
-//! What only some entries need, in further words of their annex.
+//! What only some entries need, in further words of their descriptor.
 //!
 //! ```text
 //! +---------+-----------------+--------------+  +---------+------------------+  +------------------+----------------+
 //! | marks 3 | value offset 29 | value len 32 |  | moved 1 | idle deadline 63 |  | revalidate ms 32 | on error ms 32 |
 //! +---------+-----------------+--------------+  +---------+------------------+  +------------------+----------------+
-//!   every annex                                   with `time-to-idle`             if it may be served stale
+//!   every descriptor                                   with `time-to-idle`             if it may be served stale
 //! ```
 //!
 //! The deadline in the header is always the TTL. So whatever does not know of these words, such as a
@@ -13,8 +13,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use super::{Draft, Entry, annex_offset};
-use crate::clock::Deadline;
+use super::{Draft, Entry, descriptor_offset};
+use crate::base::clock::Deadline;
 
 /// For how long after its TTL a load may answer with a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,14 +33,14 @@ impl Staleness {
 
 /// What an entry stands for.
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum EntryKind {
     Plain,
     MayGoStale(Staleness),
     /// The source has no such key. Only loads see the entry.
     NotFound,
 }
 
-/// The top bits of the annex. They never change.
+/// The top bits of the descriptor. They never change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Marks(u64);
 
@@ -55,18 +55,18 @@ impl Marks {
     pub(crate) const NONE: Self = Self(0);
 
     #[inline(always)]
-    pub(crate) fn new(kind: Kind, idles: bool) -> Self {
+    pub(crate) fn new(kind: EntryKind, idles: bool) -> Self {
         let of_kind = match kind {
-            Kind::Plain => 0,
-            Kind::MayGoStale(_) => MAY_GO_STALE,
-            Kind::NotFound => NOT_FOUND,
+            EntryKind::Plain => 0,
+            EntryKind::MayGoStale(_) => MAY_GO_STALE,
+            EntryKind::NotFound => NOT_FOUND,
         };
         Self(of_kind | if idles { IDLES } else { 0 })
     }
 
     #[inline(always)]
-    pub(super) fn in_annex(annex: u64) -> Self {
-        Self(annex & (IDLES | MAY_GO_STALE | NOT_FOUND))
+    pub(super) fn in_descriptor(descriptor: u64) -> Self {
+        Self(descriptor & (IDLES | MAY_GO_STALE | NOT_FOUND))
     }
 
     #[inline(always)]
@@ -86,7 +86,7 @@ impl Marks {
 
     /// In bytes, with the further words.
     #[inline(always)]
-    pub(super) fn annex_len(self) -> usize {
+    pub(super) fn descriptor_len(self) -> usize {
         size_of::<u64>() * (1 + usize::from(self.has(IDLES)) + usize::from(self.has(MAY_GO_STALE)))
     }
 }
@@ -112,7 +112,7 @@ impl<'a> Entry<'a> {
         self.marks().has(NOT_FOUND)
     }
 
-    /// The word that `mark`, which is `IDLES` or `MAY_GO_STALE`, adds to the annex.
+    /// The word that `mark`, which is `IDLES` or `MAY_GO_STALE`, adds to the descriptor.
     #[inline(always)]
     fn word_of(self, mark: u64) -> Option<&'a AtomicU64> {
         self.marks_and_word_of(mark).1
@@ -122,8 +122,8 @@ impl<'a> Entry<'a> {
     fn marks_and_word_of(self, mark: u64) -> (Marks, Option<&'a AtomicU64>) {
         let marks = self.marks();
         let position = 1 + usize::from(mark == MAY_GO_STALE && marks.has(IDLES));
-        // SAFETY: the entry is laid out as its marks say, so its aligned annex has this word.
-        let word = || unsafe { self.start().add(annex_offset(self.key_len())).cast().add(position).as_ref() };
+        // SAFETY: the entry is laid out as its marks say, so its aligned descriptor has this word.
+        let word = || unsafe { self.start().add(descriptor_offset(self.key_len())).cast().add(position).as_ref() };
         (marks, marks.has(mark).then(word))
     }
 
@@ -139,7 +139,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Until when its marks surely let it be read: its idle deadline, or 0 for a "not found".
-    /// It is all that most hits need, in one look at the annex.
+    /// It is all that most hits need, in one look at the descriptor.
     #[inline(always)]
     pub(crate) fn readable_until(self) -> Deadline {
         match self.marks_and_word_of(IDLES) {
@@ -169,8 +169,8 @@ impl<'a> Entry<'a> {
 
 impl Draft<'_> {
     #[inline(always)]
-    pub(crate) fn set_kind(&mut self, kind: Kind) {
-        if let Kind::MayGoStale(Staleness { revalidate_ms, on_error_ms }) = kind {
+    pub(crate) fn set_kind(&mut self, kind: EntryKind) {
+        if let EntryKind::MayGoStale(Staleness { revalidate_ms, on_error_ms }) = kind {
             let packed = u64::from(revalidate_ms) << 32 | u64::from(on_error_ms);
             self.entry().word_of(MAY_GO_STALE).inspect(|word| word.store(packed, Relaxed));
         }
@@ -183,7 +183,7 @@ impl Draft<'_> {
     #[inline]
     pub(super) fn copy_marked_words(&mut self, original: Entry<'_>) {
         if original.has_marks() {
-            self.set_kind(Kind::MayGoStale(original.staleness()));
+            self.set_kind(EntryKind::MayGoStale(original.staleness()));
             self.set_idle_deadline(original.idle_deadline());
         }
     }

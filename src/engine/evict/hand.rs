@@ -3,15 +3,15 @@
 //! Entries lie in hash order, so consecutive ones are as good as a random
 //! sample, and better in one way: none is overlooked for long. The hand scores
 //! a bucket at a time into a queue. Each eviction draws its samples from the
-//! queue into a [`Pool`], and takes the best that the pool has.
+//! queue into a [`EvictionPool`], and takes the best that the pool has.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::pool::{Candidate, Pool, SCORE_LIMIT};
+use super::pool::{Candidate, EvictionPool, SCORE_LIMIT};
 use super::route::Route;
 use super::{Pulse, Tracker};
 use crate::Policy;
-use crate::clock::{Deadline, Timebase};
+use crate::base::clock::{Deadline, Timebase};
 use crate::engine::entry::Entry;
 use crate::engine::expiry::Timers;
 use crate::engine::index::{Chain, Index};
@@ -35,19 +35,19 @@ pub(crate) struct Terrain<'a> {
 }
 
 /// Scored entries that have not counted as samples yet.
-struct Queue {
+struct Samples {
     ring: [Candidate; QUEUE],
     head: usize,
     tail: usize,
 }
 
-impl Default for Queue {
+impl Default for Samples {
     fn default() -> Self {
         Self { ring: [Candidate::default(); _], head: 0, tail: 0 }
     }
 }
 
-impl Queue {
+impl Samples {
     #[inline(always)]
     fn len(&self) -> usize {
         self.tail - self.head
@@ -84,8 +84,8 @@ pub(crate) struct Hand {
     pool_setting: u8,
     weighs_size: bool,
     route: Route,
-    queue: Queue,
-    pool: Pool,
+    queue: Samples,
+    pool: EvictionPool,
 }
 
 impl Hand {

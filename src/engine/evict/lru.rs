@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Pulse;
 use super::word::FIELD;
-use crate::error::{Error, Result};
-use crate::os::lock::Lock;
+use crate::base::error::{Error, Result};
+use crate::base::os::lock::Lock;
 
 /// Ticks in as many operations as there are keys: how finely ages can be told apart.
 const TICKS_PER_TURNOVER: usize = 256;

@@ -20,4 +20,4 @@ pub(crate) use pool::Candidate;
 pub(crate) use tracker::{Pulse, Tracker, Tuning};
 pub(crate) use word::EPOCHS;
 
-use crate::policy::Policy;
+use crate::base::policy::Policy;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::policy::POOL_SIZE;
 use crate::engine::entry::{self, Entry};
-use crate::policy::POOL_SIZE;
 
 /// No score reaches this, which leaves room for a slot's number beside it.
 pub(super) const SCORE_LIMIT: u64 = u64::MAX / POOL_SIZE as u64;
@@ -38,7 +38,7 @@ impl Candidate {
 
 /// Unsorted: finding a minimum takes no branch, where keeping an order mispredicts several.
 #[derive(Default)]
-pub(super) struct Pool {
+pub(super) struct EvictionPool {
     /// Each with its rank, `score * POOL_SIZE + slot`. A free slot has the score [`SCORE_LIMIT`].
     /// In an array of their own the ranks would be read by vector loads, which stall on a fresh store.
     slots: [(u64, Candidate); POOL_SIZE],
@@ -54,7 +54,7 @@ fn score_and_slot(rank: u64) -> (u64, usize) {
     (rank / POOL_SIZE as u64, rank as usize % POOL_SIZE)
 }
 
-impl Pool {
+impl EvictionPool {
     /// Empties the pool, and gives it room for at least one candidate.
     pub(super) fn reset(&mut self, capacity: usize) {
         self.capacity = capacity.clamp(1, POOL_SIZE);

@@ -9,14 +9,14 @@ use super::adaptive::{self, Adaptive, Inspector, Learner, Newcomer, OwnMisses};
 use super::lfu::{self, Lfu};
 use super::lru::LruClock;
 use super::word::{FIELD, Scheme, Word};
-use crate::clock::Timebase;
+use crate::base::clock::Timebase;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::cpu::Padded;
+use crate::base::os::region::zeroable;
 use crate::engine::Cause;
 use crate::engine::entry::{Entry, Head};
 use crate::engine::heap::Ledger;
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::cpu::Padded;
-use crate::os::region::zeroable;
 
 zeroable! {
     /// What one thread keeps for the policies, so that they need share nothing on a hit.

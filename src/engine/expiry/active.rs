@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use super::{Cycle, CycleSettings};
-use crate::clock::Deadline;
-use crate::config::{ActiveExpire, Config};
+use crate::base::clock::Deadline;
+use crate::base::config::{ActiveExpire, Config};
+use crate::base::error::Result;
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::Lock;
 use crate::engine::{Cause, Count, Engine, Writer};
-use crate::error::Result;
-use crate::os::cpu::Padded;
-use crate::os::lock::Lock;
 
 /// Groups of buckets in one step of timed expiry.
 const GROUPS_PER_STEP: usize = 4;
-/// And in one look at the chores, by a writer.
+/// And in one look at the housekeeping, by a writer.
 const GROUPS_PER_CHORE: usize = 8;
 /// While writers expire keys, maintenance leaves them those that have been due for less than this.
 const WRITERS_FIRST_MS: u64 = 10;

@@ -7,8 +7,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::clock::{Deadline, Timebase};
-use crate::config::Config;
+use crate::base::clock::{Deadline, Timebase};
+use crate::base::config::Config;
 use crate::engine::Engine;
 use crate::engine::entry::Entry;
 

@@ -3,7 +3,7 @@
 //! To every command such an entry is dead. A write to its key removes it as it would any dead entry, so no
 //! deleted value is ever served. But reads, scans and maintenance leave it alone until its time is over.
 
-use crate::clock::Deadline;
+use crate::base::clock::Deadline;
 use crate::engine::entry::Entry;
 use crate::engine::{Cause, Engine};
 

@@ -13,10 +13,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::clock::Deadline;
+use crate::base::clock::Deadline;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
 use crate::engine::heap::{Account, Ledger, Table};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
 
 /// Twelve days.
 const HORIZON_MS: u64 = 1 << 30;
@@ -93,7 +93,7 @@ impl Timers {
 
     #[inline]
     pub(crate) fn prefetch(&self, bucket: usize) {
-        crate::os::cpu::prefetch(self.bounds.address_of(bucket));
+        crate::base::os::cpu::prefetch(self.bounds.address_of(bucket));
     }
 
     /// Notes that the locked `bucket` has a key with this deadline.

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use crate::clock::{self, Deadline, Timebase};
+use crate::base::clock::{self, Deadline, Timebase};
+use crate::base::error::{Error, Result};
 use crate::engine::Engine;
 use crate::engine::entry::Entry;
-use crate::error::{Error, Result};
 
 /// When a key expires. A `Duration`, an `Option` of one, and a `SystemTime` convert to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

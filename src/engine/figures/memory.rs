@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::error::Error;
+use crate::base::fallible::no_memory;
 use crate::engine::Engine;
 use crate::engine::entry::HEADER_LEN;
 use crate::engine::heap::{Account, Freshness};
 use crate::engine::write::{BySize, SizeTally};
-use crate::error::Error;
-use crate::fallible::no_memory;
 
 /// Where the resident bytes are. The parts add up to `used_memory_rss`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -116,9 +116,9 @@ impl Engine {
         };
         let resident = [parts.payload, parts.headers, parts.rounding, parts.held, parts.buffers].iter().sum::<u64>()
             + [parts.slab_slack, parts.dirty, parts.index, parts.policy, parts.metadata].iter().sum::<u64>();
-        let resident_peak = resident.max(self.records.peak_resident.load(Relaxed) as u64);
+        let resident_peak = resident.max(self.upkeep.peak_resident.load(Relaxed) as u64);
         let used = self.used_memory() as u64;
-        let used_peak = used.max(self.records.peak_used.load(Relaxed) as u64);
+        let used_peak = used.max(self.upkeep.peak_used.load(Relaxed) as u64);
         let jemalloc = JemallocStats {
             allocated: usage.allocated as u64,
             active: usage.active as u64,

@@ -72,7 +72,7 @@ impl Engine {
             cycle_overruns: cycle.overruns,
             expiry_time: Duration::from_micros(self.expirer.cpu_micros.load(Relaxed)),
             time_over_limit: self.budget.time_over_limit(),
-            compactions: self.records.compactions.load(Relaxed),
+            compactions: self.upkeep.compactions.load(Relaxed),
             journal,
             snapshots,
             near: self.near_counters.get().map(|counters| counters.read()).unwrap_or_default(),

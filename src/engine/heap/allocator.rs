@@ -9,9 +9,9 @@ use super::cursor::{Cursor, Occupied};
 use super::holes::{Holes, Thrift};
 use super::sweep::{Occupant, Sweep};
 use super::{Block, Credit, Heap};
-use crate::fallible::try_box;
-use crate::os::atomic::Ordering::SeqCst;
-use crate::os::atomic::fence;
+use crate::base::fallible::try_box;
+use crate::base::os::atomic::Ordering::SeqCst;
+use crate::base::os::atomic::fence;
 
 /// The most holes to keep in stock, however small.
 const MAX_HOLES: usize = 4096;

@@ -15,8 +15,8 @@ use tikv_jemalloc_sys::{MALLOCX_ALIGN, MALLOCX_ARENA, MALLOCX_TCACHE_NONE, dallo
 
 use super::hooks::{self, Hooks};
 use super::{Account, Charge, Ledger, Shortage, Space, ctl};
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, try_box};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, try_box};
 
 /// jemalloc's thread caches would hand one arena's allocations to another.
 const NO_THREAD_CACHE: c_int = MALLOCX_TCACHE_NONE;
@@ -118,7 +118,7 @@ impl Lease {
     /// `bytes` is [`rounded`](Self::rounded). The allocation starts at a page, whatever `alignment` says.
     pub(super) fn allocate(&self, bytes: usize, alignment: usize) -> Result<NonNull<u8>, Shortage> {
         #[cfg(all(test, not(feature = "loom"), not(miri)))]
-        if crate::fallible::tests::arena_refuses() {
+        if crate::base::fallible::tests::arena_refuses() {
             return Err(Shortage::System(bytes));
         }
         let flags =

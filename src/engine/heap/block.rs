@@ -4,7 +4,7 @@
 //! walked from its start:
 //!
 //! ```text
-//! 0 | annex 1  | length 30     an entry; its block is the length, rounded up to 8
+//! 0 | descriptor 1  | length 30     an entry; its block is the length, rounded up to 8
 //! 1 | listed 1 | size 30       a hole
 //! ```
 //!
@@ -16,15 +16,14 @@
 
 use std::ptr::NonNull;
 
-use crate::os::atomic::AtomicU32;
-use crate::os::atomic::Ordering::{Acquire, Release};
+use crate::base::os::atomic::Ordering::{Acquire, Release};
 
 /// Blocks start, and end, at multiples of this.
 pub(crate) const GRAIN: usize = 8;
 
 const HOLE: u32 = 1 << 31;
 const LISTED: u32 = 1 << 30;
-const ANNEX: u32 = 1 << 30;
+const DESCRIPTOR: u32 = 1 << 30;
 const LENGTH: u32 = (1 << 30) - 1;
 
 /// The bytes that an entry of `len` takes in a segment.
@@ -39,9 +38,9 @@ pub(crate) struct Form(u32);
 
 impl Form {
     #[inline(always)]
-    pub(crate) fn entry(len: usize, has_annex: bool) -> Self {
+    pub(crate) fn entry(len: usize, has_descriptor: bool) -> Self {
         assert!(len <= LENGTH as usize);
-        Self(len as u32 | if has_annex { ANNEX } else { 0 })
+        Self(len as u32 | if has_descriptor { DESCRIPTOR } else { 0 })
     }
 
     /// Whatever was written to the block before it got this form can be read afterwards.
@@ -57,8 +56,8 @@ impl Form {
 
     /// Of an entry.
     #[inline(always)]
-    pub(crate) fn has_annex(self) -> bool {
-        self.0 & ANNEX != 0
+    pub(crate) fn has_descriptor(self) -> bool {
+        self.0 & DESCRIPTOR != 0
     }
 
     #[inline(always)]
@@ -87,7 +86,7 @@ impl Form {
 /// As for [`Form::at`].
 #[cfg(not(all(test, feature = "loom")))]
 #[inline(always)]
-unsafe fn word_at<'a>(start: NonNull<u8>) -> &'a AtomicU32 {
+unsafe fn word_at<'a>(start: NonNull<u8>) -> &'a crate::base::os::atomic::AtomicU32 {
     // SAFETY: blocks are aligned, and their first word is only ever accessed atomically.
     unsafe { start.cast().as_ref() }
 }

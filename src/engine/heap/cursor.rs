@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::{Block, Form, GRAIN, Heap};
-use crate::os::cpu;
+use crate::base::os::cpu;
 
 /// The bytes that a cursor fences at a time. With whole segments, too many overwritten entries would lie loose.
 const FENCE_STEP: usize = 32 << 10;

@@ -12,7 +12,7 @@
 use std::ptr::NonNull;
 
 use super::block::{Block, Form, GRAIN};
-use crate::os::cpu;
+use crate::base::os::cpu;
 
 /// Holes below this size have a class for each size.
 const EXACT: usize = 1 << 10;
@@ -199,11 +199,13 @@ impl Holes {
         };
         let (block, rest) = self.pop(class)?.split(size);
         let run = self.run.as_ref().map_or(0, Block::size);
-        match rest {
+        let to_list = match rest {
             Some(rest) if rest.size() >= (self.run_size() / 2).max(run) => self.run.replace(rest),
             rest => rest,
+        };
+        if let Some(hole) = to_list {
+            self.put(hole);
         }
-        .map(|rest| self.put(rest));
         Some(block)
     }
 

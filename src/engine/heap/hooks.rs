@@ -14,7 +14,7 @@ use tikv_jemalloc_sys::extent_hooks_t;
 
 use super::space::CHUNK_BYTES;
 use super::{Charge, Space};
-use crate::os::lock::Lock;
+use crate::base::os::lock::Lock;
 
 const SUCCEEDED: bool = false;
 const FAILED: bool = true;

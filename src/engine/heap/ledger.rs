@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::Error;
-use crate::fallible::Arc;
-use crate::os::cpu::Padded;
+use crate::base::error::Error;
+use crate::base::fallible::Arc;
+use crate::base::os::cpu::Padded;
 
 /// What resident bytes are for.
 #[derive(Clone, Copy, PartialEq, Eq)]

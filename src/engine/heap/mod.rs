@@ -55,11 +55,11 @@ pub(crate) use sweep::Occupant;
 pub(crate) use table::Table;
 pub(crate) use usage::{Freshness, Usage};
 
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::cpu::Padded;
-use crate::os::lock::Lock;
-use crate::os::system;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::Lock;
+use crate::base::os::system;
 
 /// Bytes of addresses for each byte of the maps that describe them: jemalloc's takes a word for each 4 KiB, and ours a byte.
 const ADDRESSES_PER_MAP_BYTE: usize = 4096 / 9;

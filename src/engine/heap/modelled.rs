@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::ptr::NonNull;
 
 use super::GRAIN;
-use crate::os::atomic::AtomicU32;
+use crate::base::os::atomic::AtomicU32;
 
 thread_local! {
     /// Loom's threads take turns on one real thread.

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Block;
-use crate::os::lock::Lock;
+use crate::base::os::lock::Lock;
 
 const CAPACITY: usize = 64;
 /// Shorter holes are not worth the lock.
@@ -42,11 +42,11 @@ impl Pool {
         if hole.size() < SHORTEST {
             return hole.loosen();
         }
-        self.change(|holes| match holes.iter_mut().min_by_key(|place| size_of_hole(place)) {
+        let left_out = self.change(|holes| match holes.iter_mut().min_by_key(|place| size_of_hole(place)) {
             Some(place) if size_of_hole(place) < hole.size() => place.replace(hole),
             _ => Some(hole),
-        })
-        .map(Block::loosen);
+        });
+        left_out.into_iter().for_each(Block::loosen);
     }
 
     /// The shortest hole that has `size` bytes.

@@ -21,14 +21,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use super::arena::Lease;
 use super::cursor::{Cursor, Occupied};
 use super::{Account, Block, Form, Ledger, Shortage, Table};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::atomic::Ordering::{Acquire, Release, SeqCst};
-use crate::os::atomic::{AtomicU8, fence};
-use crate::os::cpu::Padded;
-use crate::os::huge::{self, HUGE_PAGE};
-use crate::os::lock::Lock;
-use crate::os::region::Region;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::atomic::Ordering::{Acquire, Release, SeqCst};
+use crate::base::os::atomic::{AtomicU8, fence};
+use crate::base::os::cpu::Padded;
+use crate::base::os::huge::{self, HUGE_PAGE};
+use crate::base::os::lock::Lock;
+use crate::base::os::region::Region;
 
 /// The addresses that one byte of the map stands for. Allocations are whole pages, so they share none.
 const CELL: usize = 4 << 10;
@@ -398,7 +398,9 @@ impl Segments {
                     return Err("a block is empty, or leaves its allocation");
                 }
                 let footprint = if site == Site::LARGE { self.footprint_of_large(form.size()) } else { form.size() };
-                entry.map(|entry| see(entry, footprint));
+                if let Some(entry) = entry {
+                    see(entry, footprint)
+                }
             }
         }
         if claims == self.claims.load(Relaxed) { Ok(()) } else { Err("the count of cursors is not the map's") }

@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::{Error, Result};
-use crate::os::mapping::Mapping;
+use crate::base::error::{Error, Result};
+use crate::base::os::mapping::Mapping;
 
 /// What jemalloc aligns its metadata to, and the least that it asks for.
 pub(super) const CHUNK_BYTES: usize = 2 << 20;

@@ -204,7 +204,9 @@ impl Sweep {
             if is_over || track.joiner.size() >= enough {
                 track.joiner.finish().map(&mut keep);
             }
-            track.cursor.take_if(|_| is_over).map(|cursor| heap.segments.release(cursor));
+            if let Some(cursor) = track.cursor.take_if(|_| is_over) {
+                heap.segments.release(cursor)
+            }
         }
     }
 

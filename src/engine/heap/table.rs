@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::ops::{Deref, Range};
 
 use super::{Account, Charge, Ledger, Shortage};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::region::{Region, Zeroable};
-use crate::os::system::page_size;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::region::{Region, Zeroable};
+use crate::base::os::system::page_size;
 
 thread_local! {
     /// Whether it was the system, and not the ledger, that refused this thread's last growth of a table.

@@ -101,7 +101,7 @@ fn a_block_is_not_reused_while_a_cursor_may_be_reading_its_key() {
         let block = blocks.remove(1);
         let overwrite = move |world: &World, allocator: &mut Allocator| {
             world.free(allocator, block);
-            drop(world.fill(allocator));
+            let _ = world.fill(allocator);
         };
         beside_a_writer(world, overwrite, || world.heap.release(world.walk()));
     });
@@ -126,7 +126,7 @@ fn a_freed_block_goes_to_its_writer_or_to_the_cursor_and_never_to_both() {
         world.heap.free(loose);
         let overwrite = move |world: &World, allocator: &mut Allocator| {
             world.free(allocator, block);
-            drop(world.fill(allocator));
+            let _ = world.fill(allocator);
         };
         beside_a_writer(world, overwrite, || {
             let mut cursor = world.walk();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Lease;
 use super::ctl;
-use crate::os::time;
+use crate::base::os::time;
 
 /// A refresh visits every arena of the process, under a lock that purging needs too. So all caches
 /// together spend at most one part in this many of the time on routine ones.

@@ -8,8 +8,8 @@ use std::ptr::NonNull;
 use super::line::{Line, Reference};
 use super::tags::{FILLER, SLOTS, tag_of};
 use super::{Index, Key};
+use crate::base::os::cpu;
 use crate::engine::entry::{self, Draft, Entry, Unlinked};
-use crate::os::cpu;
 
 /// An occupied slot.
 #[derive(Clone, Copy)]

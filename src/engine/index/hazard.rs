@@ -11,14 +11,14 @@
 use std::marker::PhantomData;
 
 use super::spare::{Loan, SpareSlots};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::atomic::AtomicUsize;
+use crate::base::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::os::region::{Region, Zeroable};
+use crate::base::os::thread::{self, MAX_THREADS};
 use crate::engine::entry::Entry;
 use crate::engine::heap::{Account, Charge, Ledger};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::atomic::AtomicUsize;
-use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::os::region::{Region, Zeroable};
-use crate::os::thread::{self, MAX_THREADS};
 
 /// How many keys a batched read looks up at once.
 pub(crate) const BATCH: usize = if cfg!(all(test, feature = "loom")) { 2 } else { 16 };

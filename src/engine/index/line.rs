@@ -17,10 +17,10 @@ use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use super::tags::{FILLER, FREE, SLOTS, Slots, Tags};
+use crate::base::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::os::atomic::{AtomicU32, AtomicU64};
+use crate::base::os::region::Zeroable;
 use crate::engine::heap::{self, Space};
-use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::os::atomic::{AtomicU32, AtomicU64};
-use crate::os::region::Zeroable;
 
 const LOCKED: u32 = 1;
 const UNIT: usize = heap::GRAIN;
@@ -117,7 +117,7 @@ pub(super) struct Line {
 unsafe impl Zeroable for Line {}
 
 #[cfg(not(all(test, feature = "loom")))]
-const _: () = assert!(size_of::<Line>() == crate::os::cpu::CACHE_LINE);
+const _: () = assert!(size_of::<Line>() == crate::base::os::cpu::CACHE_LINE);
 
 impl Line {
     /// Three loads: one of a vector would have to wait for the store that has just taken the lock beside them.

@@ -8,11 +8,11 @@ use super::hazard::{BATCH, BatchSlots, Guard, Hazard, HazardSlot, Reader, Reader
 use super::line::Line;
 use super::shape::Shape;
 use super::{Index, Key, SpareGuard};
+use crate::base::os::atomic::Ordering::{Acquire, SeqCst};
+use crate::base::os::atomic::{AtomicU64, fence};
+use crate::base::os::cpu::{self, CACHE_LINE};
+use crate::base::os::region::Zeroable;
 use crate::engine::entry::Entry;
-use crate::os::atomic::Ordering::{Acquire, SeqCst};
-use crate::os::atomic::{AtomicU64, fence};
-use crate::os::cpu::{self, CACHE_LINE};
-use crate::os::region::Zeroable;
 
 /// The header says where the value is, but the wait for both can overlap.
 #[inline(always)]

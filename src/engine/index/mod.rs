@@ -41,12 +41,12 @@ use shape::Shape;
 pub(crate) use shape::Span;
 pub(crate) use spare::SpareGuard;
 
+use crate::base::error::{Error, Result};
+use crate::base::os::atomic::AtomicU64;
+use crate::base::os::atomic::Ordering::{AcqRel, Acquire};
+use crate::base::os::cpu::{self, Padded};
+use crate::base::os::lock::{Lock, retry};
 use crate::engine::heap::{Account, Heap, Table};
-use crate::error::{Error, Result};
-use crate::os::atomic::AtomicU64;
-use crate::os::atomic::Ordering::{AcqRel, Acquire};
-use crate::os::cpu::{self, Padded};
-use crate::os::lock::{Lock, retry};
 
 pub(crate) struct Index {
     shape: AtomicU64,

@@ -4,12 +4,12 @@
 //! link sees nothing, or live entries of another bucket: never freed memory.
 
 use super::line::Line;
+use crate::base::error::Result;
+use crate::base::fallible::Arc;
+use crate::base::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::os::atomic::{AtomicU64, AtomicUsize};
+use crate::base::os::lock::Lock;
 use crate::engine::heap::{Account, Ledger, Table};
-use crate::error::Result;
-use crate::fallible::Arc;
-use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::os::atomic::{AtomicU64, AtomicUsize};
-use crate::os::lock::Lock;
 
 /// Lines are handed out from groups, each with one word of bitmap.
 const GROUP: usize = 64;

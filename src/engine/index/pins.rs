@@ -10,15 +10,15 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ptr::NonNull;
 
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, try_box};
+use crate::base::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::os::atomic::{AtomicBool, AtomicUsize};
+use crate::base::os::cpu::Padded;
+use crate::base::os::fork::Process;
+use crate::base::os::lock::Lock;
 use crate::engine::entry::{Entry, Unlinked};
 use crate::engine::heap::{Account, Block, Charge, Ledger};
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, try_box};
-use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::os::atomic::{AtomicBool, AtomicUsize};
-use crate::os::cpu::Padded;
-use crate::os::fork::Process;
-use crate::os::lock::Lock;
 
 const STRIPES: usize = if cfg!(all(test, feature = "loom")) { 2 } else { 64 };
 /// An empty map keeps this much capacity, so that taking and dropping one value allocates nothing.
@@ -42,13 +42,13 @@ struct Stripe {
 
 #[derive(Default)]
 struct Counts {
-    map: HashMap<usize, Count, BuildHasherDefault<AddressHasher>>,
+    map: HashMap<usize, PinCount, BuildHasherDefault<AddressHasher>>,
     charged: usize,
     releases: u64,
     held: Held,
 }
 
-struct Count {
+struct PinCount {
     pins: usize,
     orphan: Option<Unlinked>,
 }
@@ -130,7 +130,7 @@ impl Pins {
             count.pins += 1;
         } else {
             counts.map.try_reserve(1).map_err(|_| Error::AllocationFailed("the table of held values"))?;
-            counts.map.insert(entry.address(), Count { pins: 1, orphan: None });
+            counts.map.insert(entry.address(), PinCount { pins: 1, orphan: None });
             counts.held.bytes += entry.size();
             self.publish(stripe, &mut counts);
         }
@@ -177,7 +177,7 @@ impl Pins {
         counts.held.entries = counts.map.len();
         stripe.entries.store(counts.map.len(), Release);
         stripe.bytes.store(counts.held.bytes, Relaxed);
-        let bytes = counts.map.capacity() * (size_of::<(usize, Count)>() + 1) * 8 / 7;
+        let bytes = counts.map.capacity() * (size_of::<(usize, PinCount)>() + 1) * 8 / 7;
         if bytes != counts.charged {
             self.charge.add(bytes);
             self.charge.subtract(std::mem::replace(&mut counts.charged, bytes));

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use super::{Pins, Readers};
+use crate::base::os::atomic::Ordering::SeqCst;
+use crate::base::os::atomic::fence;
+use crate::base::os::region::Zeroable;
 use crate::engine::entry::Unlinked;
 use crate::engine::heap::Block;
-use crate::os::atomic::Ordering::SeqCst;
-use crate::os::atomic::fence;
-use crate::os::region::Zeroable;
 
 /// Looking through the hazard slots costs a cache miss for each reading thread; this many entries share it.
 const BATCH: usize = 64;

@@ -2,8 +2,8 @@
 
 use super::shape::{Shape, parent_of};
 use super::{Chain, Index};
-use crate::os::atomic::Ordering::Release;
-use crate::os::lock::{Guard, retry};
+use crate::base::os::atomic::Ordering::Release;
+use crate::base::os::lock::{Guard, retry};
 
 /// The right to change the number of buckets.
 pub(crate) struct Resizer<'i> {

@@ -1,10 +1,10 @@
 //! Hazard slots that any thread may borrow, for those that hold more values than they have slots of their own.
 
 use super::hazard::{Guard, HazardSlot};
-use crate::error::{Error, Result};
-use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::os::atomic::{AtomicU64, AtomicUsize};
-use crate::os::region::Region;
+use crate::base::error::{Error, Result};
+use crate::base::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::os::atomic::{AtomicU64, AtomicUsize};
+use crate::base::os::region::Region;
 
 /// Writers look at each one that is in use before they reuse an entry, so there are not very many.
 const SLOTS: usize = if cfg!(all(test, feature = "loom")) { 64 } else { 4096 };

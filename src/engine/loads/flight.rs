@@ -16,8 +16,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, Counted, try_box, try_to_vec};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, Counted, try_box, try_to_vec};
 
 const NO_ROOM_TO_WAIT: Error = Error::AllocationFailed("a place among those who wait for a load");
 const NO_ROOM_FOR_NEEDS: Error = Error::AllocationFailed("the list of loads that a loader waits for");

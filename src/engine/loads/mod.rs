@@ -10,9 +10,9 @@ pub(crate) use flight::{Failure, Flight, Landing, Shared, share};
 pub(super) use table::Loads;
 
 use super::entry::Entry;
-use super::{Engine, Excuse, Key, Kind};
-use crate::error::Result;
-use crate::fallible::Arc;
+use super::{Engine, EntryKind, Excuse, Key};
+use crate::base::error::Result;
+use crate::base::fallible::Arc;
 
 /// What the caller that asked for a missing key has to do.
 pub(crate) enum Duty<T> {
@@ -25,7 +25,7 @@ pub(crate) enum Duty<T> {
 /// How a load's answer is to be stored.
 pub(crate) struct Delivery<'a> {
     pub(crate) flight: &'a Arc<Flight>,
-    pub(crate) kind: Kind,
+    pub(crate) kind: EntryKind,
     /// False on an event loop or an executor.
     pub(crate) may_wait: bool,
 }

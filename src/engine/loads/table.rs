@@ -17,13 +17,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use super::Duty;
 use super::counters::Counters;
 use super::flight::Flight;
-use crate::clock::Timebase;
+use crate::base::clock::Timebase;
+use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::Lock;
 use crate::engine::heap::{Account, Charge, Ledger};
 use crate::engine::index::{Chain, Key};
-use crate::error::{Error, Result};
-use crate::fallible::Arc;
-use crate::os::cpu::Padded;
-use crate::os::lock::Lock;
 
 const STRIPES: usize = 16;
 /// An empty set keeps this much capacity, so that loading one key after another does not reallocate it.

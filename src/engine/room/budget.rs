@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::plan::{self, Figures};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, message};
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::Lock;
+use crate::base::os::{addresses, system, thread};
 use crate::engine::entry::MAX_VALUE_LEN;
 use crate::engine::heap::{self, Allowance, Heap, Ledger, Quota};
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, message};
-use crate::os::cpu::Padded;
-use crate::os::lock::Lock;
-use crate::os::{addresses, system, thread};
 
 /// Stands for no limit, with room to spare in the arithmetic.
 const UNLIMITED: usize = 1 << 52;

@@ -2,13 +2,13 @@
 
 use std::ops::{Deref, DerefMut};
 
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, Weak};
+use crate::base::os::bytes::MappedBytes;
+use crate::base::os::cpu::{self, CACHE_LINE};
+use crate::base::os::system::page_size;
 use crate::engine::Engine;
 use crate::engine::heap::{Account, Charge};
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, Weak};
-use crate::os::bytes::MappedBytes;
-use crate::os::cpu::{self, CACHE_LINE};
-use crate::os::system::page_size;
 
 /// The sizes of a buffer that bytes only pass through.
 const SMALLEST_TRANSIT: usize = 8 << 10;

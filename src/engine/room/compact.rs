@@ -57,7 +57,7 @@ struct Job {
 
 impl Job {
     fn new(cursor: Cursor, engine: &Engine) -> Self {
-        engine.records.compactions.fetch_add(1, Relaxed);
+        engine.upkeep.compactions.fetch_add(1, Relaxed);
         Self { cursor, occupants: Occupants::default(), lane: 0, has_begun: false, looks: 0 }
     }
 }
@@ -96,7 +96,9 @@ impl Compaction {
     }
 
     pub(super) fn set_reserve_aside(&mut self, heap: &Heap) {
-        self.reserve.take().map(|hole| heap.set_aside(hole));
+        if let Some(hole) = self.reserve.take() {
+            heap.set_aside(hole)
+        }
     }
 }
 
@@ -227,6 +229,8 @@ impl Writer<'_> {
 
     /// Lets writes have what is left of the reserve.
     pub(super) fn release_reserve(&mut self, compaction: &mut Compaction) {
-        compaction.reserve.take().map(|hole| self.state.allocator.add_hole(hole));
+        if let Some(hole) = compaction.reserve.take() {
+            self.state.allocator.add_hole(hole)
+        }
     }
 }

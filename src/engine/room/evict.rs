@@ -6,13 +6,13 @@
 use std::num::NonZero;
 
 use crate::Policy;
+use crate::base::os::cpu;
 use crate::engine::entry::{Entry, Head};
 use crate::engine::evict::Candidate;
 use crate::engine::heap::Occupant;
 use crate::engine::index::{Chain, Key};
 use crate::engine::write::LaneState;
 use crate::engine::{Cause, Engine, Writer};
-use crate::os::cpu;
 
 /// Groups of buckets that a write searches for dead keys before it evicts a live one. The timers
 /// are only lower bounds, so after many TTLs were extended a search can come up empty for long.

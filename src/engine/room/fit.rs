@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::evict::Lack;
 use super::plan::Growth;
+use crate::base::os::cpu;
 use crate::engine::entry::{Draft, Head};
 use crate::engine::heap::{Block, Cursor, Occupant, Occupied, Passed, Shortage, Thrift};
 use crate::engine::index::Key;
 use crate::engine::write::Count;
 use crate::engine::{Cause, Engine, Writer};
-use crate::os::cpu;
 
 /// Rounds of the sweep to try before moving entries. A move costs as much as a round or two.
 const ROUNDS_FOR_A_HOLE: usize = 6;

@@ -50,4 +50,4 @@ pub(super) use plan::Occasion;
 pub(crate) use plan::footprint_of;
 pub(super) use sizing::{BUCKETS_PER_STEP, MAX_LOAD, MIN_LOAD, Sizing};
 pub(crate) use turn::Need;
-pub(super) use upkeep::Records;
+pub(super) use upkeep::UpkeepNotes;

@@ -3,10 +3,10 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::clock::Deadline;
+use crate::base::clock::Deadline;
+use crate::base::os::cpu::CACHE_LINE;
 use crate::engine::write::KEY_BATCH;
 use crate::engine::{Engine, Writer};
-use crate::os::cpu::CACHE_LINE;
 
 /// Buckets split, merged or swept in one step.
 pub(in crate::engine) const BUCKETS_PER_STEP: usize = 16;

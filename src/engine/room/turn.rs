@@ -7,12 +7,12 @@ use super::compact::{Client, Compaction, Step};
 use super::evict::Lack;
 use super::plan::MAX_FRUITLESS;
 use crate::Policy;
+use crate::base::error::{Error, Result};
+use crate::base::os::lock::Backoff;
 use crate::engine::heap::{Account, Caps, Charge, Shortage, Thrift};
 use crate::engine::index::Key;
 use crate::engine::write::Count;
 use crate::engine::{Engine, Halt, Writer};
-use crate::error::{Error, Result};
-use crate::os::lock::Backoff;
 
 /// A write of more than the limit divided by this makes its room in turn.
 const SHARE_FOR_TURN: usize = 64;

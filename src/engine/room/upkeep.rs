@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::compact::{Client, Compaction, Step};
 use super::plan::{Figures, MAX_FRUITLESS, Occasion};
+use crate::base::error::Result;
 use crate::engine::heap::{Account, Freshness, Usage};
 use crate::engine::{Engine, Writer};
-use crate::error::Result;
 
 /// Allocations that add 8 KiB to the arena's metadata, which makes it worth reading jemalloc's statistics again.
 const ALLOCATIONS_PER_SURVEY: usize = 64;
@@ -21,7 +21,7 @@ const FOILED: usize = 6;
 
 /// What upkeep remembers, for anyone to read.
 #[derive(Default)]
-pub(crate) struct Records {
+pub(crate) struct UpkeepNotes {
     /// Segments that compaction has started on.
     pub(crate) compactions: AtomicU64,
     pub(crate) peak_used: AtomicUsize,
@@ -46,9 +46,9 @@ impl Engine {
     }
 
     pub(super) fn note_peaks(&self) {
-        self.records.peak_used.fetch_max(self.used_memory(), Relaxed);
+        self.upkeep.peak_used.fetch_max(self.used_memory(), Relaxed);
         let resident = self.heap.ledger().total().saturating_sub(self.tracker.untouched_bytes());
-        self.records.peak_resident.fetch_max(resident, Relaxed);
+        self.upkeep.peak_resident.fetch_max(resident, Relaxed);
     }
 
     pub(crate) fn used_memory(&self) -> usize {
@@ -60,14 +60,14 @@ impl Engine {
     fn wants_compaction(&self, figures: &Figures, occasion: Occasion) -> bool {
         // Entries that a flush is about to remove are not worth moving.
         (self.flushed.entries() == 0 || figures.excess() > 0)
-            && figures.wants_compaction(occasion, self.lanes.in_use(), self.records.tolerated.load(Relaxed))
+            && figures.wants_compaction(occasion, self.lanes.in_use(), self.upkeep.tolerated.load(Relaxed))
     }
 
     /// Whether [`tend_heap`](Self::tend_heap) has more to do than a survey.
     pub(in crate::engine) fn is_heap_untidy(&self, occasion: Occasion) -> bool {
         let figures = self.budget.figures(&self.heap);
         self.heap.dirty() > figures.dirty_to_keep(occasion)
-            || self.records.is_unfinished.load(Relaxed)
+            || self.upkeep.is_unfinished.load(Relaxed)
             || self.wants_compaction(&figures, occasion)
             || (self.budget.is_descending() && self.heap.ledger().total() <= figures.page_cap)
     }
@@ -89,7 +89,7 @@ impl Engine {
             turn.resume_hollow(self);
         }
         let has_job = turn.is_under_way() || self.wants_compaction(&figures, occasion);
-        self.records.is_unfinished.store(turn.is_under_way() || turn.hollows_to_retry > 0, Relaxed);
+        self.upkeep.is_unfinished.store(turn.is_under_way() || turn.hollows_to_retry > 0, Relaxed);
         if !has_job {
             (turn.least_active, turn.fruitless) = (usize::MAX, 0);
             turn.set_reserve_aside(&self.heap);
@@ -110,7 +110,7 @@ impl Engine {
         self.charge_metadata();
         self.note_peaks();
         self.index.trim_overflow();
-        let (holes, tolerated) = (heap.occupancy().holes, &self.records.tolerated);
+        let (holes, tolerated) = (heap.occupancy().holes, &self.upkeep.tolerated);
         self.budget.unstrand(holes);
         tolerated.fetch_min(holes, Relaxed);
         // A hollow segment can only have come free if a value was let go.
@@ -130,7 +130,7 @@ impl Engine {
 
 impl Writer<'_> {
     fn compact_unasked(&mut self, compaction: &mut Compaction) {
-        let Engine { heap, budget, records, .. } = self.engine;
+        let Engine { heap, budget, upkeep, .. } = self.engine;
         compaction.least_active = compaction.least_active.min(heap.active());
         compaction.fruitless = match self.compact_step(compaction, Client { keys: &[], credit: 0, is_waiting: false }) {
             Step::Working => return,
@@ -142,7 +142,7 @@ impl Writer<'_> {
         if compaction.fruitless >= MAX_FRUITLESS.min(FOILED * (heap.allocations().0 + 1)) {
             compaction.fruitless = 0;
             match budget.figures(heap).excess() {
-                0 => records.tolerated.store(heap.occupancy().holes, Relaxed),
+                0 => upkeep.tolerated.store(heap.occupancy().holes, Relaxed),
                 // The limit comes first, so entries make way instead.
                 excess => budget.strand(excess.max(budget.segment())),
             }

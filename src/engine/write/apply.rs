@@ -3,13 +3,13 @@
 //! It owns what no change may skip: the journal's admission and settling, the check of the cache's
 //! role, the cancelling of loads that the change makes stale, and the retries while room is made.
 
-use super::{Edit, Tenure, Writer};
+use super::{Edit, FollowerEpoch, Writer};
+use crate::base::error::{Error, Result};
 use crate::engine::entry::Draft;
 use crate::engine::index::Key;
 use crate::engine::room::Need;
-use crate::engine::{Delivery, Engine, Kind};
+use crate::engine::{Delivery, Engine, EntryKind};
 use crate::engine::{Lifetime, Target};
-use crate::error::{Error, Result};
 
 /// Where a change comes from.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub(crate) enum Origin<'a> {
     /// The cache's own log, in any role. A key past its deadline is still there, since a later record may extend it.
     Replay,
     /// As `Replay`, from a primary, for as long as this follower is the current one.
-    Primary(Tenure),
+    Primary(FollowerEpoch),
 }
 
 impl Origin<'_> {
@@ -38,8 +38,8 @@ impl Origin<'_> {
 
     /// What the entry that it stores stands for.
     #[inline(always)]
-    pub(super) fn kind(self) -> Kind {
-        if let Self::Load(delivery) = self { delivery.kind } else { Kind::Plain }
+    pub(super) fn kind(self) -> EntryKind {
+        if let Self::Load(delivery) = self { delivery.kind } else { EntryKind::Plain }
     }
 }
 
@@ -157,7 +157,7 @@ impl Engine {
         mut change: impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
     ) -> Result<T> {
         let mut result = None;
-        writer.owe_chores_for(request.value.len());
+        writer.owe_housekeeping_for(request.value.len());
         self.persevere_if(request.origin.may_wait(), writer, halt, &[request.key], &mut |writer| {
             writer.attempt(request, &mut prepared, &mut change).map(|value| result = Some(value))
         })?;
@@ -216,7 +216,7 @@ impl Engine {
         let is_allowed = match origin {
             Origin::Command | Origin::Batch | Origin::Snapshot | Origin::Load(_) => !self.role.is_replica(),
             Origin::Replay => true,
-            Origin::Primary(tenure) => tenure == self.role.tenure(),
+            Origin::Primary(follower_epoch) => follower_epoch == self.role.follower_epoch(),
         };
         if is_allowed { Ok(()) } else { Err(Error::ReadOnly) }
     }

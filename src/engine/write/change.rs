@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Change, Count, Halt, Origin, Writer};
-use crate::clock::Deadline;
+use crate::base::clock::Deadline;
 use crate::engine::entry::{Draft, Entry, Unlinked};
 use crate::engine::evict::Newcomer;
 use crate::engine::heap::Shortage;
@@ -134,7 +134,9 @@ impl<'e> Writer<'e> {
     /// Removes the entry under the cursor, and returns its size.
     #[inline(always)]
     pub(in crate::engine) fn remove(&mut self, chain: &mut Chain<'e>, cause: Cause) -> Option<usize> {
-        chain.entry().filter(|_| cause != Cause::Flushed).map(|entry| self.record_removal(entry, cause));
+        if let Some(entry) = chain.entry().filter(|_| cause != Cause::Flushed) {
+            self.record_removal(entry, cause)
+        }
         self.remove_unrecorded(chain, cause)
     }
 
@@ -156,7 +158,9 @@ impl<'e> Writer<'e> {
     /// Adds `tail` to the value under the cursor, if its block has the room.
     pub(super) fn extend(&mut self, chain: &mut Chain<'e>, tail: &[u8]) -> bool {
         let Engine { tracker, time, .. } = self.engine;
-        chain.entry().map(|entry| self.count_entry(entry, -1));
+        if let Some(entry) = chain.entry() {
+            self.count_entry(entry, -1)
+        }
         let has_room = chain.extend_value(tail);
         let Some(entry) = chain.entry() else { return false };
         self.count_entry(entry, 1);

@@ -2,11 +2,11 @@
 
 use super::apply::Prepared;
 use super::{Cause, Change, Count, Halt, Origin, Request, Writer};
+use crate::base::error::Result;
 use crate::engine::Engine;
-use crate::engine::entry::{Entry, Kind};
+use crate::engine::entry::{Entry, EntryKind};
 use crate::engine::index::{Chain, Key};
 use crate::engine::{Lifetime, Target};
-use crate::error::Result;
 
 /// A longer value is copied with the bucket unlocked, so that the writers of other keys in it do not wait.
 const LONGEST_COPY_UNDER_LOCK: usize = 16 << 10;
@@ -89,7 +89,7 @@ impl<'e> Edit<'_, 'e> {
             self.writer.engine.lifetime_after(target, self.chain.entry())
         {
             self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
-            if let Some(entry) = self.chain.entry().filter(|_| !matches!(origin.kind(), Kind::NotFound)) {
+            if let Some(entry) = self.chain.entry().filter(|_| !matches!(origin.kind(), EntryKind::NotFound)) {
                 self.writer.record(|| Change::Stored { key: key.bytes, value: entry.value(), deadline });
             }
         } else {

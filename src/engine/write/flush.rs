@@ -4,11 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::{Cause, Change, Count, Origin, Writer};
+use crate::base::error::{Error, Result};
+use crate::base::os::cpu::Padded;
 use crate::engine::Engine;
 use crate::engine::evict::EPOCHS;
 use crate::engine::room::BUCKETS_PER_STEP;
-use crate::error::{Error, Result};
-use crate::os::cpu::Padded;
 
 /// The entries in the index that flushes have made absent.
 #[derive(Default)]

@@ -1,10 +1,10 @@
 //! The stream of changes, for whatever keeps a copy of the keyspace.
 
 use super::Cause;
-use crate::clock::{Deadline, Timebase};
-use crate::config::Config;
+use crate::base::clock::{Deadline, Timebase};
+use crate::base::config::Config;
+use crate::base::error::Result;
 use crate::engine::SnapshotStats;
-use crate::error::Result;
 
 /// One change of the keyspace. Applying it twice is the same as applying it once.
 pub(crate) enum Change<'a> {

@@ -12,15 +12,15 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::listener::Notices;
 use super::sizes::{BySize, SizeCounts};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::{Arc, try_box};
+use crate::base::os::fair_lock::FairLock;
+use crate::base::os::lock::{Backoff, Guard, Lock, retry, unpoisoned};
+use crate::base::os::{system, thread};
 use crate::engine::evict::{Hand, Learner, Pulse};
 use crate::engine::heap::{Account, Allocator, Charge, Credit, Cursor, Ledger};
 use crate::engine::index::Retired;
 use crate::engine::{Budget, Engine};
-use crate::error::{Error, Result};
-use crate::fallible::{Arc, try_box};
-use crate::os::lock::{Backoff, Guard, Lock, retry, unpoisoned};
-use crate::os::queue::Queue;
-use crate::os::{system, thread};
 
 /// Below this share of the limit a lane's state would crowd out entries.
 const LIMIT_PER_LANE: usize = 512 << 10;
@@ -79,9 +79,9 @@ pub(in crate::engine) struct LaneState {
     pub(in crate::engine) is_for_turns: bool,
     /// Whether the change being made comes from a snapshot or the cache's own log.
     pub(super) is_restoring: bool,
-    /// Falls with each command, and with its bytes. Below zero, the chores are due.
-    pub(super) until_chores: isize,
-    /// The same for a survey of the heap, in looks at the chores.
+    /// Falls with each command, and with its bytes. Below zero, the housekeeping is due.
+    pub(super) until_housekeeping: isize,
+    /// The same for a survey of the heap, in rounds of housekeeping.
     pub(super) until_survey: u32,
     /// If this lane's writes have lately had to evict for their bytes: above how many the cache is still full.
     pub(in crate::engine) full_above: Option<NonZero<usize>>,
@@ -112,7 +112,7 @@ impl LaneState {
         let state = Self {
             is_for_turns,
             is_restoring: false,
-            until_chores: 0,
+            until_housekeeping: 0,
             until_survey: 0,
             full_above: None,
             allocator: Allocator::new()?,
@@ -140,7 +140,7 @@ impl LaneState {
 }
 
 /// A lane, held.
-pub(super) type Held<'a> = (&'a Lane, Guard<'a, LaneState>);
+pub(super) type HeldLane<'a> = (&'a Lane, Guard<'a, LaneState>);
 
 pub(crate) struct Lanes {
     /// Each is made at its first use. The first is for turns.
@@ -151,7 +151,7 @@ pub(crate) struct Lanes {
     /// Held to make a lane, and to keep any from being made.
     making: Mutex<()>,
     /// Threads that have found every lane taken. Only the first of them looks for a free one.
-    waiting: Queue<()>,
+    waiting: FairLock<()>,
     charge: Charge,
 }
 
@@ -215,7 +215,7 @@ impl Lanes {
     }
 
     /// A lane that exists and is free.
-    pub(super) fn try_take(&self) -> Option<Held<'_>> {
+    pub(super) fn try_take(&self) -> Option<HeldLane<'_>> {
         (0..=self.mask.load(Relaxed)).find_map(|step| {
             let lane = &**self.lanes[self.own_number(step)].get()?;
             Some((lane, lane.state.try_lock()?))
@@ -224,13 +224,13 @@ impl Lanes {
 
     /// `None` if memory for a lane cannot be had.
     #[inline(always)]
-    pub(super) fn take(&self, engine: &Engine) -> Option<Held<'_>> {
+    pub(super) fn take(&self, engine: &Engine) -> Option<HeldLane<'_>> {
         let own = self.get_or_make(self.own_number(0), engine)?;
         own.state.try_lock().map(|state| (own, state)).or_else(|| Some(self.wait_for_any(own)))
     }
 
     #[cold]
-    fn wait_for_any<'a>(&'a self, own: &'a Lane) -> Held<'a> {
+    fn wait_for_any<'a>(&'a self, own: &'a Lane) -> HeldLane<'a> {
         let (mut backoff, look) =
             (Backoff::default(), || own.state.try_lock().map(|state| (own, state)).or_else(|| self.try_take()));
         for _ in 0..LOOKS_BEFORE_QUEUEING {
@@ -245,7 +245,7 @@ impl Lanes {
     }
 
     /// For the holder of the turn.
-    pub(super) fn take_for_turn(&self, engine: &Engine) -> Option<Held<'_>> {
+    pub(super) fn take_for_turn(&self, engine: &Engine) -> Option<HeldLane<'_>> {
         self.get_or_make(0, engine).map(|lane| (lane, lane.state.lock()))
     }
 

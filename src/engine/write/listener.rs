@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{Cause, Writer};
+use crate::base::error::{Error, Result};
 use crate::engine::Engine;
 use crate::engine::entry::Unlinked;
-use crate::error::{Error, Result};
 
 pub(crate) type Listener = Box<dyn Fn(&Removal<'_>) + Send + Sync>;
 

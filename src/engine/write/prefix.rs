@@ -1,9 +1,9 @@
 //! Deleting every key with a prefix, one bucket at a time.
 
 use super::{Origin, Request};
+use crate::base::error::{Error, Result};
+use crate::base::fallible::try_to_vec;
 use crate::engine::{Engine, Walk};
-use crate::error::{Error, Result};
-use crate::fallible::try_to_vec;
 
 impl Engine {
     /// Returns how many live keys it has deleted.

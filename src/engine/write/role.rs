@@ -7,13 +7,13 @@ use crate::engine::Engine;
 
 /// One follower's right to change a replica. It ends with a promotion, or when the next begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Tenure(u64);
+pub(crate) struct FollowerEpoch(u64);
 
 /// Changes only with every writer stopped.
 #[derive(Default)]
 pub(crate) struct Role {
     is_replica: AtomicBool,
-    tenure: AtomicU64,
+    follower_epoch: AtomicU64,
 }
 
 impl Role {
@@ -23,13 +23,13 @@ impl Role {
     }
 
     #[inline]
-    pub(crate) fn tenure(&self) -> Tenure {
-        Tenure(self.tenure.load(Relaxed))
+    pub(crate) fn follower_epoch(&self) -> FollowerEpoch {
+        FollowerEpoch(self.follower_epoch.load(Relaxed))
     }
 
     pub(in crate::engine) fn set(&self, is_replica: bool) {
         if self.is_replica.swap(is_replica, Relaxed) != is_replica {
-            self.tenure.fetch_add(1, Relaxed);
+            self.follower_epoch.fetch_add(1, Relaxed);
         }
     }
 }
@@ -40,12 +40,14 @@ impl Engine {
     }
 
     /// Whether this follower is still the one that may change the cache.
-    pub(crate) fn is_current(&self, tenure: Tenure) -> bool {
-        self.role.tenure() == tenure
+    pub(crate) fn is_current(&self, follower_epoch: FollowerEpoch) -> bool {
+        self.role.follower_epoch() == follower_epoch
     }
 
     /// `None` unless the cache is a replica.
-    pub(crate) fn begin_tenure(&self) -> Option<Tenure> {
-        self.with_writers_stopped(|| self.role.is_replica().then(|| Tenure(self.role.tenure.fetch_add(1, Relaxed) + 1)))
+    pub(crate) fn begin_follower_epoch(&self) -> Option<FollowerEpoch> {
+        self.with_writers_stopped(|| {
+            self.role.is_replica().then(|| FollowerEpoch(self.role.follower_epoch.fetch_add(1, Relaxed) + 1))
+        })
     }
 }

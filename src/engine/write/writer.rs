@@ -1,14 +1,14 @@
 //! A writer: a lane, from taking it to giving it back.
 
 use super::Halt;
-use super::lane::{Count, Held, Lane, LaneState};
+use super::lane::{Count, HeldLane, Lane, LaneState};
 use super::listener::Notices;
+use crate::base::error::{Error, Result};
+use crate::base::os::lock::Guard;
 use crate::engine::Engine;
-use crate::engine::entry::{Draft, Kind, Layout, Marks, Unlinked};
+use crate::engine::entry::{Draft, EntryKind, Layout, Marks, Unlinked};
 use crate::engine::index::Key;
 use crate::engine::room::{Need, Occasion};
-use crate::error::{Error, Result};
-use crate::os::lock::Guard;
 
 const NO_LANE: Error = Error::AllocationFailed("a writer's buffers");
 
@@ -38,7 +38,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn writer_on<'e>(&'e self, held: Option<Held<'e>>) -> Result<Writer<'e>> {
+    fn writer_on<'e>(&'e self, held: Option<HeldLane<'e>>) -> Result<Writer<'e>> {
         let Some((lane, mut state)) = held else { return Err(NO_LANE) };
         if self.listener.get().is_some() && !state.notices.reserve() {
             return Err(NO_LANE);
@@ -57,7 +57,9 @@ impl Engine {
         let held = if is_in_turn { self.lanes.take_for_turn(self) } else { self.lanes.take(self) };
         let (lane, state) = held.unwrap_or_else(|| (lane, lane.state.lock()));
         let mut writer = Writer { engine: self, lane, state };
-        told.map(|notices| writer.retire_all(notices));
+        if let Some(notices) = told {
+            writer.retire_all(notices)
+        }
         writer
     }
 
@@ -97,13 +99,13 @@ impl<'e> Writer<'e> {
         value_len: usize,
         spare: usize,
     ) -> Result<Draft<'e>, Halt> {
-        self.draft_of_kind(Kind::Plain, key, parts, value_len, spare)
+        self.draft_of_kind(EntryKind::Plain, key, parts, value_len, spare)
     }
 
     #[inline(always)]
     pub(super) fn draft_of_kind(
         &mut self,
-        kind: Kind,
+        kind: EntryKind,
         key: &[u8],
         parts: &[&[u8]],
         value_len: usize,
@@ -168,7 +170,9 @@ impl<'e> Writer<'e> {
     pub(in crate::engine) fn give_up_holes(&mut self) {
         self.reclaim();
         self.state.allocator.give_up_holes(&self.engine.heap);
-        self.state.clearing.take().map(|cursor| self.engine.heap.release(cursor));
+        if let Some(cursor) = self.state.clearing.take() {
+            self.engine.heap.release(cursor)
+        }
     }
 
     /// Gives back all that the lane keeps, if it has done nothing since this was last asked.
@@ -203,13 +207,13 @@ impl<'e> Writer<'e> {
         true
     }
 
-    /// Ends a command of about `bytes`: does this writer's share of the chores, and [releases](Self::release_with) it.
+    /// Ends a command of about `bytes`: does this writer's share of the housekeeping, and [releases](Self::release_with) it.
     #[inline(always)]
     pub(in crate::engine) fn finish_with(mut self, keys: &[Key<'_>], bytes: usize, turn: impl Sized) {
         let engine = self.engine;
         self.reclaim_if_due();
-        self.owe_chores_for(bytes);
-        let upkeep = if self.state.until_chores < 0 { self.do_chores(keys) } else { None };
+        self.owe_housekeeping_for(bytes);
+        let upkeep = if self.state.until_housekeeping < 0 { self.do_housekeeping(keys) } else { None };
         self.release_with(turn);
         if let Some(surveys) = upkeep {
             // The command has succeeded, and the next one will meet whatever made this fail.

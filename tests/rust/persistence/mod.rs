@@ -1,4 +1,4 @@
-//! Snapshots, the append-only log and replicas. The tests that need a failing disk are in `src/persist`.
+//! Snapshots, the append-only log and replicas. The tests that need a failing disk are in `src/features/persist`.
 
 mod appends;
 mod crashes;

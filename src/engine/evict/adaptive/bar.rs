@@ -3,7 +3,7 @@
 //! A smaller share would pick better victims, and pass more entries for each.
 
 use super::field::Age;
-use super::record::faded;
+use super::history::faded;
 
 /// The share of what the sweep passes that it evicts.
 const EVICTED_SHARE: f32 = 1.0 / 8.0;

@@ -6,10 +6,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use crate::base::error::Result;
+use crate::base::fallible::Arc;
+use crate::base::os::cpu;
 use crate::engine::heap::{Account, Ledger, Table};
-use crate::error::Result;
-use crate::fallible::Arc;
-use crate::os::cpu;
 
 const SLOT_BITS: u32 = 12;
 const LEVEL_BITS: u32 = 3;

@@ -10,8 +10,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU32};
 
-use crate::os::cpu::Padded;
-use crate::os::region::zeroable;
+use crate::base::os::cpu::Padded;
+use crate::base::os::region::zeroable;
 
 const OWN_SLOTS: usize = 32;
 const SHARED_SLOTS: usize = 4096;

@@ -15,10 +15,10 @@
 mod bar;
 mod field;
 mod ghost;
+mod history;
 mod kinds;
 mod misses;
 mod model;
-mod record;
 mod tally;
 mod trust;
 
@@ -37,12 +37,12 @@ use model::Model;
 use tally::{Counts, Tally};
 
 use super::word::Word;
+use crate::base::error::Result;
+use crate::base::fallible::{Arc, try_box};
+use crate::base::os::cpu::Padded;
 use crate::engine::Cause;
 use crate::engine::entry::{Head, UNSTAMPED};
 use crate::engine::heap::{Account, Charge, Ledger};
-use crate::error::Result;
-use crate::fallible::{Arc, try_box};
-use crate::os::cpu::Padded;
 
 /// The clock ticks this often while a cache's worth of new entries comes in.
 const TICKS_PER_TURNOVER: u64 = 64;

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::bar::{Grade, Histogram};
 use super::field::{Age, Class, Field};
+use super::history::History;
 use super::kinds::{KINDS, Kinds};
-use super::record::Record;
 use super::tally::{CELLS, Counts, LONGEST_PERIOD, SHORTEST_PERIOD, Tally, cell};
 use super::trust::{Inflow, Trust};
 use super::{TICK, TICKS_PER_TURNOVER};
-use crate::error::Result;
-use crate::fallible::try_box;
-use crate::os::cpu::Padded;
-use crate::os::lock::Lock;
+use crate::base::error::Result;
+use crate::base::fallible::try_box;
+use crate::base::os::cpu::Padded;
+use crate::base::os::lock::Lock;
 
 const TURNOVER: f32 = TICKS_PER_TURNOVER as f32;
 /// Evidence about filled entries fades by 1/e while the cache turns over this many times.
@@ -55,7 +55,7 @@ impl Verdict {
 }
 
 struct Evidence {
-    records: [Record; Class::COUNT],
+    histories: [History; Class::COUNT],
     /// For each kind: of its unread entries, and of the others.
     trust: [[Trust; 2]; KINDS],
     inflows: [Inflow; KINDS],
@@ -72,8 +72,8 @@ struct Evidence {
 impl Evidence {
     #[inline(never)]
     fn new() -> Result<Box<Padded<Lock<Self>>>> {
-        Ok(try_box(Padded(Lock::new(Self {
-            records: [Record::EMPTY; _],
+        try_box(Padded(Lock::new(Self {
+            histories: [History::EMPTY; _],
             trust: [[Trust::NEW; _]; _],
             inflows: [Inflow::NEW; _],
             grades: Histogram::EMPTY,
@@ -81,11 +81,11 @@ impl Evidence {
             inspected: 0,
             inserted: None,
             recent: (0.0, 0.0),
-        })))?)
+        })))
     }
 
     fn add_last_hits(&mut self, tally: &mut Tally) {
-        tally.take_last_hits().for_each(|cell| self.records[cell / Age::COUNT].hits[cell % Age::COUNT] += 1.0);
+        tally.take_last_hits().for_each(|cell| self.histories[cell / Age::COUNT].hits[cell % Age::COUNT] += 1.0);
     }
 }
 
@@ -106,7 +106,7 @@ impl Model {
         let model = try_box(Self { verdicts, bar, kinds: Kinds::new(), evidence: Evidence::new()? })?;
         for class in (0..Class::COUNT).map(Class) {
             let all = if class.kind().is_some() { Age::after(TURNOVER).0 } else { 0 };
-            model.publish(class, &Record::EMPTY, Protection { all, ..Protection::default() });
+            model.publish(class, &History::EMPTY, Protection { all, ..Protection::default() });
         }
         Ok(model)
     }
@@ -162,9 +162,9 @@ impl Model {
         let popular = if protected_share >= CROWDED_SHARE { horizon.0 } else { 0 };
         let fade = (-ticks / (MEMORY_TURNOVERS * TURNOVER)).exp();
         for class in (0..Class::FILLED).map(Class) {
-            lesson.add_to(&mut evidence.records[class.0], class, hit_weight, fade);
-            evidence.records[class.0].trim();
-            self.publish(class, &evidence.records[class.0], Protection { popular, ..Protection::default() });
+            lesson.add_to(&mut evidence.histories[class.0], class, hit_weight, fade);
+            evidence.histories[class.0].trim();
+            self.publish(class, &evidence.histories[class.0], Protection { popular, ..Protection::default() });
         }
 
         evidence.inspected += counts.inspected;
@@ -180,16 +180,16 @@ impl Model {
         let (horizon, stored) = (lesson.horizon, lesson.counts.stored[kind] as f32 * lesson.ticks_per_weight);
         let (classes, inflow) = (Class::of_kind(kind), &mut evidence.inflows[kind]);
         let fade = (-lesson.ticks / (STORED_MEMORY_TURNOVERS * TURNOVER)).exp();
-        let seen = classes.map(|class| lesson.add_to(&mut evidence.records[class.0], class, 1.0, fade));
+        let seen = classes.map(|class| lesson.add_to(&mut evidence.histories[class.0], class, 1.0, fade));
         inflow.update(stored, lesson.ticks, seen.contains(&true));
         let mut longest = 0;
         for (class, trust) in classes.into_iter().zip(&mut evidence.trust[kind]) {
-            let record = &mut evidence.records[class.0];
+            let history = &mut evidence.histories[class.0];
             if inflow.is_over() {
-                (*record, *trust) = (Record::EMPTY, Trust::NEW);
+                (*history, *trust) = (History::EMPTY, Trust::NEW);
             }
-            let protected = trust.update(record, lesson.ticks, horizon).max(inflow.ages_on_trial(horizon));
-            self.publish(class, record, Protection { all: protected, explorers: horizon.0 + 1, popular: 0 });
+            let protected = trust.update(history, lesson.ticks, horizon).max(inflow.ages_on_trial(horizon));
+            self.publish(class, history, Protection { all: protected, explorers: horizon.0 + 1, popular: 0 });
             longest = longest.max(if class.level() == 0 || seen[1] { protected } else { 0 });
         }
         if inflow.is_over() {
@@ -199,8 +199,8 @@ impl Model {
         inflow.share() * Age(longest).start() as f32 / horizon.start() as f32
     }
 
-    fn publish(&self, class: Class, record: &Record, protection: Protection) {
-        for (age, rank) in record.ranks(class).into_iter().enumerate() {
+    fn publish(&self, class: Class, history: &History, protection: Protection) {
+        for (age, rank) in history.ranks(class).into_iter().enumerate() {
             let is_protected = age < protection.all || (age < protection.popular && rank >= POPULAR_RANK);
             let younger = ((rank / RANK_PER_AGE) as usize).min(MOST_AGES_YOUNGER);
             let least = if is_protected { Grade::protected(Age(age.saturating_sub(younger))) } else { Grade(0) };
@@ -231,17 +231,17 @@ struct Lesson<'a> {
 
 impl Lesson<'_> {
     /// Returns whether any entry of the class was seen.
-    fn add_to(&self, record: &mut Record, class: Class, hit_weight: f32, fade: f32) -> bool {
+    fn add_to(&self, history: &mut History, class: Class, hit_weight: f32, fade: f32) -> bool {
         let cells = cell(class, Age(0))..cell(class, Age(Age::COUNT));
         let mut seen = 0;
         for (age, (&hits, &unmarked)) in
             self.counts.hits[cells.clone()].iter().zip(&self.counts.unmarked[cells]).enumerate()
         {
-            record.hits[age] += f32::from(hits) * hit_weight;
-            record.exposure[age] += f32::from(unmarked) * self.ticks_per_lap;
+            history.hits[age] += f32::from(hits) * hit_weight;
+            history.exposure[age] += f32::from(unmarked) * self.ticks_per_lap;
             seen |= hits | unmarked;
         }
-        record.fade(fade);
+        history.fade(fade);
         seen > 0
     }
 }

@@ -7,7 +7,7 @@
 
 use super::TICKS_PER_TURNOVER;
 use super::field::Age;
-use super::record::{Record, faded};
+use super::history::{History, faded};
 
 const TURNOVER: f32 = TICKS_PER_TURNOVER as f32;
 /// An entry is protected if it has this chance of being read before the horizon.
@@ -33,21 +33,21 @@ pub(super) struct Trust {
 impl Trust {
     pub(super) const NEW: Self = Self { chances: [0.0; _] };
 
-    /// Takes in the class's record after `ticks` more, and returns how many of the youngest ages are protected.
+    /// Takes in the class's history after `ticks` more, and returns how many of the youngest ages are protected.
     /// `horizon` is the first age that LRU would not reach.
-    pub(super) fn update(&mut self, record: &mut Record, ticks: f32, horizon: Age) -> usize {
+    pub(super) fn update(&mut self, history: &mut History, ticks: f32, horizon: Age) -> usize {
         let (fade, mut chance) = ((-ticks / (CHANCE_TURNOVERS * TURNOVER)).exp(), 0.0);
         for age in (0..Age::COUNT).rev() {
-            let entries = record.entries_at(Age(age));
+            let entries = history.entries_at(Age(age));
             if age < horizon.0 {
-                chance += (1.0 - chance) * record.hits[age] / (entries + 1.0);
+                chance += (1.0 - chance) * history.hits[age] / (entries + 1.0);
             }
             self.chances[age] = faded(self.chances[age], fade).max(chance);
             let kept = (ENTRIES_REMEMBERED / entries).min(1.0);
-            record.hits[age] *= kept;
-            record.exposure[age] *= kept;
+            history.hits[age] *= kept;
+            history.exposure[age] *= kept;
         }
-        if record.entries_at(horizon) < ENTRIES_TO_JUDGE {
+        if history.entries_at(horizon) < ENTRIES_TO_JUDGE {
             return horizon.0;
         }
         self.chances[..horizon.0].iter().rposition(|&chance| chance >= LEAST_CHANCE).map_or(0, |age| age + 1)
