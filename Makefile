@@ -7,6 +7,7 @@
 
 CARGO ?= cargo
 FEATURES ?=
+override FEATURES += compression
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= -O2 -g
 # For `make test-c`: a directory whose library is used as it is, an emulator, and programs to leave out.

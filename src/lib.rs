@@ -44,8 +44,8 @@ pub use cache::{
 };
 pub use cache::{CodecError, Decode, Encode, LoadError, Plain, TypedCache};
 pub use engine::{
-    Breakdown, Cause, Expiry, JemallocStats, JournalStats, MAX_KEY_LEN, MAX_VALUE_LEN, NearStats, Removal, SizeClass,
-    SnapshotStats, jemalloc_report,
+    Breakdown, Cause, CompressionStats, Expiry, JemallocStats, JournalStats, MAX_KEY_LEN, MAX_VALUE_LEN, NearStats,
+    Removal, SizeClass, SnapshotStats, jemalloc_report,
 };
 #[cfg(feature = "dashboard")]
 pub use features::dashboard;

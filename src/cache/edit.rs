@@ -17,7 +17,7 @@ fn parse_integer(text: &[u8]) -> Option<i64> {
 }
 
 impl Cache {
-    /// APPEND. Creates the key if need be, keeps its TTL, and returns the new length. It copies the value.
+    /// APPEND. Creates the key if need be, keeps its TTL, and returns the new length.
     pub fn append(&self, key: impl AsRef<[u8]>, tail: impl AsRef<[u8]>) -> Result<usize> {
         let tail = tail.as_ref();
         let key = self.key_to_write(key.as_ref(), tail.len())?;
@@ -46,7 +46,8 @@ impl Cache {
         let if_new = self.engine.target_to_store(when_new)?;
         self.engine.apply(Request::new(Origin::Command, key), |edit| {
             let (old, target) = match edit.entry() {
-                Some(entry) => (parse_integer(entry.value()), Target::Keep),
+                // An integer is too short to be compressed.
+                Some(entry) => (entry.plain_value().and_then(parse_integer), Target::Keep),
                 None => (Some(0), if_new),
             };
             let Some(old) = old else { return Err(Error::NotAnInteger.into()) };

@@ -6,25 +6,28 @@ use super::{Cache, Value};
 use crate::base::error::{Error, Result};
 use crate::engine::Walk;
 
-/// A key and its value, both without a copy.
+/// A key and its value. Only a compressed value is copied.
 #[derive(Clone)]
-pub struct Item(Value);
+pub struct Item {
+    pinned: Value,
+    copy: Option<Value>,
+}
 
 impl Item {
     /// The key.
     pub fn key(&self) -> &[u8] {
-        self.0.entry().map_or(&[], |entry| entry.key())
+        self.pinned.entry().map_or(&[], |entry| entry.key())
     }
 
     /// The value.
     pub fn value(&self) -> &Value {
-        &self.0
+        self.copy.as_ref().unwrap_or(&self.pinned)
     }
 }
 
 impl fmt::Debug for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "b\"{}\": {:?}", self.key().escape_ascii(), self.0)
+        write!(f, "b\"{}\": {:?}", self.key().escape_ascii(), self.value())
     }
 }
 
@@ -65,14 +68,17 @@ impl Iter<'_> {
         loop {
             match held.pop() {
                 // Checked only now, because the caller may have taken long over the last item.
-                Some(value) if value.entry().is_some_and(|entry| cache.engine.is_alive(entry)) => {
-                    return Ok(Some(Item(value)));
+                Some(pinned) if pinned.entry().is_some_and(|entry| cache.engine.is_alive(entry)) => {
+                    let compressed = pinned.entry().filter(|entry| entry.frame().is_some());
+                    let copy =
+                        compressed.map(|entry| cache.engine.with_room_for_copy(|| cache.engine.copy_to_keep(entry)));
+                    return Ok(Some(Item { copy: copy.transpose()?.map(Value::shared), pinned }));
                 }
                 Some(_) => {}
                 None if walk.is_done() => return Ok(None),
                 None => walk.visit_next_bucket(|entry| {
                     held.try_reserve(1).map_err(|_| Error::AllocationFailed("an iterator's list of values"))?;
-                    Value::new(cache, entry).map(|value| held.push(value))
+                    Value::pinning(cache, entry).map(|value| held.push(value))
                 })?,
             }
         }

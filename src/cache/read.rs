@@ -18,7 +18,10 @@ impl Cache {
     #[inline(always)]
     fn borrow(&self, bytes: &[u8]) -> Result<Option<ValueRef<'_>>> {
         Ok(match self.engine.borrow(bytes)? {
-            Borrowed::Value(guard) => Some(ValueRef::new(guard.entry().value().len(), Borrow::Guarded(guard))),
+            Borrowed::Value(guard) => match guard.entry().plain_value() {
+                Some(value) => Some(ValueRef::new(value.len(), Borrow::Guarded(guard))),
+                None => Some(self.borrow_copy(guard.entry())?),
+            },
             Borrowed::Missing => None,
             Borrowed::OutOfSlots => self.borrow_another(bytes)?,
         })
@@ -27,31 +30,39 @@ impl Cache {
     #[cold]
     fn borrow_another(&self, bytes: &[u8]) -> Result<Option<ValueRef<'_>>> {
         Ok(match self.engine.borrow_spare(bytes)? {
-            Borrowed::Value(spare) => Some(ValueRef::new(spare.guard().entry().value().len(), Borrow::Spare(spare))),
+            Borrowed::Value(spare) => match spare.guard().entry().plain_value() {
+                Some(value) => Some(ValueRef::new(value.len(), Borrow::Spare(spare))),
+                None => Some(self.borrow_copy(spare.guard().entry())?),
+            },
             Borrowed::Missing => None,
-            Borrowed::OutOfSlots => self.own(bytes)?.map(ValueRef::pinned),
+            Borrowed::OutOfSlots => self.own(bytes, Access::Counts)?.map(ValueRef::pinned),
         })
+    }
+
+    #[cold]
+    fn borrow_copy(&self, compressed: Entry<'_>) -> Result<ValueRef<'_>> {
+        self.engine.with_room_for_copy(|| Value::new(self, compressed)).map(ValueRef::pinned)
     }
 
     /// GET, as a value that can be kept and sent to other threads. Still without a copy.
     pub fn get_owned(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
-        self.own(key.as_ref())
+        self.own(key.as_ref(), Access::Counts)
     }
 
     #[inline(never)]
-    fn own(&self, key: &[u8]) -> Result<Option<Value>> {
-        self.read(key, Access::Counts, |entry| Value::new(self, entry))?.transpose()
+    fn own(&self, key: &[u8], access: Access) -> Result<Option<Value>> {
+        self.engine.with_room_for_copy(|| self.read(key, access, |entry| Value::new(self, entry))?.transpose())
     }
 
     /// [`get_owned`](Self::get_owned), but it counts no hit or miss, and does not count as using the key.
     pub fn peek(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
-        self.read(key.as_ref(), Access::Peek, |entry| Value::new(self, entry))?.transpose()
+        self.own(key.as_ref(), Access::Peek)
     }
 
     /// GET, copied to the start of `buffer`. Returns the value's length.
     #[inline(always)]
     pub fn get_into(&self, key: impl AsRef<[u8]>, buffer: &mut [u8]) -> Result<Option<usize>> {
-        self.read(key.as_ref(), Access::Counts, |entry| copy_out(entry.value(), buffer))?.transpose()
+        self.read_value(key.as_ref(), Access::Counts, |value| copy_out(value, buffer))
     }
 
     /// MGET. Calls `visit` with the position and value of each key, in order.
@@ -115,6 +126,28 @@ impl Cache {
     #[inline(always)]
     pub(crate) fn read<T>(&self, key: &[u8], access: Access, view: impl FnOnce(Entry<'_>) -> T) -> Result<Option<T>> {
         self.engine.read(key, access, view)
+    }
+
+    /// The same, with the key's value.
+    #[inline(always)]
+    pub(crate) fn read_value<T>(
+        &self,
+        key: &[u8],
+        access: Access,
+        view: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.read(
+            key,
+            access,
+            #[inline(always)]
+            |entry| self.view_value(entry, view),
+        )?
+        .transpose()
+    }
+
+    #[inline(always)]
+    pub(crate) fn view_value<T>(&self, entry: Entry<'_>, view: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        self.engine.with_value(entry, view)?
     }
 }
 

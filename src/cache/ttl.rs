@@ -108,7 +108,8 @@ impl Cache {
 
     /// GETEX: reads the value and sets its deadline. One in the past deletes the key.
     pub fn get_ex(&self, key: impl AsRef<[u8]>, expiry: impl Into<Expiry>) -> Result<Option<Value>> {
-        self.take_and_expire(key.as_ref(), When::of(expiry), |entry| Value::new(self, entry))
+        let when = When::of(expiry);
+        self.engine.with_room_for_copy(|| self.take_and_expire(key.as_ref(), when, |entry| Value::new(self, entry)))
     }
 
     pub(crate) fn take_and_expire<T>(

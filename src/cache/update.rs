@@ -100,7 +100,7 @@ impl Cache {
                 Ok(holds.then_some(Outcome::Changed))
             }
             Update::Delete => self.engine.apply(Request::new(Origin::Command, key), |edit| {
-                if edit.entry().map(|entry| entry.value()) != old {
+                if edit.value()?.as_deref() != old {
                     return Ok(None);
                 }
                 edit.delete();

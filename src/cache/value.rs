@@ -26,7 +26,7 @@ pub(super) enum Borrow<'c> {
     Guarded(Guard<'c>),
     /// A thread has only a few hazard slots of its own.
     Spare(SpareGuard<'c>),
-    /// The spare ones have run out too, or the value comes from a load.
+    /// The spare ones have run out too, or the value is a load's answer or a copy.
     Pinned(Value),
 }
 
@@ -40,7 +40,8 @@ enum Holding {
     /// The pin is `None` only while dropping.
     Entry(Option<Pin>, Arc<Anchor>),
     /// One load's answer to all who asked: an entry or, if it was not stored, the loader's own bytes.
-    Loaded(Shared),
+    /// Or the original bytes of a compressed entry.
+    Shared(Shared),
 }
 
 /// Keeps the engine alive for values, with a count on a line that few threads share.
@@ -51,11 +52,21 @@ pub(super) fn anchors(engine: &Arc<Engine>) -> Result<Striped<Arc<Anchor>>> {
 }
 
 impl Value {
+    /// For a read of `entry`, within [`Engine::with_room_for_copy`].
     pub(crate) fn new(cache: &Cache, entry: Entry<'_>) -> Result<Self> {
+        if entry.frame().is_none() {
+            return Self::pinning(cache, entry);
+        }
+        cache.engine.warm(entry);
+        cache.engine.copy_to_keep(entry).map(Self::shared)
+    }
+
+    /// Its bytes are the stored ones, so it is not for callers unless the entry is plain.
+    pub(super) fn pinning(cache: &Cache, entry: Entry<'_>) -> Result<Self> {
         Ok(Self(Holding::Entry(Some(cache.engine.pin(entry)?), cache.owner.anchors.own().clone())))
     }
 
-    /// The entry, unless the value is a load's answer.
+    /// The entry, unless the value is a load's answer or a copy.
     pub(super) fn entry(&self) -> Option<Entry<'_>> {
         if let Holding::Entry(pin, _) = &self.0 { pin.as_ref().map(Pin::entry) } else { None }
     }
@@ -65,7 +76,7 @@ impl Value {
     }
 
     pub(crate) fn shared(bytes: Shared) -> Self {
-        Self(Holding::Loaded(bytes))
+        Self(Holding::Shared(bytes))
     }
 }
 
@@ -87,7 +98,7 @@ impl Clone for Value {
             Holding::Entry(pin, engine) => {
                 Holding::Entry(pin.as_ref().map(|pin| engine.pin_again(pin)), engine.clone())
             }
-            Holding::Loaded(bytes) => Holding::Loaded(bytes.clone()),
+            Holding::Shared(bytes) => Holding::Shared(bytes.clone()),
         })
     }
 }
@@ -109,7 +120,7 @@ impl Deref for Value {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Holding::Entry(pin, _) => pin.as_ref().map_or(&[], Pin::value),
-            Holding::Loaded(bytes) => (**bytes).as_ref(),
+            Holding::Shared(bytes) => (**bytes).as_ref(),
         }
     }
 }
@@ -120,8 +131,8 @@ impl Deref for ValueRef<'_> {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.borrow {
-            Borrow::Guarded(guard) => &guard.entry().value()[..self.len],
-            Borrow::Spare(spare) => &spare.guard().entry().value()[..self.len],
+            Borrow::Guarded(guard) => &guard.entry().stored_value()[..self.len],
+            Borrow::Spare(spare) => &spare.guard().entry().stored_value()[..self.len],
             Borrow::Pinned(value) => value,
         }
     }

@@ -23,13 +23,13 @@ pub enum Condition<'a> {
 
 impl Condition<'_> {
     #[inline(always)]
-    fn holds(self, entry: Option<Entry<'_>>) -> bool {
-        match self {
+    fn holds(self, edit: &Edit<'_, '_>) -> Result<bool> {
+        Ok(match self {
             Self::Always => true,
-            Self::Absent => entry.is_none(),
-            Self::Present => entry.is_some(),
-            Self::Equals(expected) => entry.is_some_and(|entry| entry.value() == expected),
-        }
+            Self::Absent => edit.entry().is_none(),
+            Self::Present => edit.entry().is_some(),
+            Self::Equals(expected) => edit.value()?.as_deref() == Some(expected),
+        })
     }
 }
 
@@ -82,7 +82,8 @@ impl Cache {
         condition: Condition<'_>,
     ) -> Result<(bool, Option<Value>)> {
         let hold = |entry: Entry<'_>| Value::new(self, entry);
-        self.set_fully(key.as_ref(), value.as_ref(), When::of(expiry), condition, Some(hold))
+        let when = When::of(expiry);
+        self.engine.with_room_for_copy(|| self.set_fully(key.as_ref(), value.as_ref(), when, condition, Some(hold)))
     }
 
     /// `take_old` sees the old entry before anything changes, and may call the write off.
@@ -103,7 +104,7 @@ impl Cache {
             if condition == Condition::Always { request.storing(value, target) } else { request.offering(value) };
         self.engine.apply(request, |edit| {
             let old = take_old.as_mut().and_then(|take| edit.entry().map(take)).transpose()?;
-            let holds = condition.holds(edit.entry());
+            let holds = condition.holds(edit)?;
             if take_old.is_some() || !holds {
                 edit.touch();
             }
@@ -195,7 +196,7 @@ impl Cache {
 
     /// GETDEL.
     pub fn get_del(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
-        self.take_and_delete(key.as_ref(), |entry| Value::new(self, entry))
+        self.engine.with_room_for_copy(|| self.take_and_delete(key.as_ref(), |entry| Value::new(self, entry)))
     }
 
     pub(crate) fn take_and_delete<T>(&self, key: &[u8], take: impl FnMut(Entry<'_>) -> Result<T>) -> Result<Option<T>> {

@@ -17,13 +17,15 @@
 //!
 //! An entry that needs more has a *descriptor*: one aligned word after the key, which says where the
 //! value starts and how long it is. Its value can be aligned further, and can have room to grow.
-//! The descriptor also has [`Marks`], for entries that can go idle, be served stale, or stand for a missing key.
+//! The descriptor also has [`Marks`], for entries that can go idle, be served stale, stand for a missing key, or
+//! are [`compressed`].
 //!
 //! An entry is a [`Draft`] until the index takes it, is seen as an [`Entry`]
 //! while it is there, and is [`Unlinked`] from then until no reader has it.
 
 #![allow(unsafe_code)]
 
+mod compressed;
 mod marks;
 
 use std::marker::PhantomData;
@@ -34,7 +36,8 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub(crate) use marks::{EntryKind, Marks, Staleness};
+pub(crate) use compressed::Frame;
+pub(crate) use marks::{DICTIONARIES, EntryKind, Marks, Staleness};
 
 use crate::base::clock::Deadline;
 use crate::base::os::copy::copy;
@@ -113,6 +116,12 @@ impl Layout {
     #[inline(always)]
     pub(crate) fn size(self) -> usize {
         self.form.size()
+    }
+
+    /// The bytes that the value takes in the block.
+    #[inline(always)]
+    fn stored_len(self) -> usize {
+        if self.marks.dictionary().is_some() { self.size() - self.value_offset } else { self.value_len }
     }
 }
 
@@ -212,45 +221,81 @@ impl<'a> Entry<'a> {
         Self(Head { header: start.cast(), keeper: PhantomData })
     }
 
+    /// The entry in a block that has not been freed yet, if it holds one.
+    #[inline]
+    pub(crate) fn in_block(block: &'a Block) -> Option<Self> {
+        // SAFETY: a block has an entry's form only from when it holds one, and the borrow keeps it from being freed.
+        unsafe { Form::at(block.start()).is_entry().then(|| Self::from_raw(block.start())) }
+    }
+
+    #[inline(always)]
+    fn form(self) -> Form {
+        // SAFETY: by the invariant.
+        unsafe { Form::at(self.start()) }
+    }
+
+    #[inline(always)]
+    fn descriptor(self) -> Option<&'a AtomicU64> {
+        self.descriptor_by(self.form())
+    }
+
+    #[inline(always)]
+    fn descriptor_by(self, own_form: Form) -> Option<&'a AtomicU64> {
+        // SAFETY: by the invariant, an aligned word then follows the key.
+        own_form
+            .has_descriptor()
+            .then(|| unsafe { self.start().add(descriptor_offset(self.key_len())).cast().as_ref() })
+    }
+
     #[inline(always)]
     fn layout(self) -> Layout {
-        // SAFETY: by the invariant.
-        let (form, key_len) = (unsafe { Form::at(self.start()) }, self.key_len());
-        if form.has_descriptor() {
+        let (form, key_len) = (self.form(), self.key_len());
+        if let Some(descriptor) = self.descriptor_by(form) {
             std::hint::cold_path();
-            // SAFETY: by the invariant, an aligned word follows the key.
-            let descriptor =
-                unsafe { self.start().add(descriptor_offset(key_len)).cast::<AtomicU64>().as_ref() }.load(Acquire);
+            let descriptor = descriptor.load(Acquire);
             let marks = Marks::in_descriptor(descriptor);
-            return Layout {
-                form,
-                marks,
-                value_offset: ((descriptor ^ marks.bits()) >> 32) as usize,
-                value_len: descriptor as u32 as usize,
-            };
+            let value_offset = ((descriptor & !compressed::HEAT ^ marks.bits()) >> 32) as usize;
+            return Layout { form, marks, value_offset, value_len: descriptor as u32 as usize };
         }
         let value_len = form.len() - HEADER_LEN - key_len;
         Layout { form, marks: Marks::NONE, value_offset: form.size() - value_len, value_len }
     }
 
     #[inline(always)]
-    pub(crate) fn value(self) -> &'a [u8] {
-        let Layout { value_offset, value_len, .. } = self.layout();
+    fn bytes_at(self, own: Layout) -> &'a [u8] {
         // SAFETY: by the invariant.
-        unsafe { slice::from_raw_parts(self.start().add(value_offset).as_ptr(), value_len) }
+        unsafe { slice::from_raw_parts(self.start().add(own.value_offset).as_ptr(), own.stored_len()) }
+    }
+
+    /// The value, unless it is compressed.
+    #[inline(always)]
+    pub(crate) fn plain_value(self) -> Option<&'a [u8]> {
+        let layout = self.layout();
+        layout.marks.dictionary().is_none().then(|| self.bytes_at(layout))
+    }
+
+    /// The value of an entry that is known to be plain, or else its frame.
+    #[inline(always)]
+    pub(crate) fn stored_value(self) -> &'a [u8] {
+        self.bytes_at(self.layout())
+    }
+
+    /// As it was written.
+    #[inline(always)]
+    pub(crate) fn value_len(self) -> usize {
+        self.layout().value_len
     }
 
     /// The bytes of its block.
     #[inline(always)]
     pub(crate) fn size(self) -> usize {
-        // SAFETY: by the invariant.
-        unsafe { Form::at(self.start()) }.size()
+        self.form().size()
     }
 
-    /// The bytes of its key and value.
+    /// The bytes of its key and value, as they are stored.
     #[inline(always)]
     pub(crate) fn payload(self) -> usize {
-        self.key_len() + self.layout().value_len
+        self.key_len() + self.layout().stored_len()
     }
 
     /// Adds `tail` to the value, if the block has the room. Those who have the value already keep its old length.
@@ -260,19 +305,15 @@ impl<'a> Entry<'a> {
     /// No other thread extends or moves the entry meanwhile.
     pub(super) unsafe fn extend_value(self, tail: &[u8]) -> bool {
         let Layout { form, marks, value_offset, value_len } = self.layout();
-        // A changed value is not the one that a loader allowed to be served stale, so that takes a new entry.
-        let has_room =
-            form.has_descriptor() && !marks.is_for_loads() && value_offset + value_len + tail.len() <= form.size();
-        if has_room {
+        let has_room = marks.allow_appends() && value_offset + value_len + tail.len() <= form.size();
+        let descriptor = self.descriptor().filter(|_| has_room);
+        if let Some(descriptor) = descriptor {
             // SAFETY: within the block, and beyond every length that the descriptor has given out. `tail` is the
             // caller's, or lies within such a length. The descriptor is released after the bytes that it will cover.
-            unsafe {
-                copy(tail, self.start().add(value_offset + value_len).as_ptr());
-                let descriptor = self.start().add(descriptor_offset(self.key_len())).cast::<AtomicU64>().as_ref();
-                descriptor.store(pack_descriptor(marks, value_offset, value_len + tail.len()), Release);
-            }
+            unsafe { copy(tail, self.start().add(value_offset + value_len).as_ptr()) };
+            descriptor.store(pack_descriptor(marks, value_offset, value_len + tail.len()), Release);
         }
-        has_room
+        descriptor.is_some()
     }
 
     #[inline]
@@ -296,13 +337,14 @@ impl<'h> Draft<'h> {
     #[inline(always)]
     pub(crate) fn new(heap: &'h Heap, block: Block, layout: Layout, key: &[u8], parts: &[&[u8]]) -> Self {
         let Layout { form, marks, value_offset, value_len } = layout;
+        let stored_len = layout.stored_len();
         let given: usize = parts.iter().map(|part| part.len()).sum();
         let head_len = if form.has_descriptor() {
             descriptor_offset(key.len()) + marks.descriptor_len()
         } else {
             HEADER_LEN + key.len()
         };
-        assert!(key.len() <= MAX_KEY_LEN && given <= value_len && head_len <= value_offset);
+        assert!(key.len() <= MAX_KEY_LEN && given <= stored_len && head_len <= value_offset);
         assert!(block.size() == form.size() && (form.has_descriptor() || head_len + value_len == form.len()));
         // SAFETY: we own the block, it is aligned, and the assertions keep these writes within it and apart.
         // A cursor reads nothing but the form until `publish`.
@@ -322,8 +364,8 @@ impl<'h> Draft<'h> {
                 copy(part, next);
                 next = next.add(part.len());
             }
-            if given < value_len {
-                next.write_bytes(0, value_len - given);
+            if given < stored_len {
+                next.write_bytes(0, stored_len - given);
             }
             block.publish(form);
         }
@@ -333,10 +375,20 @@ impl<'h> Draft<'h> {
     /// A copy of `entry`, which has the block's size, with its deadlines and its access word.
     #[inline]
     pub(crate) fn copy_of(heap: &'h Heap, block: Block, entry: Entry<'_>) -> Self {
-        let mut draft = Self::new(heap, block, entry.layout(), entry.key(), &[entry.value()]);
-        draft.stamp(entry.deadline(), entry.access().load(Relaxed));
-        draft.copy_marked_words(entry);
+        let mut draft = Self::new(heap, block, entry.layout(), entry.key(), &[entry.stored_value()]);
+        draft.take_after(entry);
         draft
+    }
+
+    /// Takes the deadlines and the access word of the entry that it is about to replace.
+    #[inline]
+    pub(crate) fn take_after(&mut self, entry: Entry<'_>) {
+        self.stamp(entry.deadline(), entry.access().load(Relaxed));
+        self.copy_marked_words(entry);
+    }
+
+    pub(crate) fn value_len(&self) -> usize {
+        self.entry().value_len()
     }
 
     /// Private, because a pin on this view would not stop the draft being dropped.
@@ -363,9 +415,9 @@ impl<'h> Draft<'h> {
     }
 
     pub(crate) fn value_mut(&mut self) -> &mut [u8] {
-        let Layout { value_offset, value_len, .. } = self.entry().layout();
+        let layout = self.entry().layout();
         // SAFETY: cursors do not read the value, and `&mut self` excludes every other view.
-        unsafe { slice::from_raw_parts_mut(self.block.start().add(value_offset).as_ptr(), value_len) }
+        unsafe { slice::from_raw_parts_mut(self.block.start().add(layout.value_offset).as_ptr(), layout.stored_len()) }
     }
 }
 

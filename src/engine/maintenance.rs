@@ -85,6 +85,10 @@ impl Engine {
         Ok(self.step(Writer::tidy)? | self.tend_heap(occasion, false)?)
     }
 
+    fn tend_compression(&self) -> Result<bool> {
+        Ok(self.compression.is_some() && (self.tend_dictionaries() | self.step(Writer::expand_hot_entry)?))
+    }
+
     /// Works for about `budget`. Returns how soon to call again: zero if work is left.
     pub(crate) fn tick(&self, budget: Duration) -> Result<Duration> {
         self.check_process()?;
@@ -95,7 +99,8 @@ impl Engine {
         loop {
             // Expiry first, or a shrinking index would carry dead keys to where its cursor has been.
             let occasion = if self.sleep.is_idle.load(Relaxed) { Occasion::Idle } else { Occasion::Busy };
-            let has_more = self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))? || self.tidy(occasion)?;
+            let has_more = self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))?
+                || (self.tidy(occasion)? | self.tend_compression()?);
             if !self.do_round(period, has_more)? && !has_more {
                 return Ok(self.until_expiry(expiry).map_or(period, |due| due.min(period)));
             }

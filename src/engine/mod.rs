@@ -5,6 +5,7 @@
 //! | To | Call |
 //! |---|---|
 //! | Read a key | [`read`](Engine::read), [`borrow`](Engine::borrow), [`read_many`](Engine::read_many) |
+//! | Get an entry's value | [`with_value`](Engine::with_value), [`original`](Engine::original), or [`pin`](Engine::pin) |
 //! | Change one | [`apply`](Engine::apply), or [`set`](Engine::set); [`flush`](Engine::flush) for all |
 //! | Walk the keys | [`Walk`], [`scan_bucket`](Engine::scan_bucket) |
 //! | Hear of changes | [`subscribe`](Engine::subscribe) for all in order, [`listen`](Engine::listen) for removals |
@@ -16,6 +17,7 @@ mod entry;
 mod heap;
 mod index;
 // What goes, and when.
+mod compress;
 mod evict;
 mod expiry;
 mod room;
@@ -38,6 +40,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use claims::Claims;
+use compress::Compression;
+pub(crate) use compress::Original;
 pub(crate) use entry::{Entry, EntryKind, Staleness};
 pub use entry::{MAX_KEY_LEN, MAX_VALUE_LEN};
 use evict::{Terrain, Tracker, Tuning};
@@ -45,7 +49,7 @@ pub use expiry::Expiry;
 pub(crate) use expiry::{Excuse, Lifetime, Target, When};
 use expiry::{Expirer, Idleness, Timers};
 pub(crate) use figures::Memory;
-pub use figures::{Breakdown, JemallocStats, NearStats, SizeClass, SnapshotStats};
+pub use figures::{Breakdown, CompressionStats, JemallocStats, NearStats, SizeClass, SnapshotStats};
 #[cfg(feature = "near")]
 pub(crate) use figures::{NearCounters, count};
 pub(crate) use heap::Freshness;
@@ -95,6 +99,7 @@ pub(crate) struct Engine {
     lanes: Lanes,
     budget: Budget,
     value_alignment: usize,
+    compression: Option<Box<Compression>>,
     role: Role,
     loads: Loads,
     claims: Claims,
@@ -158,6 +163,7 @@ impl Engine {
             compaction: FairLock::default(),
             lanes_checked_at: AtomicU64::new(0),
             value_alignment: config.value_alignment,
+            compression: Compression::new(&config, &ledger)?,
             flushed: Flushed::default(),
             sizing: Sizing::default(),
             ageing: Ageing::default(),
@@ -200,6 +206,7 @@ impl Engine {
 
     /// See [`Budget::lend_slack`].
     pub(crate) fn lend_slack(&self) -> impl Drop {
+        self.compression.as_ref().inspect(|compression| compression.expect_file());
         self.budget.lend_slack()
     }
 
@@ -219,6 +226,7 @@ impl Engine {
         let mut config = current.clone();
         change(&mut config)?;
         room::check_limit(config.maxmemory)?;
+        self.compression.as_ref().map_or(Ok(()), |compression| compression.check_limit(config.maxmemory))?;
         room::check_addresses(config.maxmemory, self.heap.space().bytes())?;
         self.adopt(&config);
         *current = config;
@@ -320,6 +328,7 @@ impl Engine {
             writer.give_up_credit();
             writer.give_up_holes();
         }
+        self.compression.as_ref().inspect(|compression| compression.forget());
         while self.tend_heap(Occasion::Idle, false) == Ok(true) {}
     }
 

@@ -111,6 +111,7 @@ impl Engine {
         let reader = self.readers.current()?;
         for first in (0..count).step_by(BATCH) {
             let Some(mut slots) = reader.batch_slots() else { return Ok(first) };
+            let mut failure = None;
             let now = (visitor != Visitor::Callers).then(|| self.time.rough());
             self.index.find_many(
                 count - first,
@@ -121,9 +122,16 @@ impl Engine {
                 |position, entry| {
                     let hash = || self.index.key(key_at(first + position)).hash;
                     let entry = self.if_alive(entry, reader.local(), Access::Counts, now, hash);
-                    visit(first + position, entry.map(Entry::value));
+                    match entry {
+                        _ if failure.is_some() => {}
+                        Some(entry) => {
+                            failure = self.with_value(entry, |value| visit(first + position, Some(value))).err()
+                        }
+                        None => visit(first + position, None),
+                    }
                 },
             );
+            failure.map_or(Ok(()), Err)?;
         }
         Ok(count)
     }
@@ -212,6 +220,7 @@ impl Engine {
         if self.check_process().is_ok()
             && let Some(block) = self.pins.unpin(pin)
         {
+            self.note_freed(&block);
             self.heap.free(block);
             self.wake_if_asleep();
         }

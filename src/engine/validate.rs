@@ -17,6 +17,7 @@ struct Census {
     all: SizeTally,
     flushed: u64,
     expires: u64,
+    compressed: usize,
 }
 
 impl Engine {
@@ -39,6 +40,7 @@ impl Engine {
                 census.all.entries += 1;
                 census.all.payload += entry.payload() as u64;
                 census.all.bytes += self.heap.footprint(entry.address(), entry.size()) as u64;
+                census.compressed += usize::from(entry.frame().is_some());
                 census.flushed += u64::from(is_flushed);
                 census.expires += u64::from(!is_flushed && entry.deadline().is_set());
                 verdict = verdict.and(self.check_entry(entry, chain.bucket()));
@@ -48,11 +50,14 @@ impl Engine {
     }
 
     fn check_entry(&self, entry: Entry<'_>, bucket: usize) -> Result<(), Flaw> {
-        let value = entry.value();
+        let value = self.original(entry).map_err(|_| "there is no memory to read a compressed value")?;
         let alignment = self.value_alignment.max(1 << (value.len() | 8).trailing_zeros());
         require(self.index.bucket_of(self.index.key(entry.key()).hash) == bucket, "an entry is in the wrong bucket")?;
         require(value.as_ptr().addr().is_multiple_of(alignment), "a value is misaligned")?;
-        require(value.as_ptr_range().end.addr() <= entry.address() + entry.size(), "a value leaves its block")?;
+        require(
+            entry.stored_value().as_ptr_range().end.addr() <= entry.address() + entry.size(),
+            "a value leaves its block",
+        )?;
         let now = self.time.now();
         require(self.timers.covers(bucket, self.removal_time(entry, now), now), "a deadline is earlier than its timer")
     }
@@ -62,6 +67,7 @@ impl Engine {
         require(self.lanes.by_size().total() == census.all, "the counts by size are not the index's")?;
         require(self.lanes.sum(Count::Keys) == keys, "the count of keys is not the index's")?;
         require(self.budget.keys.taken() as u64 == keys, "the quota of keys is not the index's")?;
+        require(self.counts_compressed(census.compressed), "a compressed entry has not been counted")?;
         require(self.lanes.sum(Count::Expires) == census.expires, "the count of TTLs is not the index's")?;
         require(self.flushed.entries() as u64 == census.flushed, "the count of flushed entries is not the index's")
     }

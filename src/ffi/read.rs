@@ -46,7 +46,7 @@ pub unsafe extern "C" fn kvcache_get(
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), mut buffer) =
             unsafe { (cache_and_key_to_read(cache, key, key_len)?, Buffer::new(buf, buf_len, value_len)?) };
-        let hit = cache.read(key, Access::Counts, |entry| buffer.fill(entry.value()))?.transpose()?;
+        let hit = cache.read_value(key, Access::Counts, |value| buffer.fill(value))?;
         Ok(buffer.status(hit))
     })
 }

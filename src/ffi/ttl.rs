@@ -161,7 +161,9 @@ pub unsafe extern "C" fn kvcache_getex(
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), mut buffer) =
             unsafe { (cache_and_key(cache, key, key_len)?, Buffer::new(buf, buf_len, value_len)?) };
-        let hit = cache.take_and_expire(key, when_flagged(time_ms, flags)?, |entry| buffer.fill(entry.value()))?;
+        let hit = cache.take_and_expire(key, when_flagged(time_ms, flags)?, |entry| {
+            cache.view_value(entry, |value| buffer.fill(value))
+        })?;
         Ok(buffer.status(hit))
     })
 }

@@ -131,8 +131,13 @@ pub unsafe extern "C" fn kvcache_set_get(
             )
         };
         let when = when_flagged(time_ms, flags & !CONDITIONS)?;
-        let (is_written, old) =
-            cache.set_fully(key, value, when, condition, Some(|old: Entry<'_>| buffer.fill(old.value())))?;
+        let (is_written, old) = cache.set_fully(
+            key,
+            value,
+            when,
+            condition,
+            Some(|old: Entry<'_>| cache.view_value(old, |value| buffer.fill(value))),
+        )?;
         if old.is_none() {
             buffer.len.put(KVCACHE_NO_VALUE as usize);
         }
@@ -198,7 +203,7 @@ pub unsafe extern "C" fn kvcache_getdel(
         // SAFETY: the caller keeps the header's rules for pointers.
         let ((cache, key), mut buffer) =
             unsafe { (cache_and_key(cache, key, key_len)?, Buffer::new(buf, buf_len, value_len)?) };
-        let hit = cache.take_and_delete(key, |entry| buffer.fill(entry.value()))?;
+        let hit = cache.take_and_delete(key, |entry| cache.view_value(entry, |value| buffer.fill(value)))?;
         Ok(buffer.status(hit))
     })
 }

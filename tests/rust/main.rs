@@ -2,6 +2,8 @@
 
 mod arenas;
 mod commands;
+#[cfg(feature = "compression")]
+mod compression;
 mod concurrency;
 #[cfg(feature = "capi")]
 mod differential;

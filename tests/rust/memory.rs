@@ -346,3 +346,10 @@ fn one_largest_value_can_be_renamed_onto_another() {
     assert_eq!(cache.rename("from", "to"), Ok(true));
     assert_eq!(cache.get("to").unwrap().unwrap()[0], 1);
 }
+
+#[cfg(not(feature = "compression"))]
+#[test]
+fn compression_is_refused_in_a_build_without_it() {
+    let refusal = Cache::open("compression yes").unwrap_err().to_string();
+    assert!(refusal.contains("without the Cargo feature `compression`"), "{refusal}");
+}

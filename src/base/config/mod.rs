@@ -78,6 +78,7 @@ impl std::fmt::Display for Switch {
 pub(crate) struct Config {
     pub(crate) name: SharedText,
     pub(crate) value_alignment: usize,
+    pub(crate) compression: Switch,
     /// 0 is no limit, here and in `maxkeys`.
     pub(crate) maxmemory: usize,
     pub(crate) maxkeys: usize,

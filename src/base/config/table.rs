@@ -106,6 +106,8 @@ settings! {
         "Rounds of maintenance a second while the cache is being written, clamped to 1 to 500.";
     "value-alignment" = "0", AT_OPEN, value_alignment by alignment,
         "`16`, `32` or `64` starts every value at a multiple of that. With `0`, a value whose length is a multiple of 2, 4 or 8 is aligned to that.";
+    "compression" = "no", AT_OPEN, compression by switch,
+        "`yes` compresses cold values before it evicts any. It needs a `maxmemory` of at least `4mb`.";
     "maintenance" = "thread", AT_OPEN, maintenance by choice,
         "`thread`, or `manual` for none: the host then calls the tick function.";
     "name" = "default", AT_OPEN, name by label,

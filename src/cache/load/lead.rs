@@ -23,8 +23,12 @@ pub(crate) enum Joined<'a> {
 }
 
 impl Cache {
+    pub(super) fn join_load(&self, key: Key<'_>) -> Result<Duty<Value>> {
+        self.engine.with_room_for_copy(|| self.engine.join_load(key, |entry| Value::new(self, entry)))
+    }
+
     pub(crate) fn join<'a>(&'a self, key: Key<'a>) -> Result<Joined<'a>> {
-        Ok(match self.engine.join_load(key, |entry| Value::new(self, entry))? {
+        Ok(match self.join_load(key)? {
             Duty::Hit(value) => Joined::Hit(value),
             Duty::Lead(flight) => Joined::Lead(Lead::new(self, key, flight)),
             Duty::Wait(flight) => Joined::Wait(flight),

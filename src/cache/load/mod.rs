@@ -190,10 +190,14 @@ impl Cache {
         }
     }
 
+    fn recall(&self, key: Key<'_>, excuse: Excuse) -> Result<Option<Value>> {
+        self.engine.with_room_for_copy(|| self.engine.recall(key, excuse, |entry| Value::new(self, entry)))
+    }
+
     /// The key's stale value, if it may stand in for a failed load. It is looked up only now, so that a value
     /// that was deleted during the load is not served.
     fn stale_or<E>(&self, key: Key<'_>, error: E) -> Result<Option<Value>, E> {
-        let recalled = self.engine.recall(key, Excuse::Failure, |entry| Value::new(self, entry));
+        let recalled = self.recall(key, Excuse::Failure);
         recalled.ok().flatten().map(Value::unless_not_found).ok_or(error)
     }
 }

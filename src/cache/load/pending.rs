@@ -61,19 +61,16 @@ impl Cache {
             return Ok(Begun::Ready(Some(value)));
         }
         let (key, mut on_end) = (self.key(key.as_ref())?, Some(on_end));
-        let hold = |entry: crate::engine::Entry<'_>| Value::new(self, entry);
         loop {
-            let flight = match self.engine.join_load(key, hold)? {
+            let flight = match self.join_load(key)? {
                 Duty::Hit(value) => return Ok(Begun::Ready(value.unless_not_found())),
                 Duty::Lead(flight) => {
                     let load =
                         PendingLoad { cache: self.downgrade(), engine: self.engine.clone(), flight: Some(flight) };
-                    return Ok(
-                        match self.engine.recall(key, Excuse::Refreshing, hold)?.and_then(Value::unless_not_found) {
-                            Some(stale) => Begun::Refresh(stale, load),
-                            None => Begun::Load(load),
-                        },
-                    );
+                    return Ok(match self.recall(key, Excuse::Refreshing)?.and_then(Value::unless_not_found) {
+                        Some(stale) => Begun::Refresh(stale, load),
+                        None => Begun::Load(load),
+                    });
                 }
                 Duty::Wait(flight) => flight,
             };

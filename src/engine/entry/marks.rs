@@ -1,10 +1,10 @@
 //! What only some entries need, in further words of their descriptor.
 //!
 //! ```text
-//! +---------+-----------------+--------------+  +---------+------------------+  +------------------+----------------+
-//! | marks 3 | value offset 29 | value len 32 |  | moved 1 | idle deadline 63 |  | revalidate ms 32 | on error ms 32 |
-//! +---------+-----------------+--------------+  +---------+------------------+  +------------------+----------------+
-//!   every descriptor                                   with `time-to-idle`             if it may be served stale
+//! +---------+--------+-----------+--------+  +---------+------------------+  +------------------+----------------+
+//! | marks 7 | heat 2 | offset 23 | len 32 |  | moved 1 | idle deadline 63 |  | revalidate ms 32 | on error ms 32 |
+//! +---------+--------+-----------+--------+  +---------+------------------+  +------------------+----------------+
+//!   every descriptor                           with `time-to-idle`             if it may be served stale
 //! ```
 //!
 //! The deadline in the header is always the TTL. So whatever does not know of these words, such as a
@@ -47,6 +47,12 @@ pub(crate) struct Marks(u64);
 const IDLES: u64 = 1 << 63;
 const MAY_GO_STALE: u64 = 1 << 62;
 const NOT_FOUND: u64 = 1 << 61;
+const COMPRESSED: u64 = 1 << 60;
+const DICTIONARY_SHIFT: u32 = 57;
+const DICTIONARY: u64 = (DICTIONARIES as u64 - 1) << DICTIONARY_SHIFT;
+
+/// How many an entry can tell apart.
+pub(crate) const DICTIONARIES: usize = 8;
 
 /// In the idle word of an entry whose copy has taken its place.
 const MOVED: u64 = 1 << 63;
@@ -66,7 +72,7 @@ impl Marks {
 
     #[inline(always)]
     pub(super) fn in_descriptor(descriptor: u64) -> Self {
-        Self(descriptor & (IDLES | MAY_GO_STALE | NOT_FOUND))
+        Self(descriptor & (IDLES | MAY_GO_STALE | NOT_FOUND | COMPRESSED | DICTIONARY))
     }
 
     #[inline(always)]
@@ -79,9 +85,21 @@ impl Marks {
         self.0 & marks != 0
     }
 
+    /// A changed value is not the one that a loader allowed to be served stale, so that takes a new entry.
     #[inline(always)]
-    pub(super) fn is_for_loads(self) -> bool {
-        self.has(MAY_GO_STALE | NOT_FOUND)
+    pub(super) fn allow_appends(self) -> bool {
+        !self.has(MAY_GO_STALE | NOT_FOUND | COMPRESSED)
+    }
+
+    /// `None` unless the value is compressed.
+    #[inline(always)]
+    pub(super) fn dictionary(self) -> Option<usize> {
+        self.has(COMPRESSED).then_some(((self.0 & DICTIONARY) >> DICTIONARY_SHIFT) as usize)
+    }
+
+    pub(super) fn with_dictionary(self, number: Option<usize>) -> Self {
+        let bits = number.map_or(0, |number| COMPRESSED | (number as u64) << DICTIONARY_SHIFT & DICTIONARY);
+        Self(self.0 & !(COMPRESSED | DICTIONARY) | bits)
     }
 
     /// In bytes, with the further words.

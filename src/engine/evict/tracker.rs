@@ -8,7 +8,7 @@ use super::Policy;
 use super::adaptive::{self, Adaptive, Inspector, Learner, Newcomer, OwnMisses};
 use super::lfu::{self, Lfu};
 use super::lru::LruClock;
-use super::word::{FIELD, Scheme, Word};
+use super::word::{FIELD, Scheme, UNREAD, Word};
 use crate::base::clock::Timebase;
 use crate::base::error::{Error, Result};
 use crate::base::fallible::Arc;
@@ -158,13 +158,19 @@ impl Tracker {
         if !word.same_epoch(current) {
             return false;
         }
-        if current.scheme() != Scheme::LAST_WRITE {
-            let touched = self.touched(word, current, pulse, time);
-            if touched != word {
-                entry.access().store(touched.0, Relaxed);
-            }
+        let touched = match current.scheme() {
+            Scheme::LAST_WRITE => Word(word.0 & !UNREAD),
+            _ => self.touched(word, current, pulse, time),
+        };
+        if touched != word {
+            entry.access().store(touched.0, Relaxed);
         }
         true
+    }
+
+    /// Flags the entry until its next use. True if it has had none since the last time.
+    pub(crate) fn flag_as_unread(&self, entry: Head<'_>) -> bool {
+        entry.access().load(Relaxed) & UNREAD != 0 || entry.access().fetch_or(UNREAD, Relaxed) & UNREAD != 0
     }
 
     /// The access word for what replaces or modifies the live `entry`.

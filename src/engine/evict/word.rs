@@ -1,20 +1,22 @@
 //! The access word of an entry's header.
 //!
 //! ```text
-//! 32        27         24                 0
-//! +---------+----------+------------------+
-//! | epoch 5 | scheme 3 | LRU/LFU field 24 |
-//! +---------+----------+------------------+
+//! 32        27         26         24                 0
+//! +---------+----------+----------+------------------+
+//! | epoch 5 | unread 1 | scheme 2 | LRU/LFU field 24 |
+//! +---------+----------+----------+------------------+
 //! ```
 //!
 //! The scheme says which policy wrote the field, so a change of policy needs no
 //! pass over the entries and misreads none. The epoch counts flushes, so a
-//! flush is one store: an entry of an earlier epoch is gone.
+//! flush is one store: an entry of an earlier epoch is gone. Compression sets
+//! the unread flag, and the next use clears it.
 
 use super::Policy;
 
 pub(super) const FIELD: u32 = (1 << 24) - 1;
-const SCHEME: u32 = 7 << 24;
+const SCHEME: u32 = 3 << 24;
+pub(super) const UNREAD: u32 = 1 << 26;
 const EPOCH_SHIFT: u32 = 27;
 
 /// How many flushes can be told apart.
@@ -65,7 +67,7 @@ impl Word {
     /// Whether both are of one epoch and one scheme.
     #[inline]
     pub(super) fn is_like(self, other: Self) -> bool {
-        (self.0 ^ other.0) <= FIELD
+        (self.0 ^ other.0) & !UNREAD <= FIELD
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The engine's figures, for the statistics to name and show.
 
+mod compression;
 mod memory;
 mod near;
 mod saves;
@@ -7,6 +8,7 @@ mod saves;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+pub use compression::CompressionStats;
 pub(crate) use memory::Memory;
 pub use memory::{Breakdown, JemallocStats, SizeClass};
 pub(super) use near::NearCounters as Near;
@@ -34,6 +36,7 @@ pub(crate) struct Activity {
     pub(crate) journal: JournalStats,
     pub(crate) snapshots: SnapshotStats,
     pub(crate) near: NearStats,
+    pub(crate) compression: CompressionStats,
 }
 
 impl Engine {
@@ -52,10 +55,10 @@ impl Engine {
             }
     }
 
-    /// Bytes of the entries' headers, keys and values.
+    /// Bytes of the entries' headers, keys and values, as they were written.
     pub(crate) fn entry_bytes(&self) -> u64 {
         let total = self.lanes.by_size().total();
-        total.payload + total.entries * HEADER_LEN as u64
+        total.payload + self.compression_stats().saved_bytes() + total.entries * HEADER_LEN as u64
     }
 
     /// What the limit bounds.
@@ -75,6 +78,7 @@ impl Engine {
             compactions: self.upkeep.compactions.load(Relaxed),
             journal,
             snapshots,
+            compression: self.compression_stats(),
             near: self.near_counters.get().map(|counters| counters.read()).unwrap_or_default(),
         }
     }

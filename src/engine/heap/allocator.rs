@@ -93,8 +93,7 @@ impl Allocator {
 
     #[inline(never)]
     pub(crate) fn allocate(&mut self, heap: &Heap, size: usize, caps: Caps) -> Result<Block, Shortage> {
-        let is_large = size > self.allowance.longest_packed;
-        let cost = if is_large { heap.segments.footprint_of_large(size) } else { size };
+        let (is_large, cost) = (size > self.allowance.longest_packed, self.cost_of(heap, size));
         if is_large && heap.active() + cost > caps.pages {
             return Err(Shortage::Pages(cost));
         }
@@ -111,6 +110,18 @@ impl Allocator {
         };
         self.credit.spend(cost);
         Ok(block)
+    }
+
+    fn cost_of(&self, heap: &Heap, size: usize) -> usize {
+        if size > self.allowance.longest_packed { heap.segments.footprint_of_large(size) } else { size }
+    }
+
+    /// Makes sure of the credit for a block of `size`, whatever the quota says, and returns what that took.
+    /// It is for a block that replaces one at least as long.
+    pub(crate) fn overdraw(&mut self, heap: &Heap, size: usize) -> usize {
+        let (cost, credit) = (self.cost_of(heap, size), self.credit());
+        self.credit.top_up(&heap.quota, cost, 0, usize::MAX);
+        cost.saturating_sub(credit)
     }
 
     /// Whether there is credit for `bytes`, after drawing on the quota up to `cap`.

@@ -71,7 +71,7 @@ impl Form {
     }
 
     #[inline(always)]
-    pub(super) fn is_entry(self) -> bool {
+    pub(crate) fn is_entry(self) -> bool {
         self.0 & HOLE == 0
     }
 

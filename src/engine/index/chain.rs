@@ -5,6 +5,7 @@
 use std::iter;
 use std::ptr::NonNull;
 
+use super::hazard::{Guard, Reader};
 use super::line::{Line, Reference};
 use super::tags::{FILLER, SLOTS, tag_of};
 use super::{Index, Key};
@@ -270,6 +271,17 @@ impl<'i> Chain<'i> {
     pub(crate) fn extend_value(&mut self, tail: &[u8]) -> bool {
         // SAFETY: an entry is extended or moved only under its bucket's lock.
         self.entry().is_some_and(|entry| unsafe { entry.extend_value(tail) })
+    }
+
+    /// Keeps the entry under the cursor beyond the lock, for work during which no caller's code runs.
+    pub(crate) fn keep<'r, T>(&self, reader: &Reader<'r, T>) -> Option<Guard<'r>> {
+        let start = self.cursor?.start;
+        // SAFETY: the slot names the entry at once. Whoever unlinks it takes this lock first, and so sees the slot.
+        unsafe {
+            let slot = reader.call_slot();
+            slot.hazard().announce(start.addr().get());
+            Some(Guard::new(start, slot))
+        }
     }
 
     /// Takes out the entry under the cursor.

@@ -246,7 +246,7 @@ pub(crate) struct Guard<'r> {
 impl<'r> Guard<'r> {
     /// # Safety
     ///
-    /// `slot` named the entry before a fence, after which the index still referred to it.
+    /// `slot` named the entry before a fence, after which the index still referred to it; or under its bucket's lock.
     #[inline]
     pub(super) unsafe fn new(start: std::ptr::NonNull<u8>, slot: HazardSlot<'r>) -> Self {
         // SAFETY: no writer reuses the entry while the slot names it, and `entry` shortens the lifetime.

@@ -97,7 +97,7 @@ impl Pin {
         self.0
     }
 
-    /// The value as it was when it was pinned.
+    /// The stored value as it was when it was pinned.
     #[inline]
     pub(crate) fn value(&self) -> &[u8] {
         self.1
@@ -137,7 +137,7 @@ impl Pins {
         let start: NonNull<u8> = entry.start();
         // SAFETY: counted just now, and the pin's methods shorten the lifetime.
         let entry = unsafe { Entry::from_raw(start) };
-        Ok(Pin(entry, entry.value()))
+        Ok(Pin(entry, entry.stored_value()))
     }
 
     /// A second count on a pinned entry, which needs no memory. `process` is the one that opened the cache.

@@ -206,7 +206,8 @@ impl Budget {
         Loan(&self.borrowers)
     }
 
-    pub(super) fn is_loading(&self) -> bool {
+    #[inline]
+    pub(in crate::engine) fn is_loading(&self) -> bool {
         self.borrowers.load(Relaxed) > 0
     }
 

@@ -1,4 +1,5 @@
 //! Getting quota by removing entries: dead ones if there are any, and otherwise the policy's choice.
+//! With compression, cold values shrink before any live entry goes.
 //!
 //! The keys of the command that needs the room are never its victims. The adaptive policy's victims come
 //! from the writer's sweep of the heap; Redis's policies sample the index.
@@ -95,7 +96,7 @@ impl<'e> Writer<'e> {
                 freed += dead;
                 break;
             }
-            match self.evict(keys, Lack::Bytes) {
+            match self.compress_or_evict(keys, Lack::Bytes) {
                 Some(size) => freed += size,
                 None => break,
             }
@@ -125,7 +126,7 @@ impl<'e> Writer<'e> {
             return dead;
         }
         match self.free_expired(DEAD_SEARCH_GROUPS) {
-            None => self.evict(keys, lack),
+            None => self.compress_or_evict(keys, lack),
             dead => dead,
         }
     }
@@ -140,9 +141,33 @@ impl<'e> Writer<'e> {
         self.state.hand.policy() == Policy::AllKeysAdaptive
     }
 
-    /// Whether victims that lie in the way of a hole may go now. No live key may while there are dead ones to remove.
+    /// Whether victims that lie in the way of a hole may go now. None may while room can be had without a loss.
     pub(super) fn may_evict_in_passing(&mut self) -> bool {
-        self.is_sweeping() && !self.engine.budget.is_loading() && self.free_dead(DEAD_SEARCH_GROUPS).is_none()
+        self.is_sweeping()
+            && !self.engine.budget.is_loading()
+            && !self.would_compress()
+            && self.free_dead(DEAD_SEARCH_GROUPS).is_none()
+    }
+
+    /// Returns the bytes that have been gained.
+    #[inline(always)]
+    fn compress_or_evict(&mut self, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
+        match (lack == Lack::Bytes).then(|| self.compress_for_room()).flatten() {
+            None => self.evict(keys, lack),
+            gained => gained,
+        }
+    }
+
+    /// Evicts about `bytes`. False if there is nothing to evict.
+    pub(in crate::engine) fn evict_for_bytes(&mut self, bytes: usize) -> bool {
+        let mut freed = 0;
+        for _ in 0..EVICTION_BATCH {
+            match (freed < bytes).then(|| self.evict(&[], Lack::Bytes)).flatten() {
+                Some(size) => freed += size,
+                None => break,
+            }
+        }
+        freed > 0
     }
 
     /// Evicts the policy's choice, and returns its size.

@@ -60,6 +60,16 @@ impl Occupants {
 impl Writer<'_> {
     /// Gets a hole of `size` into stock. False if that takes more than one lane should do.
     pub(super) fn find_hole(&mut self, size: usize, keys: &[Key<'_>]) -> bool {
+        self.find_hole_sparing(size, Some(keys))
+    }
+
+    /// The same, without evicting.
+    pub(in crate::engine) fn find_hole_by_moving(&mut self, size: usize) -> bool {
+        self.find_hole_sparing(size, None)
+    }
+
+    /// `spared` is the keys that are not to be evicted, or `None` for all.
+    fn find_hole_sparing(&mut self, size: usize, spared: Option<&[Key<'_>]>) -> bool {
         let Engine { heap, budget, .. } = self.engine;
         if self.collect_holes(size, Thrift::Thrifty) || self.take_pooled(size) {
             return true;
@@ -72,7 +82,8 @@ impl Writer<'_> {
             return true;
         }
         // Entries that wait for the listener leave no hole yet.
-        let may_evict = figures.is_nearly_full() && self.engine.listener.get().is_none() && self.may_evict_in_passing();
+        let is_room_wanted = spared.is_some() && figures.is_nearly_full() && self.engine.listener.get().is_none();
+        let (may_evict, keys) = (is_room_wanted && self.may_evict_in_passing(), spared.unwrap_or_default());
         ((growth == Growth::AfterSweeping || self.state.allocator.is_low_on_holes())
             && self.sweep_for_hole(size, Thrift::Thrifty, may_evict, keys))
             || (growth == Growth::AfterSweeping && self.add_segment(segment).is_ok())
@@ -210,8 +221,7 @@ impl Writer<'_> {
         let block = self.state.allocator.allocate_to_move(heap, size, reserve).ok_or(size)?;
         let copy = Draft::copy_of(heap, block, entry);
         if let Ok(original) = chain.replace(copy) {
-            chain.entry().inspect(|&copy| original.entry().hand_over_to(copy));
-            self.retire(original);
+            self.retire_for(original, &chain);
             self.count(Count::Moved);
             self.lane.add(Count::MovedBytes, size as isize);
         }

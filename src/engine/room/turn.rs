@@ -125,7 +125,7 @@ impl Engine {
     }
 
     /// Charges for a buffer of `bytes`, after making room for it as for a write.
-    pub(super) fn charge_with_room(&self, charge: &Charge, bytes: usize) -> Result<()> {
+    pub(in crate::engine) fn charge_with_room(&self, charge: &Charge, bytes: usize) -> Result<()> {
         let shortage = || Halt::Needs(Need::Block(Shortage::Pages(bytes)));
         self.check_process()?;
         if charge.try_add(bytes) {
@@ -292,7 +292,8 @@ impl Writer<'_> {
     #[cold]
     fn last_resort(&mut self, need: Need, effort: &mut Effort) -> Result<Next> {
         let (engine @ Engine { heap, budget, lanes, .. }, policy) = (self.engine, self.engine.tracker.policy());
-        if self.free_dead(usize::MAX).is_some() {
+        if self.free_dead(usize::MAX).is_some() || (matches!(need, Need::Block(_)) && self.squeeze().is_some()) {
+            self.reclaim();
             return Ok(Next::Retry);
         }
         let has_no_victims = policy == Policy::NoEviction || (policy.is_volatile() && lanes.sum(Count::Expires) == 0);

@@ -200,7 +200,7 @@ impl<'e> Writer<'e> {
     }
 
     #[inline(always)]
-    fn count_entry(&self, entry: Entry<'_>, sign: i64) {
+    pub(in crate::engine) fn count_entry(&self, entry: Entry<'_>, sign: i64) {
         let size = entry.size();
         self.lane.sizes.add(size, entry.payload(), self.engine.heap.footprint(entry.address(), size), sign);
     }

@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::engine::Engine;
 use crate::engine::entry::{Entry, EntryKind};
 use crate::engine::index::{Chain, Key};
-use crate::engine::{Lifetime, Target};
+use crate::engine::{Lifetime, Original, Target};
 
 /// A longer value is copied with the bucket unlocked, so that the writers of other keys in it do not wait.
 const LONGEST_COPY_UNDER_LOCK: usize = 16 << 10;
@@ -30,6 +30,12 @@ impl<'e> Edit<'_, 'e> {
     #[inline(always)]
     pub(crate) fn entry(&self) -> Option<Entry<'_>> {
         self.chain.entry()
+    }
+
+    /// The key's value as it was written.
+    #[inline(always)]
+    pub(crate) fn value(&self) -> Result<Option<Original<'_>>> {
+        self.entry().map(|entry| self.writer.engine.original(entry)).transpose()
     }
 
     /// Gives the key the request's value, or removes the key if `target` has passed.
@@ -57,7 +63,7 @@ impl<'e> Edit<'_, 'e> {
     /// Adds the request's value to the end of the key's, and keeps its deadline. Returns the new length.
     pub(crate) fn append(&mut self) -> Result<usize, Halt> {
         let (engine, Request { key, value: tail, .. }) = (self.writer.engine, self.request);
-        let old_len = self.entry().map_or(0, |entry| entry.value().len());
+        let old_len = self.entry().map_or(0, Entry::value_len);
         let len = old_len + tail.len();
         engine.check_value_len(len)?;
         self.prepared.draft = None;
@@ -66,15 +72,16 @@ impl<'e> Edit<'_, 'e> {
         if !(grows_in_place && self.writer.extend(&mut self.chain, tail)) {
             let has_spare = grows_in_place && old_len >= SHORTEST_WITH_SPARE;
             let spare = if has_spare { (len / SPARE_SHARE).min(engine.max_value().saturating_sub(len)) } else { 0 };
-            let head = self.chain.entry().map_or(&[][..], Entry::value);
-            self.drafted = self.prepared.draft.insert(self.writer.draft(key.bytes, &[head, tail], len, spare)?).size();
+            let head = self.chain.entry().map(|entry| engine.original(entry)).transpose()?;
+            let parts = [head.as_deref().unwrap_or_default(), tail];
+            self.drafted = self.prepared.draft.insert(self.writer.draft(key.bytes, &parts, len, spare)?).size();
             let lifetime = engine.lifetime_after(Target::Keep, self.entry()).unwrap_or(Lifetime::FOREVER);
             self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
         }
         if let Some(entry) = self.chain.entry() {
             self.writer.record(|| Change::Appended {
                 key: key.bytes,
-                value: entry.value(),
+                value: entry.stored_value(),
                 old_len,
                 deadline: entry.deadline(),
             });
@@ -90,7 +97,7 @@ impl<'e> Edit<'_, 'e> {
         {
             self.writer.store(&mut self.chain, key, &mut self.prepared.draft, lifetime)?;
             if let Some(entry) = self.chain.entry().filter(|_| !matches!(origin.kind(), EntryKind::NotFound)) {
-                self.writer.record(|| Change::Stored { key: key.bytes, value: entry.value(), deadline });
+                self.writer.record(|| Change::Stored { key: key.bytes, value: entry.stored_value(), deadline });
             }
         } else {
             self.writer.remove(&mut self.chain, Cause::Expired);
@@ -138,12 +145,14 @@ impl<'e> Edit<'_, 'e> {
     pub(crate) fn rename(&mut self, to: Key<'_>, replacement: Option<(&[u8], Lifetime)>) -> Result<bool, Halt> {
         let (engine, Request { origin, key: from, .. }) = (self.writer.engine, self.request);
         let Some(entry) = self.chain.entry().filter(|_| !from.is(to.bytes)) else { return Ok(self.entry().is_some()) };
-        let own = (entry.value(), Lifetime { deadline: entry.deadline(), now: engine.time.rough() });
-        let (value, lifetime) = replacement.unwrap_or(own);
+        let (value, lifetime) = match replacement {
+            Some((value, lifetime)) => (Original::InPlace(value), lifetime),
+            None => (engine.original(entry)?, Lifetime { deadline: entry.deadline(), now: engine.time.rough() }),
+        };
         // Never waiting for one bucket with another held rules out deadlock.
         let is_apart = engine.index.bucket_of(to.hash) != self.chain.bucket();
         let mut other = is_apart.then(|| engine.index.try_lock(to.hash).ok_or(Halt::Busy)).transpose()?;
-        let mut draft = Some(self.writer.draft(to.bytes, &[value], value.len(), 0)?);
+        let mut draft = Some(self.writer.draft(to.bytes, &[&value], value.len(), 0)?);
 
         let target = other.as_mut().unwrap_or(&mut self.chain);
         self.writer.seek(target, origin, to, None);
@@ -152,8 +161,12 @@ impl<'e> Edit<'_, 'e> {
         let stored = self.writer.store(target, to, &mut draft, lifetime);
         if let (Ok(()), Some(entry)) = (&stored, target.entry()) {
             self.writer.treat_as_new(entry, to);
-            let change =
-                Change::Renamed { from: from.bytes, to: to.bytes, value: entry.value(), deadline: lifetime.deadline };
+            let change = Change::Renamed {
+                from: from.bytes,
+                to: to.bytes,
+                value: entry.stored_value(),
+                deadline: lifetime.deadline,
+            };
             self.writer.record(|| change);
             self.chain.seek_key(from);
             self.writer.remove_unrecorded(&mut self.chain, Cause::Deleted);

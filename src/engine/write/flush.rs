@@ -49,6 +49,7 @@ impl Engine {
             Ok::<_, Error>(self.flushed.may_flush().then(|| {
                 let keys = self.budget.keys.taken();
                 self.tracker.flush();
+                self.compression.as_ref().inspect(|compression| compression.forget());
                 self.loads.supersede_prefix(b"");
                 self.flushed.note_flush(keys);
                 self.budget.keys.give_back(keys);

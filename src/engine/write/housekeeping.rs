@@ -18,6 +18,7 @@ const ROUND_BYTES: isize = 16 * COMMAND_BYTES;
 /// Rounds of housekeeping between two surveys of the heap.
 const ROUNDS_PER_SURVEY: u32 = 256;
 const EVICTIONS_PER_STEP: usize = 24;
+const EXPANSIONS_PER_STEP: usize = 4;
 
 /// The floor that LRU stamps are being raised to, and the scan position reached.
 pub(crate) type Ageing = Lock<Option<(u64, u64)>>;
@@ -43,6 +44,9 @@ impl Writer<'_> {
         self.expire_for_blocks();
         self.age_stamps();
         self.trim_to_limits(keys);
+        if engine.compression.is_some() && !engine.expirer.has_thread.load(Relaxed) {
+            (0..EXPANSIONS_PER_STEP).all(|_| self.expand_hot_entry());
+        }
         self.set_evicting(self.state.full_above.is_some());
         // A lane that has gone idle must not keep its segments from the hand, or its holes from other writers.
         if engine.lanes_checked_at.load(Relaxed) != heap.laps() {

@@ -17,6 +17,7 @@ use crate::base::fallible::{Arc, try_box};
 use crate::base::os::fair_lock::FairLock;
 use crate::base::os::lock::{Backoff, Guard, Lock, retry, unpoisoned};
 use crate::base::os::{system, thread};
+use crate::engine::compress::Patience;
 use crate::engine::evict::{Hand, Learner, Pulse};
 use crate::engine::heap::{Account, Allocator, Charge, Credit, Cursor, Ledger};
 use crate::engine::index::Retired;
@@ -98,6 +99,7 @@ pub(in crate::engine) struct LaneState {
     pub(in crate::engine) pulse: Pulse,
     pub(in crate::engine) learner: Learner,
     pub(in crate::engine) hand: Hand,
+    pub(in crate::engine) patience: Patience,
     /// Where this lane's searches for dead keys go on from.
     pub(in crate::engine) timer_cursor: usize,
     /// The lane's [`activity`](Lane::activity) when it was last checked for being idle.
@@ -125,6 +127,7 @@ impl LaneState {
             pulse: Pulse::default(),
             learner,
             hand: Hand::default(),
+            patience: Patience::default(),
             timer_cursor: 0,
             last_activity: 0,
         };

@@ -91,7 +91,11 @@ impl Engine {
         let Some(listener) = self.listener.get() else { return };
         let depth = DEPTH.replace(DEPTH.get() + 1);
         for (unlinked, cause) in &notices.entries {
-            let removal = Removal { key: unlinked.entry().key(), value: unlinked.entry().value(), cause: *cause };
+            let Ok(value) = self.original(unlinked.entry()) else {
+                self.log("for lack of memory, the listener was not told of 1 removal");
+                continue;
+            };
+            let removal = Removal { key: unlinked.entry().key(), value: &value, cause: *cause };
             if catch_unwind(AssertUnwindSafe(|| listener(&removal))).is_err() {
                 self.log("the removal listener panicked");
             }

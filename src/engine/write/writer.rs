@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::base::os::lock::Guard;
 use crate::engine::Engine;
 use crate::engine::entry::{Draft, EntryKind, Layout, Marks, Unlinked};
-use crate::engine::index::Key;
+use crate::engine::index::{Chain, Key};
 use crate::engine::room::{Need, Occasion};
 
 const NO_LANE: Error = Error::AllocationFailed("a writer's buffers");
@@ -133,6 +133,16 @@ impl<'e> Writer<'e> {
         self.state.retired.push(unlinked, size);
     }
 
+    /// Retires an entry whose copy has taken its place, under the chain's cursor.
+    #[inline]
+    pub(in crate::engine) fn retire_for(&mut self, original: Unlinked, chain: &Chain<'_>) {
+        if let Some(copy) = chain.entry() {
+            original.entry().hand_over_to(copy);
+            self.engine.note_stored(copy);
+        }
+        self.retire(original);
+    }
+
     #[inline(always)]
     pub(in crate::engine) fn reclaim_if_due(&mut self) {
         if self.state.retired.is_due() {
@@ -142,12 +152,15 @@ impl<'e> Writer<'e> {
 
     /// Takes back the blocks of retired entries that no reader has.
     pub(in crate::engine) fn reclaim(&mut self) {
-        let (Engine { heap, readers, pins, .. }, state) = (self.engine, &mut *self.state);
+        let (engine @ Engine { heap, readers, pins, .. }, state) = (self.engine, &mut *self.state);
         state.guarded_bytes = state.retired.reclaim(
             readers,
             pins,
             #[inline(always)]
-            |block| state.allocator.free(heap, block),
+            |block| {
+                engine.note_freed(&block);
+                state.allocator.free(heap, block);
+            },
         );
         // Victims that the listener has yet to see are not holes yet, and joining would pass them by.
         state.allocator.restock(heap, state.notices.is_empty());

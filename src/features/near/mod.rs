@@ -125,7 +125,7 @@ impl NearCache {
     pub(crate) fn read<T>(&self, key: &[u8], mut view: impl FnMut(&[u8]) -> T) -> Result<Option<T>> {
         if self.may_serve(key)?
             && let Some(seen) =
-                self.local.read(key, Access::Counts, |entry| self.serve(key, entry.value()).map(&mut view))?
+                self.local.read_value(key, Access::Counts, |copy| Ok(self.serve(key, copy).map(&mut view)))?
         {
             return Ok(seen);
         }

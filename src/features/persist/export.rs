@@ -1,7 +1,7 @@
 //! The live entries, as a snapshot, while writers carry on.
 //!
-//! A bucket is locked only while its small entries are copied to a buffer. One that does not fit is
-//! pinned instead, and written once the lock is free, so no writer ever waits for the output.
+//! A bucket is locked only while its small entries are copied to a buffer. One that does not fit, or is
+//! compressed, is pinned instead, and written once the lock is free, so no writer ever waits for the output.
 
 use std::io::{self, Write};
 
@@ -32,14 +32,14 @@ pub(crate) fn write_snapshot(
                 return Ok(());
             }
             let deadline = entry.deadline().to_unix(offset);
-            if encoder.takes_at_once(entry.key(), entry.value()) {
-                encoder.entry(entry.key(), entry.value(), deadline).map_err(&failed)
-            } else {
-                held.hold(entry, deadline)
+            match entry.plain_value().filter(|value| encoder.takes_at_once(entry.key(), value)) {
+                Some(value) => encoder.entry(entry.key(), value, deadline).map_err(&failed),
+                None => held.hold(entry, deadline),
             }
         })?;
         for (pin, deadline) in &held.entries {
-            encoder.entry(pin.entry().key(), pin.value(), *deadline).map_err(&failed)?;
+            let copy = pin.entry().frame().map(|_| engine.original(pin.entry())).transpose()?;
+            encoder.entry(pin.entry().key(), copy.as_deref().unwrap_or(pin.value()), *deadline).map_err(&failed)?;
         }
         held.release();
     }

@@ -204,7 +204,7 @@ impl<'a> Applier<'a> {
         let fits = len <= self.engine.max_value() as u64;
         if fits && matches!(self.selection, Selection::Numbered) {
             return self.engine.apply(Request::new(self.mode.origin(), key), |edit| {
-                let ticket = edit.entry().and_then(|entry| entry.value().try_into().ok()).map(Ticket);
+                let ticket = edit.entry().and_then(|entry| entry.stored_value().try_into().ok()).map(Ticket);
                 ticket.map_or(Ok(()), |ticket| edit.store_other(&ticket.grown_to(len).0, Target::Keep))
             });
         }
@@ -222,7 +222,8 @@ impl<'a> Applier<'a> {
             _ => return self.drop_too_large(Some(key)),
         };
         let applied = self.engine.apply(Request::new(self.mode.origin(), key).offering(tail), |edit| {
-            match edit.entry().map_or(Effect::Nothing, |entry| to.effect_on(entry.value(), tail.len())) {
+            let effect = edit.value()?.map_or(Effect::Nothing, |value| to.effect_on(&value, tail.len()));
+            match effect {
                 Effect::Append => _ = edit.append()?,
                 Effect::Delete => _ = edit.delete(),
                 Effect::Nothing => {}
@@ -236,7 +237,7 @@ impl<'a> Applier<'a> {
     #[cold]
     fn append_in_pieces(&mut self, key: Key<'_>, tail: Span, to: Extension) -> Result<()> {
         let (engine, request, len) = (self.engine, Request::new(self.mode.origin(), key), tail.len() as usize);
-        let effect = engine.apply(request, |edit| Ok(edit.entry().map(|entry| to.effect_on(entry.value(), len))))?;
+        let effect = engine.apply(request, |edit| Ok(edit.value()?.map(|value| to.effect_on(&value, len))))?;
         let (Some(Effect::Append), Some(input), Some(offset)) = (&effect, self.input, tail.offset_in_input()) else {
             return if matches!(effect, Some(Effect::Delete)) { self.delete(key) } else { Ok(()) };
         };

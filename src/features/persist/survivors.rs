@@ -55,7 +55,7 @@ impl Survivors {
         let mut walk = Walk::new(engine);
         while !walk.is_done() {
             walk.visit_next_bucket(|entry| {
-                numbers.push(entry.value());
+                numbers.push(entry.stored_value());
                 Ok(())
             })?;
         }

@@ -44,6 +44,10 @@ pub enum Section {
     Jemalloc,
     /// Calls and background work.
     Stats,
+    /// Loading missing keys from their source.
+    Loads,
+    /// Compressing cold values.
+    Compression,
     /// The append-only log.
     Persistence,
     /// Feeding replicas, and following a primary.
@@ -103,7 +107,7 @@ figures! {
         "held_values" Gauge Count = s.held_values, "Entries that callers hold as owned values.";
     }
     Breakdown {
-        "mem_payload" Gauge Bytes = s.breakdown.payload, "Keys and values.";
+        "mem_payload" Gauge Bytes = s.breakdown.payload, "Keys and values, compressed ones at their compressed size.";
         "mem_headers" Gauge Bytes = s.breakdown.headers, "The 16-byte header of each entry.";
         "mem_rounding" Gauge Bytes = s.breakdown.rounding, "Entries rounded up to 8 bytes or the value-alignment, and large ones to whole pages.";
         "mem_index" Gauge Bytes = s.breakdown.index, "The hash index and its expiry timers.";
@@ -112,7 +116,7 @@ figures! {
         "mem_dirty" Gauge Bytes = s.breakdown.dirty, "Free pages that are kept for reuse, and have yet to go back to the kernel.";
         "mem_metadata" Gauge Bytes = s.breakdown.metadata, "The allocator's metadata and address maps.";
         "mem_held" Gauge Bytes = s.breakdown.held, "Removed entries that callers still hold.";
-        "mem_buffers" Gauge Bytes = s.breakdown.buffers, "Per-thread state and log buffers.";
+        "mem_buffers" Gauge Bytes = s.breakdown.buffers, "Per-thread state, log buffers, and compression's dictionaries and working memory.";
     }
     Jemalloc {
         "allocator_allocated" Gauge Bytes = s.jemalloc.allocated, "Bytes in segments and large entries.";
@@ -141,11 +145,26 @@ figures! {
         "compaction_passes" Counter Count = s.compaction_passes, "Segments that compaction has begun to empty.";
         "compacted_keys" Counter Count = s.compacted_keys, "Entries moved, to join holes or to empty a segment.";
         "compacted_bytes" Counter Bytes = s.compacted_bytes, "The bytes of those entries.";
+    }
+    Loads {
         "loads" Counter Count = s.loads, "Loads of a missing or stale key that have begun.";
         "load_failures" Counter Count = s.load_failures, "Those of them that failed.";
         "load_time_ms" Counter Milliseconds = s.load_time_ms, "Time taken by the loads that have ended.";
         "stale_answers" Counter Count = s.stale_answers, "Calls of get-or-load that were given a value past its TTL.";
         "not_found_answers" Counter Count = s.not_found_answers, "Calls of get-or-load that a remembered absence answered.";
+    }
+    Compression {
+        "compressed_keys" Gauge Count = s.compression.keys, "Keys whose values are compressed.";
+        "compressed_keys_perc" Gauge Count = (100 * s.compression.keys / s.keys.max(1)).min(100), "Their percentage of all keys.";
+        "compressed_bytes" Gauge Bytes = s.compression.stored_bytes, "What those values take.";
+        "compression_saved_bytes" Gauge Bytes = s.compression.saved_bytes(), "How much more they took as they were written.";
+        "compression_ratio_perc" Gauge Count = 100 * s.compression.original_bytes / s.compression.stored_bytes.max(1), "Their original size as a percentage of what they take: 300 is threefold.";
+        "compression_dictionaries" Gauge Count = s.compression.dictionaries, "Dictionaries in use, of at most 8.";
+        "compressions" Counter Count = s.compression.compressions, "Attempts to compress a value.";
+        "decompressions" Counter Count = s.compression.decompressions, "Reads of a compressed value.";
+        "expansions" Counter Count = s.compression.expansions, "Compressed values that were read often, and stored plainly again.";
+        "compression_time_ms" Counter Milliseconds = s.compression.compression_time_ms, "Time spent compressing, and training dictionaries.";
+        "decompression_time_ms" Counter Milliseconds = s.compression.decompression_time_ms, "Time spent reading compressed values.";
     }
     Persistence {
         "aof_enabled" Gauge Count = s.journal.aof_enabled.into(), "1 if the cache has a log.";

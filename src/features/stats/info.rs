@@ -33,8 +33,11 @@ impl Display for Info<'_> {
         write!(f, "\r\n# Near\r\n")?;
         figures(f, &[Section::Near])?;
 
+        write!(f, "\r\n# Compression\r\n")?;
+        figures(f, &[Section::Compression])?;
+
         write!(f, "\r\n# Stats\r\n")?;
-        figures(f, &[Section::Stats])?;
+        figures(f, &[Section::Stats, Section::Loads])?;
         write!(f, "expired_stale_perc:{:.2}\r\n", stats.expired_stale_perc)?;
 
         write!(f, "\r\n# Keyspace\r\n")?;

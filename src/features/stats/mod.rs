@@ -23,7 +23,12 @@ impl Cache {
         let figure = Figure::named(name)?;
         let mut stats = Stats::of_counters(&self.engine)?;
         match figure.section {
-            Section::Stats | Section::Persistence | Section::Replication | Section::Near => {}
+            Section::Stats
+            | Section::Loads
+            | Section::Compression
+            | Section::Persistence
+            | Section::Replication
+            | Section::Near => {}
             Section::Keyspace if figure.unit == Unit::Count => {}
             Section::Keyspace => stats.avg_ttl = self.engine.average_ttl(),
             Section::Memory | Section::Breakdown | Section::Jemalloc => {

@@ -4,7 +4,8 @@ use crate::base::error::{Error, Result};
 use crate::base::fallible::try_to_string;
 use crate::base::policy::Policy;
 use crate::engine::{
-    Breakdown, Count, Engine, Freshness, JemallocStats, JournalStats, Memory, NearStats, SizeClass, SnapshotStats,
+    Breakdown, CompressionStats, Count, Engine, Freshness, JemallocStats, JournalStats, Memory, NearStats, SizeClass,
+    SnapshotStats,
 };
 
 /// A snapshot of a cache. [`FIGURES`](crate::FIGURES) says what each number means.
@@ -57,6 +58,7 @@ pub struct Stats {
     pub journal: JournalStats,
     pub snapshots: SnapshotStats,
     pub near: NearStats,
+    pub compression: CompressionStats,
     pub breakdown: Breakdown,
     pub jemalloc: JemallocStats,
     /// The classes that have an entry, from the smallest.
@@ -115,6 +117,7 @@ impl Stats {
             journal: activity.journal,
             snapshots: activity.snapshots,
             near: activity.near,
+            compression: activity.compression,
             ..Self::default()
         })
     }

@@ -233,7 +233,6 @@ fn listeners_and_maintenance() {
                 it.settle()
             },
         );
-        // Enough has been written for the cache to move to a fresh arena afterwards.
         let large = || {
             let watched = Watched::new("", 100);
             (0..1500_u32).for_each(|id| watched.cache.set((!id).to_le_bytes(), &HUGE[..17_000], None).unwrap());
