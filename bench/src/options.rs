@@ -54,6 +54,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub chart: Option<PathBuf>,
 
+    /// compression: a file of values, one a line, instead of what `apt-cache dumpavail` prints
+    #[arg(long, value_name = "FILE")]
+    pub values: Option<PathBuf>,
+
     /// interfaces: where its three programs are
     #[arg(long, value_name = "DIR", env = "KVCACHE_INTERFACES", default_value = "target/programs/bench/interfaces")]
     pub interfaces: PathBuf,

@@ -206,7 +206,7 @@ impl Engine {
 
     /// See [`Budget::lend_slack`].
     pub(crate) fn lend_slack(&self) -> impl Drop {
-        self.compression.as_ref().inspect(|compression| compression.expect_file());
+        self.restart_squeeze();
         self.budget.lend_slack()
     }
 

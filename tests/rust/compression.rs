@@ -251,18 +251,26 @@ fn a_cache_that_is_full_of_compressed_values_reopens_whole() {
         .into_iter()
         .flat_map(|it| [(it, "noeviction"), (it, "allkeys-adaptive")])
     {
-        for families in [1, 3] {
+        for families in [1, 4] {
             let directory = tempdir().unwrap();
             let settings = format!("dir {}; {files}; maxmemory-policy {policy}", directory.path().display());
             let (cache, clock) = compressing(&settings);
             // Each family gets a dictionary of its own, which the file does not have.
-            let value = |id: usize| record((id / 12_000).min(families - 1) as u64, id);
+            let value = |id: usize| record(if id < 12_000 { 0 } else { (id / 4000 - 2).min(families - 1) as u64 }, id);
             for id in 0..45_000 {
                 let _ = cache.set(key(id), value(id), None);
                 (id % 1000 == 0).then(|| settle(&cache, &clock));
             }
             let ids: Vec<_> = (0..45_000).filter(|&id| cache.exists(key(id)).unwrap()).collect();
-            assert!(ids.len() < 45_000 && stat(&cache, "compressed_keys_perc") > 80);
+            assert!(
+                ids.len() < 45_000 && stat(&cache, "compressed_keys_perc") > 80,
+                "{:?}",
+                cache.stats().unwrap().compression
+            );
+            eprintln!(
+                "CLOSE {settings} {families} {:?} {:?}",
+                cache.stats().unwrap().compression,
+                cache.stats().unwrap().breakdown
             drop(cache);
             let (cache, _) = compressing(&settings);
             assert_eq!(cache.len(), ids.len(), "{files}, {policy}, {families}");

@@ -1,6 +1,7 @@
 //! The suites. To add one, write a file with a `run` and give it a row in [`SUITES`].
 
 mod comparison;
+mod compression;
 mod dashboard;
 mod expiry;
 mod hit_ratio;
@@ -28,6 +29,7 @@ const SUITES: &[Suite] = &[
     by_default("latency", latency::run, "the slowest writes, beside the peers"),
     by_default("hit-synthetic", hit_ratio::synthetic::run, "misses under steady popularity, and as the working set moves"),
     by_default("memory", memory::run, "overhead an entry, and resident memory against the limit"),
+    by_default("compression", compression::run, "what compressing cold values gains and costs, on Debian's package records"),
     by_default("expiry", expiry::run, "how soon dead keys go, and how exact LRU is"),
     by_default("persistence", persistence::run, "saving and loading beside Valkey, and what a log or a feed costs writers"),
     by_default("near", near::run, "the near cache, in front of Valkey"),

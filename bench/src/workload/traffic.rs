@@ -200,9 +200,13 @@ impl Drop for Tally<'_> {
 }
 
 pub fn draw_zipf(keys: u32, skew: f64) -> Result<Vec<u32>> {
+    Ok(draw(keys, zipf_ids(keys, skew)?))
+}
+
+pub fn zipf_ids(keys: u32, skew: f64) -> Result<impl Distribution<u32>> {
     // Popular keys should not have been written, and allocated, next to each other.
     let ranks = Zipf::new(f64::from(keys), skew)?;
-    Ok(draw(keys, ranks.map(|rank: f64| (rank as usize * SCATTERING_PRIME % keys as usize) as u32)))
+    Ok(ranks.map(move |rank: f64| (rank as usize * SCATTERING_PRIME % keys as usize) as u32))
 }
 
 fn draw(keys: u32, ids: impl Distribution<u32>) -> Vec<u32> {

@@ -153,14 +153,18 @@ impl Dictionaries {
         }
     }
 
-    /// Goes back to quick encoding, with the same dictionary of `size`.
-    pub(super) fn relax(&self, size: usize) {
-        if let Some(current) = &mut *unpoisoned(self.current.write())
-            && let Some((dictionary, _)) = &*unpoisoned(self.places[current.number].dictionary.read())
-            && let Some(table) = Table::new(dictionary, size, Effort::Quick)
-        {
-            (current.table, current.effort) = (table, Effort::Quick);
+    /// Makes a dictionary of `size` current again, with this `effort`. False if it has gone.
+    pub(super) fn switch_to(&self, number: usize, size: usize, effort: Effort) -> bool {
+        let (mut current, place) = (unpoisoned(self.current.write()), &self.places[number]);
+        // After a flush there is no current one, and those that are left are only waiting to go.
+        if current.is_none() || place.users.fetch_update(AcqRel, Relaxed, |users| (users > 0).then(|| users + 1)).is_err() {
+            return false;
         }
+        let table = unpoisoned(place.dictionary.read()).as_ref().and_then(|(it, _)| Table::new(it, size, effort));
+        let has_table = table.is_some();
+        let old = table.and_then(|table| current.replace(Current { number, table, effort }));
+        self.add_users(old.map_or(number, |old| old.number), -1);
+        has_table
     }
 
     pub(super) fn forget(&self) {

@@ -13,6 +13,8 @@ use crate::engine::{Count, Engine, Writer};
 const BUCKETS_PER_STEP: usize = 32;
 /// Values that one step tries in vain at the most.
 const FAILURES_PER_STEP: usize = 4;
+/// Steps to try before a cache evicts for the first time. If all its keys can fit, it should lose none.
+const STEPS_BEFORE_A_LOSS: usize = 32;
 /// Entries of one bucket that are compressed in one lap at the most.
 const PER_BUCKET: usize = 16;
 /// How many buckets ahead of the hand their lines, and then their entries, start to load.
@@ -20,6 +22,8 @@ const BUCKETS_AHEAD: usize = 6;
 const ENTRIES_AHEAD: usize = 2;
 /// Writes leave this share of the bytes plain, as a divisor. New and hot entries live there.
 const PLAIN_SHARE: usize = 16;
+/// One key in this many is compressed only while a file is loaded. Its dictionaries may be a little worse.
+const SPARED_SHARE: u64 = 64;
 
 /// Which entries the hand takes.
 #[derive(Clone, Copy)]
@@ -57,32 +61,50 @@ impl Compression {
 
 impl Writer<'_> {
     /// Whether the next room would come from compressing.
-    pub(in crate::engine) fn would_compress(&self) -> bool {
-        let is_due = |compression: &Compression| {
-            compression.has_plain(self.engine, PLAIN_SHARE) && compression.pace_allows(self.engine)
-        };
-        !self.state.patience.is_resting() && self.engine.compression.as_deref().is_some_and(is_due)
+    pub(in crate::engine) fn would_compress(&mut self) -> bool {
+        self.engine.compression.as_deref().is_some_and(|compression| self.is_due(compression))
+    }
+
+    #[inline]
+    fn is_due(&mut self, compression: &Compression) -> bool {
+        let writes = self.writes_so_far();
+        if self.state.patience.is_resting(writes) || !compression.has_plain(self.engine, PLAIN_SHARE) {
+            return false;
+        }
+        compression.pace_allows(self.engine) || {
+            self.state.patience.pause(writes);
+            false
+        }
+    }
+
+    /// What this writer's rests are measured in. The turn's lane stores little, so it goes by all of them.
+    #[inline]
+    fn writes_so_far(&self) -> u64 {
+        let count = |count| if self.state.is_for_turns { self.engine.lanes.sum(count) } else { self.lane.get(count) };
+        count(Count::Writes) + count(Count::Restored)
     }
 
     /// Makes room by compressing, if that is due, and returns the bytes gained.
     #[inline(always)]
     pub(in crate::engine) fn compress_for_room(&mut self) -> Option<usize> {
-        let compression = self.engine.compression.as_deref()?;
-        if self.engine.budget.is_loading() { self.squeeze() } else { None }
-            .or_else(|| self.compress_if_due(compression))
+        self.engine.compression.as_deref().and_then(|compression| self.compress_if_due(compression))
     }
 
     #[inline(never)]
     fn compress_if_due(&mut self, compression: &Compression) -> Option<usize> {
-        if self.state.patience.rests_on() || !compression.has_plain(self.engine, PLAIN_SHARE) {
+        let Engine { budget, lanes, .. } = self.engine;
+        if let gained @ Some(_) = budget.is_loading().then(|| self.squeeze()).flatten() {
+            return gained;
+        }
+        if !self.is_due(compression) {
             return None;
         }
-        if !compression.pace_allows(self.engine) {
-            self.state.patience.pause();
-            return None;
+        let steps = if lanes.sum(Count::Evicted) == 0 { STEPS_BEFORE_A_LOSS } else { 1 };
+        let step = (1..steps).map(|_| self.compress_some(compression)).find(|step| step.gained > 0);
+        let (step, writes) = (step.unwrap_or_else(|| self.compress_some(compression)), self.writes_so_far());
+        if steps == 1 || step.gained == 0 {
+            self.state.patience.note(step, writes, budget.keys.taken());
         }
-        let step = self.compress_some(compression);
-        self.state.patience.note(step, self.engine.budget.keys.taken());
         (step.gained > 0).then_some(step.gained)
     }
 
@@ -93,7 +115,7 @@ impl Writer<'_> {
             return Yield { buckets: BUCKETS_PER_STEP, ..step };
         };
         if effort == Effort::Thorough && !engine.budget.is_loading() {
-            compression.dictionaries.relax(compression.sizes.dictionary);
+            compression.dictionaries.switch_to(current, compression.sizes.dictionary, Effort::Quick);
         }
         let dictionaries = compression.dictionaries.retiring(current).map_or(0, |number| 1 << number);
         let mut choice = Choice { takes_warm: false, dictionaries, insists: true };
@@ -129,8 +151,9 @@ impl Writer<'_> {
         if let Some(chain) = index.lock_bucket(bucket) {
             chain.for_each(|entry| {
                 if count < PER_BUCKET && is_chosen(entry) && engine.cause_to_remove(entry).is_none() {
-                    chosen[count] = (index.key(entry.key()).hash, entry.address());
-                    count += 1;
+                    let hash = index.key(entry.key()).hash;
+                    chosen[count] = (hash, entry.address());
+                    count += usize::from(!(hash >> 40).is_multiple_of(SPARED_SHARE) || engine.budget.is_loading());
                 }
             });
         }

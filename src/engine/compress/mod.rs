@@ -26,6 +26,7 @@ mod copies;
 mod dictionaries;
 mod hand;
 mod hot;
+mod likeness;
 mod pace;
 mod rewrite;
 mod sizes;
@@ -116,16 +117,18 @@ impl Compression {
         self.encoders.clear();
         self.decoders.clear();
         self.training.restart();
-        self.expect_file();
-    }
-
-    /// Lets the load that is starting try everything to make its entries fit.
-    pub(super) fn expect_file(&self) {
-        *unpoisoned(self.squeeze.lock()) = Squeeze::default();
     }
 }
 
 impl Engine {
+    /// After a flush or before a load, everything is worth trying again.
+    pub(super) fn restart_squeeze(&self) {
+        if let Some(compression) = &self.compression {
+            *unpoisoned(compression.squeeze.lock()) = Squeeze::default();
+            self.budget.hold_back();
+        }
+    }
+
     /// Counts a copy of a compressed entry that has entered the index.
     #[inline(always)]
     pub(super) fn note_stored(&self, entry: Entry<'_>) {

@@ -66,8 +66,8 @@ pub(crate) struct Patience {
     debt: usize,
     /// Rests since the debt was last paid off.
     rests: u32,
-    /// Evictions to make before the next search.
-    rest: usize,
+    /// The writer's count of writes at which it may search again.
+    rests_until: u64,
 }
 
 impl Patience {
@@ -79,22 +79,18 @@ impl Patience {
     const SHORTEST_REST: usize = 16;
     const LONGEST_REST: usize = 16 << 10;
 
-    pub(super) fn is_resting(&self) -> bool {
-        self.rest > 0
-    }
-
-    /// Counts an eviction against the rest. False if there is none left.
+    /// `writes` is the writer's count, here and below.
     #[inline]
-    pub(super) fn rests_on(&mut self) -> bool {
-        self.rest.checked_sub(1).map(|left| self.rest = left).is_some()
+    pub(super) fn is_resting(&self, writes: u64) -> bool {
+        writes < self.rests_until
     }
 
-    pub(super) fn pause(&mut self) {
-        self.rest = Self::SHORTEST_REST;
+    pub(super) fn pause(&mut self, writes: u64) {
+        self.rests_until = writes + Self::SHORTEST_REST as u64;
     }
 
     /// Each rest in a row is twice as long, but ends before an eighth of the `keys` have been replaced.
-    pub(super) fn note(&mut self, step: Yield, keys: usize) {
+    pub(super) fn note(&mut self, step: Yield, writes: u64, keys: usize) {
         let cost = step.buckets + Self::COST_OF_FAILURE * step.failed;
         let worth = Self::WORTH * step.compressed + Self::WORTH_OF_FLAGGING * step.flagged;
         self.debt = (self.debt + cost).saturating_sub(worth);
@@ -102,7 +98,7 @@ impl Patience {
             self.rests = 0;
         } else if self.debt > Self::MOST_DEBT {
             let longest = (keys / 8).clamp(Self::SHORTEST_REST, Self::LONGEST_REST);
-            self.rest = (Self::SHORTEST_REST << self.rests.min(16)).min(longest);
+            self.rests_until = writes + (Self::SHORTEST_REST << self.rests.min(16)).min(longest) as u64;
             (self.debt, self.rests) = (Self::MOST_DEBT * 3 / 4, self.rests + 1);
         }
     }
@@ -116,8 +112,8 @@ mod tests {
     fn rests_double_while_searches_fail_and_start_again_once_they_pay() {
         let (mut patience, barren) = (Patience::default(), Yield { buckets: 32, ..Yield::default() });
         let rest_after = |patience: &mut Patience, step| {
-            patience.note(step, 1000);
-            std::iter::from_fn(|| patience.rests_on().then_some(())).count()
+            patience.note(step, 0, 1000);
+            std::mem::take(&mut patience.rests_until)
         };
         assert_eq!([barren; 8].map(|step| rest_after(&mut patience, step)), [0, 0, 0, 16, 32, 64, 125, 125]);
         assert_eq!(rest_after(&mut patience, Yield { buckets: 1, compressed: 7, ..barren }), 0);

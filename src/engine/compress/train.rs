@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::Compression;
 use super::codec::{Dictionary, Encoder, Table};
 use super::dictionaries::Effort;
+use super::likeness::Fingerprint;
 use crate::base::os::bytes::MappedBytes;
 use crate::base::os::lock::{Lock, unpoisoned};
 use crate::engine::Engine;
@@ -144,49 +145,60 @@ impl Engine {
             return false;
         }
         let _turn = unpoisoned(training.turn.lock());
-        let has_trained =
-            compression.dictionaries.current().is_none() && self.train_in_turn(compression, Effort::Quick);
+        let has_trained = compression.dictionaries.current().is_none() && self.train_on_plain(compression);
         training.not_before.store(entries + self.budget.keys.taken() as u64 / 8 + 1, Relaxed);
         has_trained
     }
 
     pub(super) fn train_if_due(&self, compression: &Compression) -> bool {
-        compression.training.is_due.swap(false, Relaxed) && self.train(compression, Effort::Quick)
+        compression.training.is_due.swap(false, Relaxed) && {
+            let _turn = unpoisoned(compression.training.turn.lock());
+            self.train_on_plain(compression)
+        }
     }
 
-    /// Whether a new dictionary has become the current one.
-    pub(super) fn train(&self, compression: &Compression, effort: Effort) -> bool {
-        let _turn = unpoisoned(compression.training.turn.lock());
-        self.train_in_turn(compression, effort)
+    fn train_on_plain(&self, compression: &Compression) -> bool {
+        let is_promising = |entry: Entry<'_>| entry.plain_value().is_some_and(|value| compression.is_promising(value));
+        self.train(compression, Effort::Quick, is_promising)
     }
 
+    /// Trains on the values of one kind, which is none of those that are `done`, and adds it to them.
+    pub(super) fn train_for_a_kind(&self, compression: &Compression, done: &mut Vec<Fingerprint>) -> bool {
+        let (_turn, mut kind) = (unpoisoned(compression.training.turn.lock()), None);
+        let mut is_of_the_kind = |value: &[u8]| {
+            if kind.is_none() && !done.iter().any(|earlier| earlier.resembles(value)) {
+                kind = Some(Fingerprint::of(value));
+            }
+            kind.as_ref().is_some_and(|kind| kind.resembles(value))
+        };
+        let has_trained = self.train(compression, Effort::Thorough, |entry| {
+            let is_candidate = entry.plain_value().is_none_or(|value| compression.is_promising(value));
+            is_candidate && self.original(entry).is_ok_and(|value| is_of_the_kind(&value))
+        });
+        done.try_reserve(1).is_ok().then(|| done.extend(kind));
+        has_trained
+    }
+
+    /// Whether a new dictionary has become the current one. The caller has the training's turn.
     #[cold]
-    fn train_in_turn(&self, compression: &Compression, effort: Effort) -> bool {
+    fn train(&self, compression: &Compression, effort: Effort, is_wanted: impl FnMut(Entry<'_>) -> bool) -> bool {
         let (Compression { dictionaries, training, sizes, .. }, started) = (compression, Instant::now());
         let flushes = dictionaries.flushes();
         let trained = dictionaries.vacancy().and_then(|number| {
-            let mut samples = self.take_samples(compression, effort)?;
+            let mut samples = self.take_samples(compression, is_wanted)?;
             let dictionary = samples.train(sizes.dictionary)?;
             let table = Table::new(&dictionary, sizes.dictionary, effort)?;
-            let is_wanted = effort == Effort::Thorough || compression.is_improved_by(&table, &samples);
-            is_wanted.then(|| dictionaries.install(number, dictionary, table, effort, flushes))
+            let is_better = effort == Effort::Thorough || compression.is_improved_by(&table, &samples);
+            is_better.then(|| dictionaries.install(number, dictionary, table, effort, flushes))
         });
         training.restart();
         training.nanos.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         trained.is_some()
     }
 
-    /// The plain values that the hand is coming to. With more `effort`, also those that have compressed poorly.
-    fn take_samples(&self, compression: &Compression, effort: Effort) -> Option<Samples> {
-        let (mut samples, totals) =
-            (Samples::with_room(compression.sizes.samples())?, compression.dictionaries.totals());
-        let mean_ratio = totals.original_bytes as f64 / totals.frame_bytes.max(1) as f64;
-        let is_wanted = |entry: Entry<'_>| match entry.frame() {
-            Some(frame) => {
-                effort == Effort::Thorough && entry.value_len() as f64 <= mean_ratio * frame.bytes.len() as f64
-            }
-            None => compression.is_promising(entry.stored_value()),
-        };
+    /// From the entries that the hand is coming to.
+    fn take_samples(&self, compression: &Compression, mut is_wanted: impl FnMut(Entry<'_>) -> bool) -> Option<Samples> {
+        let mut samples = Samples::with_room(compression.sizes.samples())?;
         let (first, buckets) = (compression.hand.load(Relaxed), self.index.bucket_count());
         for bucket in (first..first + buckets.min(MAX_BUCKETS)).map(|position| position % buckets) {
             self.index.prefetch_keys(bucket + 2);

@@ -1,7 +1,7 @@
 //! The limits, and the figures that the [`plan`] is made from.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use super::plan::{self, Figures};
@@ -60,6 +60,8 @@ pub(crate) struct Budget {
     threads_bytes: AtomicUsize,
     /// Files being loaded. See [`lend_slack`](Self::lend_slack).
     borrowers: AtomicUsize,
+    /// Whether they have to do without the loan for now.
+    is_holding_back: AtomicBool,
     /// Since when resident memory has been above a lowered limit, and for how long before that.
     descents: Lock<(Option<Instant>, Duration)>,
     /// Live keys, and the writers' credit for more.
@@ -72,7 +74,7 @@ impl Budget {
     pub(in crate::engine) fn new(ledger: &Arc<Ledger>) -> Self {
         let [limit, max_keys, max_value, segment, stranded, promised, last_thread, threads_bytes, borrowers] =
             Default::default();
-        let (descents, keys, being_filled) = Default::default();
+        let (is_holding_back, descents, keys, being_filled) = Default::default();
         Self {
             ledger: ledger.clone(),
             limit,
@@ -84,6 +86,7 @@ impl Budget {
             last_thread,
             threads_bytes,
             borrowers,
+            is_holding_back,
             descents,
             keys,
             being_filled,
@@ -145,7 +148,7 @@ impl Budget {
             segment: self.segment(),
             heap: heap.occupancy(),
             stranded: self.stranded.load(Relaxed),
-            is_loading: self.is_loading(),
+            is_loading: self.is_loading() && !self.is_holding_back(),
         }
     }
 
@@ -209,6 +212,20 @@ impl Budget {
     #[inline]
     pub(in crate::engine) fn is_loading(&self) -> bool {
         self.borrowers.load(Relaxed) > 0
+    }
+
+    /// Puts off the loan until [`stop_holding_back`](Self::stop_holding_back).
+    pub(in crate::engine) fn hold_back(&self) {
+        self.is_holding_back.store(true, Relaxed);
+    }
+
+    pub(in crate::engine) fn is_holding_back(&self) -> bool {
+        self.is_holding_back.load(Relaxed)
+    }
+
+    /// Whether a load gains by this.
+    pub(in crate::engine) fn stop_holding_back(&self) -> bool {
+        self.is_loading() && self.is_holding_back.swap(false, Relaxed)
     }
 
     /// Lowers the quota by holes that compaction could not make use of.

@@ -187,18 +187,22 @@ impl Writer<'_> {
         true
     }
 
-    /// Adds a segment beyond the heap's share, which the one being emptied will pay back.
     fn renew_reserve(&mut self, size: usize, reserve: &mut Option<Block>) -> bool {
+        let hole = self.add_reserve(size);
+        hole.map(|hole| reserve.replace(hole).map(|rest| self.state.allocator.add_hole(rest))).is_some()
+    }
+
+    /// Adds a segment beyond the heap's share, which emptying another will pay back, and returns its hole.
+    pub(super) fn add_reserve(&self, size: usize) -> Option<Block> {
         let Engine { heap, budget, .. } = self.engine;
         let bytes = budget.figures(heap).next_segment(size);
-        let segment = heap.add_segment(bytes, false).or_else(|shortage| match shortage {
-            Shortage::Pages(_) if heap.dirty() > 0 => {
+        match heap.add_segment(bytes, false) {
+            Err(Shortage::Pages(_)) if heap.dirty() > 0 => {
                 heap.purge();
-                heap.add_segment(bytes, false)
+                heap.add_segment(bytes, false).ok()
             }
-            _ => Err(shortage),
-        });
-        segment.map(|hole| reserve.replace(hole).map(|rest| self.state.allocator.add_hole(rest))).is_ok()
+            added => added.ok(),
+        }
     }
 
     fn conclude(&mut self, mut job: Job, compaction: &mut Compaction) -> Step {

@@ -97,6 +97,8 @@ impl<'e> Writer<'e> {
                 break;
             }
             match self.compress_or_evict(keys, Lack::Bytes) {
+                // The quota has grown instead.
+                Some(0) => return true,
                 Some(size) => freed += size,
                 None => break,
             }

@@ -63,9 +63,10 @@ impl Writer<'_> {
         self.find_hole_sparing(size, Some(keys))
     }
 
-    /// The same, without evicting.
+    /// The same without evicting, for an entry that takes another's place. It may use the reserve, as a move does.
     pub(in crate::engine) fn find_hole_by_moving(&mut self, size: usize) -> bool {
         self.find_hole_sparing(size, None)
+            || self.add_reserve(size).map(|hole| self.state.allocator.add_hole(hole)).is_some()
     }
 
     /// `spared` is the keys that are not to be evicted, or `None` for all.

@@ -16,7 +16,7 @@ use crate::engine::{Engine, Halt, Writer};
 
 /// A write of more than the limit divided by this makes its room in turn.
 const SHARE_FOR_TURN: usize = 64;
-/// How long a write waits for memory that other threads' listeners are about to let go.
+/// How long a write waits for memory that other threads' listeners are about to let go. With none in sight, a hundredth of that.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many segments in a row that held values have kept, trying more would only cost time.
 const MAX_FOILED: usize = 8;
@@ -304,7 +304,11 @@ impl Writer<'_> {
         });
         let Some(since) = effort.waiting else {
             effort.waiting = Some(Instant::now());
-            while !has_no_victims && self.resize_index() {}
+            if !has_no_victims {
+                // With every entry gone that could go, no hole is too short any more.
+                budget.unstrand(0);
+                while self.resize_index() {}
+            }
             return Ok(Next::Retry);
         };
         let (limit, bytes) = match need {
@@ -319,6 +323,7 @@ impl Writer<'_> {
         // Loads under way and the log's queue are charged too, and no eviction frees them.
         let buffers = Some(heap.ledger().balance(Account::Buffers)).filter(|&buffers| buffers > budget.limit() / 4);
         let crowded_by = held + buffers.unwrap_or(0);
+        let patience = if in_transit > guarded || buffers.is_some() || bytes == 0 { PATIENCE } else { PATIENCE / 100 };
         let is_the_callers = (effort.foiled >= MAX_FOILED && held > 0)
             || (crowded_by > bytes / 16 && held + bytes > budget.quota(heap) && !budget.is_descending())
             || (held > budget.limit() / 8 && in_transit < bytes / 2);
@@ -326,7 +331,7 @@ impl Writer<'_> {
             _ if has_no_victims => Err(Error::Full { limit, policy }),
             Need::Block(_) if is_the_callers => Err(Error::MemoryHeld { bytes: crowded_by }),
             // Other threads may yet publish a victim, or let memory go.
-            _ if since.elapsed() < PATIENCE && (!policy.is_volatile() || in_transit >= bytes.max(1)) => {
+            _ if since.elapsed() < patience && (!policy.is_volatile() || in_transit >= bytes.max(1)) => {
                 (effort.foiled, effort.fruitless) = (effort.foiled.min(MAX_FOILED - 1), 0);
                 engine.wake_if_asleep();
                 Ok(Next::Pause)

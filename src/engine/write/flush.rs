@@ -50,6 +50,7 @@ impl Engine {
                 let keys = self.budget.keys.taken();
                 self.tracker.flush();
                 self.compression.as_ref().inspect(|compression| compression.forget());
+                self.restart_squeeze();
                 self.loads.supersede_prefix(b"");
                 self.flushed.note_flush(keys);
                 self.budget.keys.give_back(keys);

@@ -65,6 +65,11 @@ impl Lane {
         counter.store(counter.load(Relaxed).wrapping_add_signed(amount as i64), Relaxed);
     }
 
+    #[inline]
+    pub(in crate::engine) fn get(&self, count: Count) -> u64 {
+        self.counts[count as usize].load(Relaxed)
+    }
+
     pub(super) fn reset(&self, count: Count) {
         self.counts[count as usize].store(0, Relaxed);
     }
@@ -72,7 +77,7 @@ impl Lane {
     /// A number that changes whenever the lane stores, removes or moves an entry.
     pub(in crate::engine) fn activity(&self) -> u64 {
         let counts = [Count::Writes, Count::Deletes, Count::Restored, Count::Expired, Count::Evicted, Count::Moved];
-        counts.into_iter().map(|count| self.counts[count as usize].load(Relaxed)).sum()
+        counts.into_iter().map(|count| self.get(count)).sum()
     }
 }
 
@@ -254,7 +259,7 @@ impl Lanes {
 
     /// Lanes are read one after another, so a sum that can fall may be slightly off; never below zero.
     pub(crate) fn sum(&self, count: Count) -> u64 {
-        let sum = self.all().fold(0_u64, |sum, lane| sum.wrapping_add(lane.counts[count as usize].load(Relaxed)));
+        let sum = self.all().fold(0_u64, |sum, lane| sum.wrapping_add(lane.get(count)));
         sum.cast_signed().max(0).cast_unsigned()
     }
 
