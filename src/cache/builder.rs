@@ -38,7 +38,7 @@ impl Builder {
         self
     }
 
-    /// Applies redis.conf text: `name value`, separated by new lines or `;`.
+    /// Applies settings in redis.conf syntax: `name value`, separated by new lines or `;`.
     pub fn config(self, text: &str) -> Self {
         self.change(|config| config.apply(text))
     }

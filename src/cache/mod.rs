@@ -104,7 +104,7 @@ impl WeakCache {
 }
 
 impl Cache {
-    /// Opens a cache from redis.conf text, such as `"maxmemory 1gb; maxmemory-policy allkeys-lfu"`.
+    /// Opens a cache from settings in redis.conf syntax, such as `"maxmemory 1gb; maxmemory-policy allkeys-lfu"`.
     /// The empty text gives the defaults.
     pub fn open(config: &str) -> Result<Self> {
         Self::builder().config(config).build()
