@@ -267,10 +267,6 @@ fn a_cache_that_is_full_of_compressed_values_reopens_whole() {
                 "{:?}",
                 cache.stats().unwrap().compression
             );
-            eprintln!(
-                "CLOSE {settings} {families} {:?} {:?}",
-                cache.stats().unwrap().compression,
-                cache.stats().unwrap().breakdown
             drop(cache);
             let (cache, _) = compressing(&settings);
             assert_eq!(cache.len(), ids.len(), "{files}, {policy}, {families}");

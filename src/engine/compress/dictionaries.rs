@@ -157,7 +157,9 @@ impl Dictionaries {
     pub(super) fn switch_to(&self, number: usize, size: usize, effort: Effort) -> bool {
         let (mut current, place) = (unpoisoned(self.current.write()), &self.places[number]);
         // After a flush there is no current one, and those that are left are only waiting to go.
-        if current.is_none() || place.users.fetch_update(AcqRel, Relaxed, |users| (users > 0).then(|| users + 1)).is_err() {
+        if current.is_none()
+            || place.users.fetch_update(AcqRel, Relaxed, |users| (users > 0).then(|| users + 1)).is_err()
+        {
             return false;
         }
         let table = unpoisoned(place.dictionary.read()).as_ref().and_then(|(it, _)| Table::new(it, size, effort));

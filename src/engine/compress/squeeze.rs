@@ -82,12 +82,6 @@ impl Squeeze {
     fn end(&mut self, engine: &Engine, compression: &Compression, entries: u64) {
         let gained = std::mem::take(&mut self.gained);
         self.buckets = 0;
-        eprintln!(
-            "lap gained {gained} redo {} loading {} keys {} {:?}",
-            self.is_redoing,
-            engine.budget.is_loading(),
-            engine.len(),
-            engine.compression_stats()
         if std::mem::take(&mut self.is_redoing) {
             self.redone_in_vain += usize::from(gained < 2 * compression.sizes.dictionary && self.revisited_at == 0);
         } else if gained < engine.budget.limit() / LEAST_GAIN {
