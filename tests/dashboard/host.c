@@ -7,6 +7,7 @@
  *     set CACHE COUNT LEN               writes new keys
  *     delete CACHE COUNT                deletes the newest keys
  *     read CACHE HITS MISSES            looks for the newest key, and for a missing one
+ *     load CACHE COUNT                  loads new keys
  *     config CACHE NAME VALUE
  *     flush CACHE
  *     pass SECONDS                      on a fast clock
@@ -35,6 +36,18 @@ static void check(kvcache_status_t status) {
     if (status < 0) {
         fprintf(stderr, "kvcache: %s\n", kvcache_last_error());
         exit(1);
+    }
+}
+
+static kvcache_status_t answer(void *context, const void *wanted, size_t len, kvcache_reply_t *reply) {
+    (void)context;
+    return kvcache_reply_value(reply, wanted, len, KVCACHE_NO_TTL, 0);
+}
+
+static void load_next(kvcache_t *cache, unsigned count) {
+    while (count-- > 0) {
+        key++;
+        check(kvcache_get_or_load(cache, &key, sizeof key, KVCACHE_NO_TIMEOUT, answer, NULL, NULL));
     }
 }
 
@@ -86,6 +99,8 @@ int main(void) {
             look_up(caches[cache], count, misses);
         } else if (sscanf(line, "config %u %s %s", &cache, setting, text) == 3) {
             check(kvcache_config_set(caches[cache], setting, text));
+        } else if (sscanf(line, "load %u %u", &cache, &count) == 2) {
+            load_next(caches[cache], count);
         } else if (sscanf(line, "flush %u", &cache) == 1) {
             check(kvcache_flush(caches[cache]));
         } else if (sscanf(line, "pass %u", &count) == 1) {

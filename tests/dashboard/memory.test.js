@@ -103,3 +103,19 @@ for (const [version, groups, mount, file, none] of [
     assert.deepEqual(faults, []);
   });
 }
+
+test("compression's saving is shown, and it and loads get charts once they are in use", async (t) => {
+  const host = startHost(t);
+  const address = await host.open("sessions", 0, "maxmemory 8mb; compression yes");
+  const { page, faults } = await visit(t, `http://${address}/`);
+  const chart = (title) => page.locator("#activity .card", { hasText: title }).first();
+  await figures(page);
+  assert.ok(!(await chart("Compression: bytes").isVisible()) && !(await chart("Loads: events").isVisible()));
+
+  await host.run("set 0 20000 1000");
+  await host.run("load 0 10");
+  await chart("Compression: bytes").waitFor();
+  await chart("Loads: events").waitFor();
+  await page.locator("#memory tr", { hasText: /Saved by compression\s*1\d(\.\d)? MiB/ }).waitFor();
+  assert.deepEqual(faults, []);
+});

@@ -1,6 +1,6 @@
 //! Random commands, through the C API and to a real Valkey, must get the same replies.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::time::SystemTime;
 
@@ -77,8 +77,26 @@ type ExpireCall = unsafe extern "C" fn(Handle, Bytes, usize, i64, u32) -> i32;
 type TtlCall = unsafe extern "C" fn(Handle, Bytes, usize, *mut i64) -> i32;
 
 const KEYS: [&str; 6] = ["", "a", "b", "counter", "a key with spaces", "ключ"];
-const VALUES: [&str; 12] =
-    ["", "0", "7", "-3", "+1", "01", "-0", "1.0", " 1", "text", "9223372036854775807", "-9223372036854775808"];
+const VALUES: [&str; 15] = [
+    "",
+    "0",
+    "7",
+    "-3",
+    "+1",
+    "01",
+    "-0",
+    "1.0",
+    " 1",
+    "text",
+    "9223372036854775807",
+    "-9223372036854775808",
+    LONG,
+    LONG,
+    LONG,
+];
+const LONG: &str =
+    "long enough to be compressed, and long enough to be compressed, and long enough to be compressed, too";
+
 const NO_TTL: i64 = i64::MAX;
 /// The two clocks are read at different moments, so relative times are whole multiples of this.
 const GRAIN_MS: i64 = 1_000_000;
@@ -270,6 +288,19 @@ impl Duel {
 #[test]
 #[ignore = "needs valkey-server"]
 fn random_commands_get_valkeys_replies_values_and_ttls() {
+    fight(c"", 0..0);
+}
+
+#[cfg(feature = "compression")]
+#[test]
+#[ignore = "needs valkey-server"]
+fn so_do_those_on_compressed_values() {
+    let decompressions = fight(c"maxmemory 4mb; maxmemory-policy noeviction; compression yes", 0..600);
+    assert!(decompressions > 300, "{decompressions}");
+}
+
+/// The `ballast` is keys that only the cache has, to keep it short of room. Returns how many compressed values were read.
+fn fight(settings: &CStr, ballast: std::ops::Range<u32>) -> u64 {
     let start_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 * 1000;
     let mut duel = Duel {
         cache: ptr::null_mut(),
@@ -280,8 +311,15 @@ fn random_commands_get_valkeys_replies_values_and_ttls() {
     };
     // SAFETY: each pointer is to a live value or comes with its length, and the cache is open in between.
     unsafe {
-        assert_eq!(kvcache_open(ptr::null(), &mut duel.cache), 0);
-        (0..40_000).for_each(|_| duel.step());
+        assert_eq!(kvcache_open(settings.as_ptr().cast(), &mut duel.cache), 0);
+        let (cache, load) = (duel.cache, [0; 10_000]);
+        let set =
+            |key: [u8; 4]| kvcache_set_if(cache, key.as_ptr(), 4, load.as_ptr(), load.len(), NO_TTL, 0, ptr::null(), 0);
+        for _ in 0..800 {
+            assert!(ballast.clone().all(|id| set(id.to_le_bytes()) == 0));
+            (0..50).for_each(|_| duel.step());
+        }
+        ballast.for_each(|id| _ = kvcache_del(cache, id.to_le_bytes().as_ptr(), 4));
         KEYS.into_iter().for_each(|key| duel.compare(key));
         let mut figure = 0;
         duel.agree(&["DBSIZE"], reply(kvcache_dbsize(duel.cache, &mut figure), || format!(":{figure}"), ""));
@@ -290,6 +328,8 @@ fn random_commands_get_valkeys_replies_values_and_ttls() {
             kvcache_stat(duel.cache, name.as_ptr().cast(), &mut figure);
             assert!(info.contains(&format!("{}:{figure}\r", name.to_str().unwrap())), "{name:?} is {figure}; {info}");
         }
+        kvcache_stat(duel.cache, c"decompressions".as_ptr().cast(), &mut figure);
         kvcache_close(duel.cache);
+        figure
     }
 }

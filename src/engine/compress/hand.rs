@@ -32,6 +32,8 @@ pub(super) struct Choice {
     pub(super) takes_warm: bool,
     /// Compressed ones whose dictionary has its bit set here.
     pub(super) dictionaries: u8,
+    /// And whose ratio is below this.
+    pub(super) ratio: f32,
     /// Whether those must leave their dictionary even if they grow.
     pub(super) insists: bool,
 }
@@ -118,7 +120,7 @@ impl Writer<'_> {
             compression.dictionaries.switch_to(current, compression.sizes.dictionary, Effort::Quick);
         }
         let dictionaries = compression.dictionaries.retiring(current).map_or(0, |number| 1 << number);
-        let mut choice = Choice { takes_warm: false, dictionaries, insists: true };
+        let mut choice = Choice { takes_warm: false, dictionaries, ratio: f32::INFINITY, insists: true };
         while step.gained == 0 && step.buckets < BUCKETS_PER_STEP && step.failed < FAILURES_PER_STEP {
             // In the first lap nothing is known to be cold, and no key should be lost for that.
             choice.takes_warm |= step.buckets == BUCKETS_PER_STEP / 2
@@ -138,6 +140,7 @@ impl Writer<'_> {
             (Some(frame), _) => {
                 entry.cool();
                 choice.dictionaries >> frame.dictionary & 1 == 1
+                    && (entry.value_len() as f32) < choice.ratio * frame.bytes.len() as f32
             }
             (_, value) if value.is_some_and(|value| compression.is_promising(value)) => {
                 let is_cold = tracker.flag_as_unread(*entry) || choice.takes_warm;

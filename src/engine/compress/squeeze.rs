@@ -25,6 +25,8 @@ const LEAST_GAIN: usize = 1024;
 const WRITES_TO_RESUME: u64 = 64;
 /// The first value of a kind may be an odd one, so one dictionary that does not help is no reason to stop.
 const MOST_IN_VAIN: usize = 2;
+/// An entry has compressed poorly if its ratio is less than this much of the mean.
+const POOR_SHARE: f32 = 0.6;
 
 /// The lap that is under way.
 #[derive(Default)]
@@ -33,6 +35,8 @@ pub(super) struct Squeeze {
     gained: usize,
     /// Whether it encodes compressed entries again too.
     is_redoing: bool,
+    /// Whether it does so with a dictionary that has had such a lap before.
+    is_revisiting: bool,
     /// The kinds of value that such laps have had a dictionary for.
     kinds: Vec<Fingerprint>,
     /// Such laps that have gained less than their dictionary takes.
@@ -58,13 +62,8 @@ impl Writer<'_> {
             let Some((current, _)) = engine.current_dictionary(compression) else {
                 return budget.stop_holding_back().then_some(0);
             };
-            let dictionaries = if lap.is_redoing { !(1 << current) } else { 0 };
             let mut step = Yield::default();
-            self.compress_next_bucket(
-                compression,
-                Choice { takes_warm: true, dictionaries, insists: false },
-                &mut step,
-            );
+            self.compress_next_bucket(compression, lap.choice(compression, current), &mut step);
             (lap.buckets, lap.gained) = (lap.buckets + 1, lap.gained + step.gained);
             let was_held_back = budget.is_holding_back();
             if lap.buckets >= index.bucket_count() {
@@ -79,11 +78,23 @@ impl Writer<'_> {
 }
 
 impl Squeeze {
+    fn choice(&self, compression: &Compression, current: usize) -> Choice {
+        let totals = compression.dictionaries.totals();
+        // A dictionary that has had its lap can only help entries that were given another kind's.
+        let poor = POOR_SHARE * totals.original_bytes as f32 / totals.frame_bytes.max(1) as f32;
+        Choice {
+            takes_warm: true,
+            dictionaries: if self.is_redoing { !(1 << current) } else { 0 },
+            ratio: if self.is_revisiting { poor } else { f32::INFINITY },
+            insists: false,
+        }
+    }
+
     fn end(&mut self, engine: &Engine, compression: &Compression, entries: u64) {
         let gained = std::mem::take(&mut self.gained);
         self.buckets = 0;
         if std::mem::take(&mut self.is_redoing) {
-            self.redone_in_vain += usize::from(gained < 2 * compression.sizes.dictionary && self.revisited_at == 0);
+            self.redone_in_vain += usize::from(gained < 2 * compression.sizes.dictionary && !self.is_revisiting);
         } else if gained < engine.budget.limit() / LEAST_GAIN {
             if !engine.budget.is_loading() {
                 // The values may have changed since the dictionary was made, and maintenance may not have run.
@@ -98,7 +109,9 @@ impl Squeeze {
     /// Makes a new kind's dictionary current, or else each of the others in turn, for the entries that have come since.
     fn choose_dictionary(&mut self, engine: &Engine, compression: &Compression, entries: u64) -> bool {
         let Compression { dictionaries, sizes, .. } = compression;
-        if self.redone_in_vain < MOST_IN_VAIN && engine.train_for_a_kind(compression, &mut self.kinds) {
+        self.is_revisiting =
+            self.redone_in_vain >= MOST_IN_VAIN || !engine.train_for_a_kind(compression, &mut self.kinds);
+        if !self.is_revisiting {
             return true;
         }
         let has_news = entries > self.revisited_at + engine.budget.keys.taken() as u64 / WRITES_TO_RESUME / 4;

@@ -16,7 +16,8 @@ use crate::engine::{Engine, Halt, Writer};
 
 /// A write of more than the limit divided by this makes its room in turn.
 const SHARE_FOR_TURN: usize = 64;
-/// How long a write waits for memory that other threads' listeners are about to let go. With none in sight, a hundredth of that.
+/// How long a write waits for memory that other threads' listeners are about to let go.
+/// With none in sight, it waits a hundredth of that.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many segments in a row that held values have kept, trying more would only cost time.
 const MAX_FOILED: usize = 8;
@@ -37,6 +38,7 @@ struct Effort {
     /// Whether it has had its lane's means, and goes on in turn.
     is_in_turn: bool,
     has_drained_lanes: bool,
+    has_unstranded: bool,
     /// Its part of [`Budget::promised`](super::Budget).
     promised: usize,
     system_refusals: u32,
@@ -304,11 +306,11 @@ impl Writer<'_> {
         });
         let Some(since) = effort.waiting else {
             effort.waiting = Some(Instant::now());
-            if !has_no_victims {
-                // With every entry gone that could go, no hole is too short any more.
+            // With every entry gone that could go, the holes that were too short deserve one more try.
+            if !has_no_victims && !std::mem::replace(&mut effort.has_unstranded, true) {
                 budget.unstrand(0);
-                while self.resize_index() {}
             }
+            while !has_no_victims && self.resize_index() {}
             return Ok(Next::Retry);
         };
         let (limit, bytes) = match need {

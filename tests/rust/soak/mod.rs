@@ -85,6 +85,8 @@ fn live(number: u64, length: Duration, watch: &Watch) {
         let builder =
             log.into_iter().fold(builder, |builder, log| builder.set("appendonly", "yes").set("appendfilename", log));
         let settings = "appendtimeout 60000; auto-aof-rewrite-min-size 32mb; repl-backlog-size 1gb";
+        let is_compressing = cfg!(feature = "compression") && number % 3 != 1;
+        let builder = builder.set("compression", if is_compressing { "yes" } else { "no" });
         builder.config(settings).log(watch::complain).build().unwrap()
     };
     let pulse = watch.pulse("the life itself");

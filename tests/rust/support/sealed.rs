@@ -2,11 +2,12 @@
 //!
 //! A value is one or more runs, so appending one to another gives a third. A run begins with a
 //! word that names its key, its length and a random stamp, and each later word follows from that.
+//! They repeat, so that they can be compressed.
 
 use fastrand::Rng;
 
 fn word_at(first: usize, position: usize) -> [u8; 8] {
-    (first ^ position.wrapping_mul(0x9e37_79b9_7f4a_7c15)).to_le_bytes()
+    (first ^ (position / 4)).to_le_bytes()
 }
 
 /// Fills `value`, which is a whole number of words.

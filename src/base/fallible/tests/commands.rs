@@ -256,3 +256,20 @@ fn listeners_and_maintenance() {
         );
     });
 }
+
+#[cfg(feature = "compression")]
+#[test]
+fn compression() {
+    in_own_process(|| {
+        let write = |cache: &Cache, mut ids: std::ops::Range<u32>| {
+            ids.try_for_each(|id| cache.set(id.to_le_bytes(), &HUGE[..7000], None))
+        };
+        let filled_to = |keys| {
+            let cache = Cache::builder().config(SETTINGS).config("maxmemory 4mb; compression yes").build().unwrap();
+            write(&cache, 0..keys).map(|()| cache).unwrap()
+        };
+        in_turn("training and compressing", Stepwise, || filled_to(370), |cache| write(cache, 370..430));
+        let read = |cache: &Cache| (0..20_u32).try_for_each(|id| cache.get_owned(id.to_le_bytes()).map(drop));
+        assert!(in_turn("reading compressed values", Atomic, || filled_to(1000), read) > 0);
+    });
+}

@@ -56,6 +56,10 @@ function memory(figures) {
       ...parts,
       { ...gauge("used_memory_rss", "Resident", undefined, "total"), help: helpOf("used_memory_rss") },
       { label: "All waste", style: "total", read: (t) => t.gauge(...WASTE), help: "Rounding, holes and free pages." },
+      {
+        ...gauge("compression_saved_bytes", "Saved by compression", undefined, "unplotted"),
+        help: "What the compressed values would take beyond this, if they were stored as they were written.",
+      },
       { ...limit("maxmemory", "Limit", "text"), help: helpOf("maxmemory") },
       { ...gauge("process_rss", "Whole process", "muted"), fits, help: helpOf("process_rss") },
       { ...limit("cgroup_limit", "cgroup limit", "critical"), fits, help: helpOf("cgroup_limit") },
