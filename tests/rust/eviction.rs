@@ -184,6 +184,14 @@ fn the_adaptive_policy_resists_loops_and_scans() {
 }
 
 #[test]
+fn the_adaptive_policy_soon_gives_nearly_all_of_a_small_cache_to_a_loop() {
+    // At best each pass but the first hits 2,000 times.
+    let [adaptive, _] = misses((0..8000).cycle().take(21 * 8000));
+    let share_of_best = (21 * 8000 - adaptive) as f64 / (20.0 * 2000.0);
+    assert!(share_of_best > 0.86, "{share_of_best}");
+}
+
+#[test]
 fn the_adaptive_policy_follows_a_working_set_that_moves_after_long_steady_traffic() {
     let mut random = Rng::with_seed(1);
     let mut requests: Vec<_> = (0..300_000).map(|_| 20_000_f64.powf(random.f64()) as usize).collect();

@@ -47,6 +47,8 @@ struct Case {
     read_percent: usize,
     ttl: Option<Duration>,
     filling: Filling,
+    /// Of the requests for look-aside keys, those that write the key unasked.
+    write_through_percent: usize,
     keys_are_hashes: bool,
     sizes_vary: bool,
     /// Keys that nobody reads, loaded after the warming.
@@ -65,6 +67,7 @@ const TOKENS: Case = Case {
     read_percent: 100,
     ttl: None,
     filling: Filling::AtOnce,
+    write_through_percent: 0,
     keys_are_hashes: false,
     sizes_vary: false,
     bulk_before: 0,
@@ -107,6 +110,10 @@ impl Case {
 
     fn look_aside(&self, cache: &Cache, random: &mut Rng, missed: &mut Vec<usize>) -> bool {
         let id = ZIPF_KEYS.powf(random.f64()) as usize;
+        if self.write_through_percent > 0 && random.usize(..100) < self.write_through_percent {
+            self.set(cache, "page", id, 200, None);
+            return true;
+        }
         let is_hit = missed.contains(&id) || cache.get(self.key("page", id)).unwrap().is_some();
         missed.extend((!is_hit).then_some(id));
         let fill = |missed: &mut Vec<usize>| missed.drain(..).for_each(|id| self.set(cache, "page", id, 200, None));
@@ -262,6 +269,16 @@ fn writes_of_any_shape_size_and_wait_are_kept() {
             ..TOKENS
         };
         case.check();
+    }
+}
+
+#[test]
+fn entries_are_kept_beside_writes_through_the_cache() {
+    for case in CASES {
+        // With hashes for keys, only the uploads are of another kind than the pages.
+        for keys_are_hashes in [false, true] {
+            Case { write_through_percent: 30, keys_are_hashes, ..case }.check();
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The walk over the index that finds victims for Redis's policies.
+//! The walk over the index that finds victims for Redis's policies, and for the adaptive one when keys are short.
 //!
 //! Entries lie in hash order, so consecutive ones are as good as a random
 //! sample, and better in one way: none is overlooked for long. The hand scores
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pool::{Candidate, EvictionPool, SCORE_LIMIT};
 use super::route::Route;
-use super::{Pulse, Tracker};
+use super::{Learner, Pulse, Tracker};
 use crate::Policy;
 use crate::base::clock::{Deadline, Timebase};
 use crate::engine::entry::Entry;
@@ -22,8 +22,11 @@ pub(super) const SPARED: u64 = SCORE_LIMIT;
 /// A bucket with more entries, which only colliding keys make, overwrites its first ones.
 const QUEUE: usize = 64;
 
-/// The adaptive policy samples only when its sweep of the heap finds nothing, and then this many entries.
+/// The adaptive policy samples only when its sweep or its search finds nothing, and then this many entries.
 const ADAPTIVE_SAMPLES: u8 = 16;
+
+/// When keys are short and none of this many is below the adaptive policy's bar, the poorest of them goes.
+const ADAPTIVE_SEARCH: usize = 64;
 
 /// What a hand moves over.
 #[derive(Clone, Copy)]
@@ -128,6 +131,33 @@ impl Hand {
             self.pool.offer(&self.queue.pop());
         }
         self.pool.take_best()
+    }
+
+    /// The adaptive policy's victim when it is keys that are short. It learns from each entry on the way.
+    pub(crate) fn search(&mut self, terrain: Terrain<'_>, learner: &mut Learner) -> Option<Candidate> {
+        let mut poorest: Option<Candidate> = None;
+        for _ in 0..ADAPTIVE_SEARCH {
+            while self.queue.len() == 0 {
+                if self.route.has_made_sweeps(2) {
+                    return poorest;
+                }
+                self.inspect_bucket(terrain, learner);
+            }
+            let candidate = self.queue.pop();
+            if candidate.score == 0 {
+                return Some(candidate);
+            }
+            poorest = poorest.filter(|poorest| poorest.score <= candidate.score).or(Some(candidate));
+        }
+        poorest
+    }
+
+    fn inspect_bucket(&mut self, terrain: Terrain<'_>, learner: &mut Learner) {
+        if let Some(chain) = self.route.step(terrain, false).and_then(|bucket| terrain.index.lock_bucket(bucket)) {
+            let mut inspector = terrain.tracker.inspector(learner, false);
+            self.queue.extend(&chain, |entry| inspector.score(*entry, 1));
+        }
+        terrain.tracker.learn_if_due(learner);
     }
 
     /// Every entry that the policy may evict, whatever its score, until two sweeps are over.

@@ -2,8 +2,8 @@
 //!
 //! The [`Tracker`] keeps a few bits in each entry's header up to date. There are no
 //! lists, so a hit never writes a shared pointer. The adaptive policy judges the entries
-//! that a sweep of the heap passes. For Redis's policies a [`Hand`] walks the index in
-//! order, scores what it passes, and keeps the best candidates in a small pool.
+//! that a sweep of the heap passes, or under `maxkeys` a [`Hand`], which walks the index in order.
+//! For Redis's policies the hand scores what it passes, and keeps the best candidates in a small pool.
 
 mod adaptive;
 mod hand;

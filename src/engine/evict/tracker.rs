@@ -233,10 +233,10 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(crate) fn note_eviction(&self, hash: u64, entry: Head<'_>) {
+    pub(crate) fn note_eviction(&self, hash: u64, entry: Entry<'_>) {
         let current = self.current();
         if current.scheme() == Scheme::ADAPTIVE {
-            self.adaptive.note_eviction(hash, Word(entry.access().load(Relaxed)).field_like(current));
+            self.adaptive.note_eviction(hash, Word(entry.access().load(Relaxed)).field_like(current), entry.size());
         }
     }
 

@@ -1,7 +1,8 @@
 //! Getting quota by removing entries: dead ones if there are any, and otherwise the policy's choice.
 //!
 //! The keys of the command that needs the room are never its victims. The adaptive policy's victims come
-//! from the writer's sweep of the heap; Redis's policies sample the index.
+//! from the writer's sweep of the heap, or from a search of the index when it is keys that are short.
+//! Redis's policies sample the index.
 
 use std::num::NonZero;
 
@@ -25,6 +26,8 @@ const VICTIMS_AHEAD: usize = 24;
 const VICTIMS_LOADING: usize = 2;
 /// After so many rounds without a victim, the sweep is among valuable entries, and the index is sampled instead.
 const ROUNDS_PER_VICTIM: usize = 32;
+/// The same for searches of the index whose victim turned out to be gone or in use.
+const SEARCHES_PER_VICTIM: usize = 4;
 
 /// Beyond this the processor's own prefetcher catches on.
 const PREFETCHED_BYTES: usize = 1 << 10;
@@ -150,6 +153,9 @@ impl<'e> Writer<'e> {
     fn evict(&mut self, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
         match self.state.hand.policy() {
             Policy::NoEviction => None,
+            Policy::AllKeysAdaptive if lack == Lack::Keys => {
+                self.evict_searched(keys).or_else(|| self.evict_sampled(keys, lack))
+            }
             Policy::AllKeysAdaptive => self.evict_swept(keys, lack).or_else(|| self.evict_sampled(keys, lack)),
             _ => self.evict_sampled(keys, lack),
         }
@@ -223,6 +229,18 @@ impl<'e> Writer<'e> {
         self.evict_if(still_stands, &mut chain, hash, keys, lack)
     }
 
+    /// Any entry makes room for a key, so there are no holes to join. The order of the index then finds better
+    /// victims than that of the heap, where a new entry lands just behind the sweep and is safe for a whole lap.
+    #[inline(never)]
+    fn evict_searched(&mut self, keys: &[Key<'_>]) -> Option<usize> {
+        self.state.hand.begin(false);
+        (0..SEARCHES_PER_VICTIM).find_map(|_| {
+            let LaneState { hand, learner, .. } = &mut *self.state;
+            let candidate = hand.search(self.engine.terrain(), learner)?;
+            self.evict_candidate(&candidate, keys, Lack::Keys)
+        })
+    }
+
     #[inline(never)]
     fn evict_sampled(&mut self, keys: &[Key<'_>], lack: Lack) -> Option<usize> {
         let (terrain, mut is_choosy, mut is_first) = (self.engine.terrain(), true, true);
@@ -271,7 +289,7 @@ impl<'e> Writer<'e> {
             if is_spared {
                 return None;
             }
-            engine.tracker.note_eviction(hash, *entry);
+            engine.tracker.note_eviction(hash, entry);
         }
         self.remove(chain, cause)
     }

@@ -3,11 +3,13 @@
 //! The stamp is the clock when the entry came in or was last promoted. The mark
 //! is 0, or one more than the [`Age`] at which the entry was first hit since.
 
-use super::kinds::KINDS;
+use super::kinds::{KINDS, KindSet};
 use crate::engine::evict::word::Word;
 
 const STAMP: u32 = (1 << CLASS_SHIFT) - 1;
 const CLASS_SHIFT: u32 = 12;
+/// The only bits of its class that a filled entry can have set.
+const FILLED_CLASSES: u32 = (Class::FILLED as u32 - 1) << CLASS_SHIFT;
 const EXPLORER: u32 = 1 << 18;
 const MARK_SHIFT: u32 = 19;
 
@@ -94,10 +96,11 @@ impl Class {
         Self(1 + level.min(Self::TOP_LEVEL - 1) * 3 + way)
     }
 
+    /// Entries of a `refillable` kind join the filled ones.
     #[inline]
-    fn after_hit_at(self, age: Age) -> Self {
-        let filled = Self::above(self.0.div_ceil(3), usize::from(age.0 >= Age::of(Self::QUICK_TICKS).0));
-        if self.kind().is_some() { Self(self.0 | 1) } else { filled }
+    fn after_hit_at(self, age: Age, refillable: KindSet) -> Self {
+        let filled = Self::above(self.level(), usize::from(age.0 >= Age::of(Self::QUICK_TICKS).0));
+        if self.kind().is_some_and(|kind| !refillable.has(kind)) { Self(self.0 | 1) } else { filled }
     }
 
     #[inline]
@@ -132,8 +135,8 @@ impl Field {
 
     /// What a field that was hit at `age` becomes.
     #[inline(always)]
-    pub(super) fn promoted(self, age: Age, clock: u32) -> Self {
-        Self::new(self.class().after_hit_at(age), clock).exploring_if(self.is_explorer())
+    pub(super) fn promoted(self, age: Age, clock: u32, refillable: KindSet) -> Self {
+        Self::new(self.class().after_hit_at(age, refillable), clock).exploring_if(self.is_explorer())
     }
 
     #[inline]
@@ -163,13 +166,13 @@ impl Field {
     }
 }
 
-/// Whether a hit changes nothing: the entry is marked already, or came in during this very tick,
-/// when a hit says little about later ones. False for a word of another epoch or scheme.
+/// Whether a hit changes nothing: the entry is marked already, or was filled or promoted during
+/// this very tick, when a hit says little about later ones. False for a word of another epoch or scheme.
 #[inline(always)]
 pub(in crate::engine::evict) fn ignores_hit(word: Word, current: Word) -> bool {
     // `current` has no mark and class 0. One comparison, since either case may be the common one.
     let difference = word.0 ^ current.0;
-    let difference = std::hint::select_unpredictable(difference == 0, 1 << MARK_SHIFT, difference);
+    let difference = std::hint::select_unpredictable(difference & !FILLED_CLASSES == 0, 1 << MARK_SHIFT, difference);
     (1 << MARK_SHIFT..1 << 24).contains(&difference)
 }
 

@@ -1,6 +1,7 @@
 //! One class's history of hits by age, and the ranks that follow from it.
 
 use super::field::{Age, Class};
+use super::kinds::KindSet;
 
 /// The prior weighs as much as this many hits.
 const PRIOR_HITS: f32 = 4.0;
@@ -43,9 +44,9 @@ impl History {
     }
 
     /// For each age, the hits to expect for each tick of residence.
-    pub(super) fn ranks(&self, class: Class) -> [f32; Age::COUNT] {
+    pub(super) fn ranks(&self, class: Class, refillable: KindSet) -> [f32; Age::COUNT] {
         // A stored class is protected while it is unknown, so it needs no prior hits until it has had real ones.
-        let (prior_hits, ages_ahead) = match class.kind() {
+        let (prior_hits, ages_ahead) = match class.kind().filter(|&kind| !refillable.has(kind)) {
             None => (PRIOR_HITS, AGES_AHEAD),
             Some(_) => ((self.hits.iter().sum::<f32>() / HITS_FOR_A_STORED_PRIOR).min(1.0), Age::COUNT),
         };

@@ -49,6 +49,17 @@ fn prefix(key: &[u8]) -> u64 {
     }
 }
 
+/// A set of kinds, with a bit for each number.
+#[derive(Clone, Copy)]
+pub(super) struct KindSet(pub(super) u32);
+
+impl KindSet {
+    #[inline(always)]
+    pub(super) fn has(self, kind: usize) -> bool {
+        self.0 >> kind & 1 != 0
+    }
+}
+
 pub(super) struct Kinds {
     /// One more than the number of each slot's kind, or 0.
     numbers: [AtomicU8; 1 << SLOT_BITS],

@@ -7,10 +7,12 @@
 //!
 //! A hit only leaves a mark with the entry's age. The sweep does the rest as it
 //! passes: it counts marks as hits and their absence as exposure, and promotes
-//! marked entries. A [`Ghost`] of recently evicted keys recognizes returns.
+//! marked entries. It goes round the heap when bytes are short, and round the
+//! index when keys are. A [`Ghost`] of recently evicted keys recognizes returns.
 //!
 //! An entry that was *stored* unasked, and not *filled* after a miss, is another matter: losing it may
-//! log someone out. [`misses`] tells the two apart, [`kinds`] sorts the stored ones, and [`trust`] protects them.
+//! log someone out. [`misses`] tells the two apart, [`kinds`] sorts the stored ones, and [`trust`] protects them,
+//! unless [`refills`] finds that the host fetches them anew when they are missed.
 
 mod bar;
 mod field;
@@ -19,6 +21,7 @@ mod history;
 mod kinds;
 mod misses;
 mod model;
+mod refills;
 mod tally;
 mod trust;
 
@@ -26,10 +29,11 @@ use std::hint::cold_path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use bar::Grade;
+use bar::{Bar, Grade};
 use field::{Age, Class, Field};
 pub(super) use field::{ignores_hit, is_unmarked, later, touched};
 use ghost::Ghost;
+use kinds::KindSet;
 pub(crate) use kinds::Newcomer;
 use misses::Misses;
 pub(crate) use misses::OwnMisses;
@@ -160,6 +164,7 @@ impl Adaptive {
     #[inline(always)]
     pub(super) fn note_miss(&self, hash: u64, own: &OwnMisses) {
         self.misses.note(hash, own);
+        self.model.departures.note_miss(hash);
     }
 
     #[inline(always)]
@@ -171,19 +176,30 @@ impl Adaptive {
         clock: u32,
     ) -> u32 {
         if self.misses.take(new.hash, own, &mut learner.strays) {
+            self.model.departures.note_fill(new.hash);
             return Field::new(self.ghost.take(new.hash).map_or(Class::NEW, Class::returned), clock).0;
         }
         let kind = self.model.kinds.number_of(new);
         let stored = &mut learner.tally.counts().stored[kind];
         *stored = stored.saturating_add(self.weight_of(new.size));
+        if self.model.refillable().has(kind)
+            && let Some(level) = self.ghost.take(new.hash)
+        {
+            return Field::new(Class::returned(level), clock).0;
+        }
         Field::new(Class::of_kind(kind)[0], clock).exploring_if(new.hash & self.explorer_mask.load(Relaxed) == 0).0
     }
 
     #[inline(always)]
-    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>) {
+    pub(super) fn note_eviction(&self, hash: u64, field: Option<u32>, size: usize) {
         let class = field.map_or(Class::NEW, |field| Field(field).class());
+        let needs_trust = class.kind().is_some_and(|kind| {
+            let is_refillable = self.model.refillable().has(kind);
+            self.model.departures.note_eviction(hash, kind, self.weight_of(size), is_refillable);
+            !is_refillable
+        });
         // A key that nobody has asked for would not be coming back, and a bulk load would crowd out those that may.
-        if class.kind().is_none() || class.level() > 0 {
+        if !needs_trust || class.level() > 0 {
             self.ghost.push(hash, class.level());
         }
     }
@@ -192,8 +208,11 @@ impl Adaptive {
     #[inline(always)]
     pub(super) fn note_removal(&self, field: u32, clock: u32, size: usize, cause: Cause, learner: &mut Learner) {
         let field = Field(field);
-        let is_used = cause == Cause::Deleted && field.class().kind().is_some();
-        if let Some(age) = field.hit_age().or_else(|| field.age(clock).filter(|_| is_used))
+        let deleted_kind = field.class().kind().filter(|_| cause == Cause::Deleted);
+        if let Some(kind) = deleted_kind.filter(|_| field.is_explorer()) {
+            self.model.departures.note_deletion(kind);
+        }
+        if let Some(age) = field.hit_age().or_else(|| field.age(clock).filter(|_| deleted_kind.is_some()))
             && (learner.tally.count_last_hit(field.class(), age) || field.is_explorer())
         {
             self.model.learn_last_hits(&mut learner.tally);
@@ -212,7 +231,9 @@ impl Adaptive {
     pub(super) fn score(&self, field: Option<u32>, clock: u32, size: usize) -> u64 {
         let field = field.map_or(Field::inherited(clock), Field);
         let score = match field.hit_age() {
-            Some(age) => Grade::IN_USE.0 + self.model.grade(field.promoted(age, clock), Age(0), size).0,
+            Some(age) => {
+                Grade::IN_USE.0 + self.model.grade(field.promoted(age, clock, self.model.refillable()), Age(0), size).0
+            }
             None => self.model.grade(field, field.age(clock).unwrap_or(Age::OLDEST), size).0,
         };
         score as u64
@@ -221,7 +242,14 @@ impl Adaptive {
     #[inline(always)]
     pub(super) fn inspector<'a>(&'a self, current: Word, learner: &'a mut Learner, weighs_size: bool) -> Inspector<'a> {
         let size_mask = if weighs_size { usize::MAX } else { 0 };
-        Inspector { model: &self.model, current, size_mask, bar: self.model.bar(), counts: learner.tally.counts() }
+        Inspector {
+            model: &self.model,
+            current,
+            size_mask,
+            bar: self.model.bar(weighs_size),
+            refillable: self.model.refillable(),
+            counts: learner.tally.counts(),
+        }
     }
 
     #[inline(always)]
@@ -238,7 +266,8 @@ pub(crate) struct Inspector<'a> {
     current: Word,
     /// All ones if size matters, and otherwise zero.
     size_mask: usize,
-    bar: Grade,
+    bar: Bar,
+    refillable: KindSet,
     counts: &'a mut Counts,
 }
 
@@ -246,6 +275,12 @@ impl Inspector<'_> {
     /// Whether the entry, whose block has `size`, is among the poorest. One that has been flushed is too.
     #[inline(always)]
     pub(crate) fn is_victim(&mut self, entry: Head<'_>, size: usize) -> bool {
+        self.score(entry, size) == Some(0)
+    }
+
+    /// 0 for a victim, and otherwise more, the more the entry deserves to stay. `None` for one that is in use.
+    #[inline(always)]
+    pub(in crate::engine::evict) fn score(&mut self, entry: Head<'_>, size: usize) -> Option<u64> {
         let (word, clock, size) = (Word(entry.access().load(Relaxed)), self.current.field(), size & self.size_mask | 1);
         let rewrite = |field: Field| {
             entry.access().store(self.current.with_field(field.0).0, Relaxed);
@@ -256,14 +291,14 @@ impl Inspector<'_> {
         } else {
             cold_path();
             if word.0 == UNSTAMPED || !word.same_epoch(self.current) {
-                return word.0 != UNSTAMPED;
+                return (word.0 != UNSTAMPED).then_some(0);
             }
             rewrite(Field::inherited(clock))
         };
         if let Some(age) = field.hit_age() {
             self.counts.count_hit(field.class(), age, size);
-            rewrite(field.promoted(age, clock));
-            return false;
+            rewrite(field.promoted(age, clock, self.refillable));
+            return None;
         }
         let age = field.age(clock).unwrap_or_else(|| {
             cold_path();
@@ -272,6 +307,6 @@ impl Inspector<'_> {
         });
         let grade = self.model.grade(field, age, size);
         self.counts.count_exposure(field.class(), age, grade, size);
-        grade <= self.bar
+        Some(if self.bar.evicts(grade, self.counts.inspected) { 0 } else { 1 + grade.0 as u64 })
     }
 }

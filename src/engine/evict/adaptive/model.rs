@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::bar::{Grade, Histogram};
+use super::bar::{Bar, Grade, Histogram};
 use super::field::{Age, Class, Field};
 use super::history::History;
-use super::kinds::{KINDS, Kinds};
+use super::kinds::{KINDS, KindSet, Kinds};
+use super::refills::{Departures, Refills};
 use super::tally::{CELLS, Counts, LONGEST_PERIOD, SHORTEST_PERIOD, Tally, cell};
 use super::trust::{Inflow, Trust};
 use super::{TICK, TICKS_PER_TURNOVER};
@@ -50,7 +51,7 @@ impl Verdict {
     #[inline(always)]
     fn grade(self, is_explorer: bool, size: usize) -> Grade {
         let least = (self.0 >> (32 + 16 * u32::from(is_explorer))) as u16;
-        Grade::of(f32::from_bits(self.0 as u32) / size as i32 as f32).max(Grade(least.into()))
+        Grade::of(f32::from_bits(self.0 as u32) / size as i32 as f32).max(Grade(least.into()).for_size(size))
     }
 }
 
@@ -59,6 +60,7 @@ struct Evidence {
     /// For each kind: of its unread entries, and of the others.
     trust: [[Trust; 2]; KINDS],
     inflows: [Inflow; KINDS],
+    refills: [Refills; KINDS],
     grades: Histogram,
     /// The share of the cache that is hit in a lap.
     in_use: f32,
@@ -76,6 +78,7 @@ impl Evidence {
             histories: [History::EMPTY; _],
             trust: [[Trust::NEW; _]; _],
             inflows: [Inflow::NEW; _],
+            refills: [Refills::NONE; _],
             grades: Histogram::EMPTY,
             in_use: 0.0,
             inspected: 0,
@@ -91,19 +94,25 @@ impl Evidence {
 
 pub(super) struct Model {
     verdicts: [AtomicU64; CELLS],
-    bar: AtomicU32,
+    /// For when keys are short, and for when bytes are.
+    bars: [AtomicU32; 2],
+    /// The [`KindSet`] of the kinds that need no protection.
+    refillable: AtomicU32,
     pub(super) kinds: Kinds,
+    pub(super) departures: Box<Departures>,
     evidence: Box<Padded<Lock<Evidence>>>,
 }
 
 impl Model {
-    pub(super) const BYTES: usize = size_of::<Self>() + size_of::<Padded<Lock<Evidence>>>();
+    pub(super) const BYTES: usize = size_of::<Self>() + size_of::<Departures>() + size_of::<Padded<Lock<Evidence>>>();
 
-    /// Never inlined, and in two boxes, so that opening a cache takes little stack.
+    /// Never inlined, and in several boxes, so that opening a cache takes little stack.
     #[inline(never)]
     pub(super) fn new() -> Result<Box<Self>> {
-        let (verdicts, bar) = ([const { AtomicU64::new(0) }; _], AtomicU32::new(0));
-        let model = try_box(Self { verdicts, bar, kinds: Kinds::new(), evidence: Evidence::new()? })?;
+        let (departures, evidence) = (try_box(Departures::new())?, Evidence::new()?);
+        let (verdicts, (bars, refillable)) = ([const { AtomicU64::new(0) }; _], Default::default());
+        let model = try_box(Self { verdicts, bars, refillable, kinds: Kinds::new(), departures, evidence })?;
+        model.publish_bars(&Histogram::EMPTY);
         for class in (0..Class::COUNT).map(Class) {
             let all = if class.kind().is_some() { Age::after(TURNOVER).0 } else { 0 };
             model.publish(class, &History::EMPTY, Protection { all, ..Protection::default() });
@@ -118,10 +127,14 @@ impl Model {
         Verdict(verdict).grade(field.is_explorer(), size)
     }
 
-    /// The highest grade that is evicted.
     #[inline(always)]
-    pub(super) fn bar(&self) -> Grade {
-        Grade(self.bar.load(Relaxed) as usize)
+    pub(super) fn bar(&self, weighs_size: bool) -> Bar {
+        Bar(self.bars[usize::from(weighs_size)].load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn refillable(&self) -> KindSet {
+        KindSet(self.refillable.load(Relaxed))
     }
 
     #[cold]
@@ -146,7 +159,8 @@ impl Model {
         let lately = (-laps / RECENT_LAPS).exp();
         evidence.recent = (evidence.recent.0 * lately + ticks, evidence.recent.1 * lately + counts.inspected as f32);
         let ticks_per_lap = evidence.recent.0 * keys as f32 / evidence.recent.1;
-        self.bar.store(evidence.grades.update(&counts.by_grade, lately).0 as u32, Relaxed);
+        evidence.grades.update(&counts.by_grade, lately);
+        self.publish_bars(&evidence.grades);
 
         // The marks that the first lap finds were made during the whole filling, which took a turnover and not a lap.
         let hit_weight = (1.0 - keys.saturating_sub(evidence.inspected) as f32 / counts.inspected as f32)
@@ -182,6 +196,12 @@ impl Model {
         let fade = (-lesson.ticks / (STORED_MEMORY_TURNOVERS * TURNOVER)).exp();
         let seen = classes.map(|class| lesson.add_to(&mut evidence.histories[class.0], class, 1.0, fade));
         inflow.update(stored, lesson.ticks, seen.contains(&true));
+        if inflow.is_over() {
+            evidence.refills[kind] = Refills::NONE;
+            self.departures.forget(kind);
+        }
+        let is_refillable = evidence.refills[kind].update(&self.departures, kind, lesson.ticks);
+        self.refillable.store(self.refillable().0 & !(1 << kind) | u32::from(is_refillable) << kind, Relaxed);
         let mut longest = 0;
         for (class, trust) in classes.into_iter().zip(&mut evidence.trust[kind]) {
             let history = &mut evidence.histories[class.0];
@@ -189,6 +209,7 @@ impl Model {
                 (*history, *trust) = (History::EMPTY, Trust::NEW);
             }
             let protected = trust.update(history, lesson.ticks, horizon).max(inflow.ages_on_trial(horizon));
+            let protected = if is_refillable { 0 } else { protected };
             self.publish(class, history, Protection { all: protected, explorers: horizon.0 + 1, popular: 0 });
             longest = longest.max(if class.level() == 0 || seen[1] { protected } else { 0 });
         }
@@ -199,8 +220,14 @@ impl Model {
         inflow.share() * Age(longest).start() as f32 / horizon.start() as f32
     }
 
+    fn publish_bars(&self, grades: &Histogram) {
+        for weighs_size in [false, true] {
+            self.bars[usize::from(weighs_size)].store(grades.bar(weighs_size).0, Relaxed);
+        }
+    }
+
     fn publish(&self, class: Class, history: &History, protection: Protection) {
-        for (age, rank) in history.ranks(class).into_iter().enumerate() {
+        for (age, rank) in history.ranks(class, self.refillable()).into_iter().enumerate() {
             let is_protected = age < protection.all || (age < protection.popular && rank >= POPULAR_RANK);
             let younger = ((rank / RANK_PER_AGE) as usize).min(MOST_AGES_YOUNGER);
             let least = if is_protected { Grade::protected(Age(age.saturating_sub(younger))) } else { Grade(0) };
