@@ -283,8 +283,10 @@ fn entries_are_kept_beside_writes_through_the_cache() {
 }
 
 #[test]
-fn traffic_that_is_mostly_writes_misses_about_as_often_as_under_lru_at_worst() {
-    for (write_percent, skew) in [(25, 0.9), (50, 0.9), (80, 0.9), (80, 0.3), (95, 0.9)] {
+fn write_through_traffic_misses_less_than_under_lru_or_about_as_often() {
+    // The two come out level where nearly all requests are writes, and other tests' threads move either by 1%.
+    let cases = [(25, 0.9, 96), (50, 0.9, 99), (80, 0.9, 102), (80, 0.3, 95), (95, 0.9, 102)];
+    for (write_percent, skew, most_percent) in cases {
         let [ours, lru] = ["allkeys-adaptive", "allkeys-lru"].map(|policy| {
             let (cache, _) = manual(&format!("maxmemory 4mb; maxmemory-policy {policy}"));
             let (case, mut random, mut misses) = (Case { sizes_vary: true, ..TOKENS }, Rng::with_seed(1), 0);
@@ -299,7 +301,6 @@ fn traffic_that_is_mostly_writes_misses_about_as_often_as_under_lru_at_worst() {
             misses
         });
         println!("{ours} misses against {lru}");
-        // The two come out level where most requests are writes, and other tests' threads move either by 1%.
-        assert!(ours <= lru + lru / 50, "{ours} against {lru} with {write_percent}% writes");
+        assert!(ours * 100 <= lru * most_percent, "{ours} against {lru} with {write_percent}% writes");
     }
 }
