@@ -7,16 +7,16 @@ use super::lifecycle::kvcache_t;
 use super::status::{KVCACHE_OK, kvcache_status_t};
 use crate::{Figure, SizeClass};
 
-/// The use of one of jemalloc's size classes.
+/// The entries of about one size. Classes are only for counting: entries of all sizes are packed together.
 #[repr(C)]
 pub struct kvcache_size_class_t {
-    /// Bytes in a block.
+    /// The longest entry that the class takes, with its header and key, in bytes.
     pub size: u64,
-    /// Blocks in use.
+    /// Entries.
     pub used: u64,
-    /// Blocks that the class's slabs have room for.
+    /// Those, and as many more like them as would fit in the class's share of the heap's holes.
     pub capacity: u64,
-    /// Its slabs.
+    /// The allocations that the class's share of the heap amounts to: segments, or one for each large entry.
     pub slabs: u64,
 }
 
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn kvcache_size_classes(
         let (cache, classes, count) =
             unsafe { (cache_to_read(cache)?, borrow_array_mut(classes, capacity, "classes")?, Out::new(count)) };
         let in_use = cache.stats()?.size_classes;
-        for (class, &SizeClass { size, used, capacity, slabs, .. }) in classes.iter_mut().zip(&in_use) {
+        for (class, &SizeClass { up_to: size, used, capacity, slabs, .. }) in classes.iter_mut().zip(&in_use) {
             *class = kvcache_size_class_t { size, used, capacity, slabs };
         }
         Ok(count.put(in_use.len()))

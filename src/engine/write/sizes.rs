@@ -3,15 +3,15 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Two to each doubling, from 16 bytes to 1 GiB.
-const CLASSES: usize = 54;
+/// Two to each doubling, from 32 bytes to 1 GiB, and one below.
+const CLASSES: usize = 53;
 
-/// The classes end at 16, 24, 32, 48, 64 bytes and so on.
+/// The classes end at 16, 32, 48, 64, 96 bytes and so on.
 #[inline(always)]
 fn class_of(size: usize) -> usize {
     let last = size - 1;
-    let doubling = (last | 8).ilog2() as usize;
-    (2 * doubling + (last >> (doubling - 1)) - 9).min(CLASSES - 1)
+    let doubling = (last | 32).ilog2() as usize;
+    (2 * doubling + (last >> (doubling - 1)) - 10).min(CLASSES - 1)
 }
 
 /// The entries of one class of sizes.
@@ -60,7 +60,9 @@ impl BySize {
 
     /// Each class with the size of its longest blocks.
     pub(crate) fn classes(&self) -> impl Iterator<Item = (u64, SizeTally)> + Clone {
-        self.0.iter().zip(0..).map(|(&tally, class)| ((2 + class % 2) << (3 + class / 2), tally))
+        std::iter::once(16)
+            .chain((0..CLASSES as u64).map(|class| (2 + class % 2) << (4 + class / 2)))
+            .zip(self.0.iter().copied())
     }
 
     pub(crate) fn total(&self) -> SizeTally {
@@ -83,7 +85,7 @@ mod tests {
     #[test]
     fn a_block_is_in_the_first_class_that_is_long_enough() {
         let ends: Vec<_> = BySize([SizeTally::default(); _]).classes().map(|(end, _)| end as usize).collect();
-        assert_eq!(ends[..6], [16, 24, 32, 48, 64, 96]);
+        assert_eq!(ends[..6], [16, 32, 48, 64, 96, 128]);
         for size in (16..100_000).step_by(8).chain([512 << 20, (512 << 20) + (65 << 10)]) {
             assert_eq!(Some(class_of(size)), ends.iter().position(|&end| end >= size), "{size}");
         }
