@@ -251,3 +251,16 @@ fn a_journal_may_skip_only_the_removals_that_a_recorded_deadline_implies() {
     cache.engine.expire_all().unwrap();
     assert_eq!(causes.try_iter().collect::<Vec<_>>(), [Cause::Deleted, Cause::Expired]);
 }
+
+/// A sweep remembers a victim by its address and hash. By the time it is evicted, a large block may be another key's.
+#[test]
+fn a_large_entry_is_not_taken_for_an_earlier_one_at_its_address() {
+    let cache = Pair::new(|_| ()).cache;
+    cache.set("large", vec![0; 1 << 20], Expiry::Never).unwrap();
+    let index = &cache.engine.index;
+    let key = index.key(b"large");
+    let mut chain = index.lock(key.hash);
+    let (address, in_same_bucket) = (chain.seek_key(key).unwrap().address(), key.hash ^ 1 << 40);
+    assert!(chain.seek_address(in_same_bucket, address).is_none());
+    assert!(chain.seek_address(key.hash, address).is_some());
+}

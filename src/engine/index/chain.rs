@@ -224,7 +224,10 @@ impl<'i> Chain<'i> {
         let (lines, is_it) = (self.lines, |place: &Place<'_>| place.start.addr().get() == address);
         let mut slots = lines.head.tags().matching_hash(hash);
         let guess = slots.find_map(|slot| lines.place(lines.head, slot).filter(is_it));
-        self.cursor = guess.or_else(|| lines.find_address(address));
+        // A cursor's fence keeps other keys from a packed block. Nothing keeps them from a large one, which starts a page.
+        let has_hash = |place: &Place<'i>| lines.index.key(self.view(*place).key()).hash == hash;
+        let found = guess.or_else(|| lines.find_address(address));
+        self.cursor = found.filter(|place| !address.is_multiple_of(4096) || has_hash(place));
         self.entry()
     }
 
