@@ -99,8 +99,8 @@ pub unsafe extern "C" fn kvcache_begin_load(
 /// Where to put the load's answer, with the `kvcache_reply_` functions. NULL for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_pending_reply(load: *mut kvcache_pending_t) -> *mut kvcache_reply_t {
-    // SAFETY: the load is NULL or has not ended.
-    unsafe { load.as_mut() }.map_or(ptr::null_mut(), |load| &raw mut load.reply)
+    // SAFETY: the load is NULL or has not ended. No reference is made, which would end the use of earlier results.
+    ptr::NonNull::new(load).map_or(ptr::null_mut(), |load| unsafe { &raw mut (*load.as_ptr()).reply })
 }
 
 /// Ends the load and frees it, whatever the result. `status` is what a loader would return: KVCACHE_OK

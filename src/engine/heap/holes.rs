@@ -139,6 +139,8 @@ impl Holes {
     /// Adds a listed hole, in which no cursor can be reading a key.
     #[inline(always)]
     pub(super) fn put(&mut self, hole: Block) {
+        // SAFETY: we own the block.
+        debug_assert!(!unsafe { Form::at(hole.start()) }.is_entry(), "a cursor may be reading this block's key");
         if hole.size() < SHORTEST.max(self.sizes.small * 3 / 4) {
             return hole.loosen();
         }

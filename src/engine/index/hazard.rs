@@ -59,7 +59,7 @@ impl<T: Zeroable> Readers<T> {
         Ok(Self {
             records,
             used: AtomicUsize::new(0),
-            spare: SpareSlots::new()?,
+            spare: SpareSlots::new(ledger)?,
             charge: Charge::new(ledger, Account::Buffers),
         })
     }
@@ -105,8 +105,7 @@ impl<T: Zeroable> Readers<T> {
     }
 
     pub(super) fn spare_slot(&self) -> Option<(HazardSlot<'_>, Loan<'_>)> {
-        let was_open = self.spare.is_open();
-        self.spare.take().inspect(|_| self.charge.add(if was_open { 0 } else { SpareSlots::BYTES }))
+        self.spare.take()
     }
 
     fn in_use(&self) -> &[ThreadSlots<T>] {

@@ -2,9 +2,11 @@
 
 use super::hazard::{Guard, HazardSlot};
 use crate::base::error::{Error, Result};
+use crate::base::fallible::Arc;
 use crate::base::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::base::os::atomic::{AtomicU64, AtomicUsize};
 use crate::base::os::region::Region;
+use crate::engine::heap::{Account, Charge, Ledger};
 
 /// Writers look at each one that is in use before they reuse an entry, so there are not very many.
 const SLOTS: usize = if cfg!(all(test, feature = "loom")) { 64 } else { 4096 };
@@ -16,22 +18,23 @@ pub(super) struct SpareSlots {
     /// Opened at the first use.
     slots: Region<AtomicUsize>,
     taken: [AtomicU64; SLOTS / 64],
+    charge: Charge,
 }
 
 impl SpareSlots {
-    pub(super) const BYTES: usize = SLOTS * size_of::<usize>();
+    const BYTES: usize = SLOTS * size_of::<usize>();
 
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(ledger: &Arc<Ledger>) -> Result<Self> {
         let slots = Region::reserve(SLOTS).map_err(|_| Error::AddressSpace { bytes: Self::BYTES })?;
-        Ok(Self { slots, taken: std::array::from_fn(|_| AtomicU64::new(0)) })
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        !self.slots.is_empty()
+        let taken = std::array::from_fn(|_| AtomicU64::new(0));
+        Ok(Self { slots, taken, charge: Charge::new(ledger, Account::Buffers) })
     }
 
     pub(super) fn take(&self) -> Option<(HazardSlot<'_>, Loan<'_>)> {
-        self.slots.open(SLOTS).then_some(())?;
+        if self.slots.is_empty() {
+            // Set and not added to, because several threads may be the first.
+            self.slots.open(SLOTS).then(|| self.charge.set(Self::BYTES))?;
+        }
         self.taken.iter().enumerate().find_map(|(number, word)| {
             let before = word.fetch_update(Acquire, Relaxed, |bits| Some(bits | bits.checked_add(1)?)).ok()?;
             let bit = before.trailing_ones() as usize;
