@@ -13,7 +13,7 @@ abi-baseline: $(LIBRARY)
 
 # Forked children lose the parent's threads, and what those had allocated, so they are not heard.
 # The programs left out test the loader and the kernel, which Valgrind stands in for.
-MEMCHECKED := $(filter-out %/dlopen %/page_size %/process %/resident,$(filter $(PROGRAMS)/tests/%,$(C_PROGRAMS)))
+MEMCHECKED := $(filter-out %/dlopen %/huge_pages %/page_size %/process %/resident,$(filter $(PROGRAMS)/tests/%,$(C_PROGRAMS)))
 
 test-valgrind: $(MEMCHECKED)
 	@set -e; for program in $^; do echo "valgrind $$program"; \

@@ -15,7 +15,7 @@ test-compilers: $(LIBRARY)
 
 # A sanitizer replaces the allocator and the loader's calls, and its memory is resident too.
 # Nor does it allow a thread in a forked child, which `metrics` starts.
-UNSANITIZED := dlopen page_size process resident demo metrics
+UNSANITIZED := dlopen huge_pages page_size process resident demo metrics
 TSAN := -g -fsanitize=thread
 MISTAKES := after-reads other-key in-callback in-buffer in-value
 

@@ -5,17 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "expect.h"
+#include "anonymous.h"
 
 enum { MIB = 1 << 20, LINUX_MADV_DONTNEED_LOCKED = 24 };
-
-static long anonymous_bytes(void) {
-    long resident, shared;
-    FILE *file = fopen("/proc/self/statm", "r");
-    EXPECT(file && fscanf(file, "%*s %ld %ld", &resident, &shared) == 2);
-    fclose(file);
-    return (resident - shared) * sysconf(_SC_PAGESIZE);
-}
 
 static void write_values(kvcache_t *cache, size_t len, size_t total) {
     static const char value[40000];

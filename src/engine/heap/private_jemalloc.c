@@ -3,6 +3,8 @@
  * can call. Only those two get this file, so a Rust host's own jemalloc is left as it is.
  */
 #undef _FORTIFY_SOURCE /* It would define readlink too. */
+#undef _FILE_OFFSET_BITS /* It would rename mmap. */
+#undef _TIME_BITS
 #define _GNU_SOURCE
 
 #include <errno.h>
@@ -12,11 +14,13 @@
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #endif
 
 /*
  * By default each thread gets a cache and an arena: some 100 KiB outside every limit, that we would never use.
- * And where the kernel gives huge pages unasked, each few bytes of jemalloc's own records could take 2 MiB.
+ * Huge pages would be outside every limit too.
  */
 const char *_rjem_malloc_conf = "narenas:1,tcache:false,thp:never";
 
@@ -41,6 +45,23 @@ WITHIN_THIS_LIBRARY ssize_t readlink(const char *path, char *target, size_t len)
     errno = ENOENT;
     return -1;
 }
+
+/*
+ * `thp:never` does not cover jemalloc's own records. Each cache touches a page or so of its address map, and
+ * where the kernel gives huge pages unasked, that would take 2 MiB. It is weak, so that a test can make it fail.
+ */
+#ifdef __linux__
+WITHIN_THIS_LIBRARY __attribute__((weak)) void *mmap(void *at, size_t len, int access, int flags, int fd, off_t offset) {
+#ifdef __GLIBC__
+    /* The same function by another name, which sanitizers watch too. */
+    void *start = mmap64(at, len, access, flags, fd, offset);
+#else
+    void *start = (void *)syscall(SYS_mmap, at, len, (long)access, (long)flags, (long)fd, offset);
+#endif
+    if (start != MAP_FAILED && flags & MAP_ANONYMOUS) madvise(start, len, MADV_NOHUGEPAGE);
+    return start;
+}
+#endif
 
 /*
  * Around a fork jemalloc locks all of its mutexes, and in the child it initializes them afresh.
