@@ -13,7 +13,9 @@
  * Callbacks. One that is passed to a call runs on the caller's thread with no lock held, and may call
  *            the cache, but not close it. It must return: no exception, longjmp or thread exit.
  * Errors.    A negative status is an error, and kvcache_last_error() names the cause. The key is
- *            then as it was, though others may have been evicted. Nothing aborts or prints.
+ *            then as it was, though others may have been evicted. Nothing prints.
+ * Memory.    If the host's allocator fails, a call returns KVCACHE_ERR_NO_MEMORY. The dashboard, the near
+ *            cache and a few other paths abort instead: see "Failed allocations" in docs/testing.md.
  */
 
 #ifndef KVCACHE_H
@@ -370,23 +372,23 @@ typedef int64_t (*kvcache_send_fn)(void *context, const void *bytes, size_t len)
 typedef int64_t (*kvcache_receive_fn)(void *context, void *buf, size_t len);
 
 /**
- * The use of one of jemalloc's size classes.
+ * The entries of about one size. Classes are only for counting: entries of all sizes are packed together.
  */
 typedef struct kvcache_size_class_t {
     /**
-     * Bytes in a block.
+     * The longest entry that the class takes, with its header and key, in bytes.
      */
     uint64_t size;
     /**
-     * Blocks in use.
+     * Entries.
      */
     uint64_t used;
     /**
-     * Blocks that the class's slabs have room for.
+     * Those, and as many more like them as would fit in the class's share of the heap's holes.
      */
     uint64_t capacity;
     /**
-     * Its slabs.
+     * The allocations that the class's share of the heap amounts to: segments, or one for each large entry.
      */
     uint64_t slabs;
 } kvcache_size_class_t;
