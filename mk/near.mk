@@ -5,9 +5,13 @@
 NEAR_URL ?= redis://127.0.0.1:6379
 
 .PHONY: test-near prefork-limiter
+
+# With the same FEATURES, these are the builds of `make test-rust`.
+test-near: override FEATURES += near
 test-near:
-	$(CARGO) test --package kvcache --features near --lib near::
-	$(CARGO) test --package kvcache --features near --test near
+	$(CARGO) test --workspace --features "$(FEATURES)" --lib near::
+	$(CARGO) rustc --config profile.dev.package.kvcache.opt-level=0 --lib --crate-type cdylib --features "$(FEATURES)"
+	$(CARGO) test --workspace --features "$(FEATURES)" --test near
 
 prefork-limiter: override FEATURES += near
 prefork-limiter: $(PROGRAMS)/c-examples/near/prefork_limiter

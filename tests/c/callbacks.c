@@ -245,8 +245,19 @@ static void listen(void *host, kvcache_t *own, const kvcache_removal_t *gone) {
     EXPECT(strstr(kvcache_last_error(), "cannot close its own cache"));
 }
 
+/* A limit, and a length that is too much for it. jemalloc's pages are larger on AArch64, and so is the least limit. */
+#ifdef __aarch64__
+#define SMALL_LIMIT "maxmemory 4mb"
+#define TOO_MUCH 2097152
+#define TOO_MUCH_TEXT "2097152"
+#else
+#define SMALL_LIMIT "maxmemory 2mb"
+#define TOO_MUCH 1048576
+#define TOO_MUCH_TEXT "1048576"
+#endif
+
 static kvcache_status_t load_too_much(void *context, const void *key, size_t len, kvcache_reply_t *reply) {
-    static const char large[1 << 20];
+    static const char large[TOO_MUCH];
     (void)context, (void)key, (void)len;
     return kvcache_reply_value(reply, large, sizeof large, KVCACHE_NO_TTL, 0);
 }
@@ -254,7 +265,7 @@ static kvcache_status_t load_too_much(void *context, const void *key, size_t len
 static void test_listener_log_and_clock(void) {
     host_t host = {.now_ms = 1000};
     int64_t deadline;
-    reopen("maxmemory 2mb; maxkeys 1; maintenance manual",
+    reopen(SMALL_LIMIT "; maxkeys 1; maintenance manual",
            &(kvcache_options_t){sizeof(kvcache_options_t), &host, listen, log_line, monotonic_ms, unix_ms});
     EXPECT_OK(kvcache_set(cache, BYTES("a"), BYTES("1"), 50));
     EXPECT(kvcache_pexpiretime(cache, BYTES("a"), &deadline) == KVCACHE_OK && deadline == 1700000001050);
@@ -270,7 +281,7 @@ static void test_listener_log_and_clock(void) {
     EXPECT(strcmp(host.heard, "a=1:1 b=2:2 c=3:3 c=4:4 d=5:5 ") == 0);
 
     EXPECT_OK(kvcache_get_or_load(cache, BYTES("k"), 0, load_too_much, NULL, NULL));
-    EXPECT(strstr(host.heard, "the value has 1048576 bytes"));
+    EXPECT(strstr(host.heard, "the value has " TOO_MUCH_TEXT " bytes"));
     reopen(NULL, NULL);
 }
 
@@ -294,7 +305,7 @@ static void test_no_callback_waits_for_itself_by_closing(void) {
     int refusals = 0;
     kvcache_t *other;
     kvcache_options_t options = {.size = sizeof options, .context = &refusals, .log = close_from_log};
-    reopen("maxmemory 2mb", &options);
+    reopen(SMALL_LIMIT, &options);
     EXPECT_OK(kvcache_get_or_load(cache, BYTES("k"), 0, load_too_much, NULL, NULL));
     EXPECT(refusals == 1);
 

@@ -43,7 +43,7 @@ int main(void) {
 
         kvcache_t *cache;
         pthread_t thread;
-        REQUIRE(api.open("maxmemory 2mb", &cache) == KVCACHE_OK);
+        REQUIRE(api.open("maxmemory 4mb", &cache) == KVCACHE_OK);
         REQUIRE(pthread_create(&thread, NULL, use, cache) == 0);
         pthread_barrier_wait(&turn);
         api.close(cache);

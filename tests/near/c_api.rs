@@ -1,4 +1,4 @@
-//! Builds the C and C++ programs against the library that this test was built with, and runs them.
+//! Builds the C and C++ programs against the library that `make test-near` has built, and runs them.
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
@@ -13,7 +13,9 @@ use crate::support::{Server, eventually, free_port, signal};
 /// Returns a command that runs the program, which is in `directory`.
 fn build(source: &str, directory: &TempDir) -> Command {
     let (library, program) = (directory.path().join("libkvcache.so.0"), directory.path().join("program"));
-    std::os::unix::fs::symlink(std::env::current_exe().unwrap().with_file_name("libkvcache.so"), &library).unwrap();
+    let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("libkvcache.so");
+    assert!(built.exists(), "`make test-near` builds the shared library, which `cargo test` does not");
+    std::os::unix::fs::symlink(built, &library).unwrap();
     let (variable, default, standard) =
         if source.ends_with(".c") { ("CC", "cc", "-std=c99") } else { ("CXX", "c++", "-std=c++17") };
     let mut compile = Command::new(std::env::var(variable).unwrap_or(default.into()));

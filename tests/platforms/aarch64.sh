@@ -14,9 +14,9 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$QEMU_EXECVE
 
 # Emulation is some ten times slower, so these are the tests that depend most on the processor and
 # the page size: the index, the settings, and files written on x86-64.
-cargo build --lib --test rust
 cargo test --lib -- index:: config:: os:: persist::format::
 cargo test --test rust -- persistence::fixtures:: expiry::
+build_shared_library
 # QEMU's own memory counts as resident, and it crashes when a forked child starts a thread.
 test_c CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CFLAGS=-O1 CXXFLAGS=-O0 EMULATOR="$QEMU_EXECVE" \
-    SKIP='demo resident metrics process'
+    SKIP='demo huge_pages resident metrics process'

@@ -26,6 +26,11 @@ use_target() {
     [[ -d $(rustc --print target-libdir --target "$1") ]] || export CARGO_UNSTABLE_BUILD_STD=std,panic_unwind
 }
 
+# The crate names no library types of its own, so that dependants do not build them.
+build_shared_library() {
+    cargo rustc --lib --crate-type cdylib
+}
+
 # Usage: test_c MAKE_VARIABLE=VALUE...
 test_c() {
     make --no-print-directory test-c PREBUILT="$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug" "$@"

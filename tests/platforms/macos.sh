@@ -22,6 +22,7 @@ export CARGO_PROFILE_DEV_OPT_LEVEL=0 CFLAGS_aarch64_apple_darwin=-O0
 # Zig leaves this behind when a build script asks what compiler it is.
 trap 'rm -f a.o' EXIT
 cargo-zigbuild zigbuild --target "$CARGO_BUILD_TARGET" --workspace
+cargo-zigbuild rustc --target "$CARGO_BUILD_TARGET" --lib --crate-type cdylib
 
 build=$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug
 python-zig cc -target aarch64-macos -std=c99 -Wall -Wextra -Werror -Iinclude c-examples/hello.c \
