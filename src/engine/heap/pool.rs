@@ -13,26 +13,45 @@ const CAPACITY: usize = 64;
 const SHORTEST: usize = 4 << 10;
 
 pub(super) struct Pool {
-    holes: Lock<[Option<Block>; CAPACITY]>,
+    places: Lock<Places>,
     /// The size of the longest, for looking without the lock.
     longest: AtomicUsize,
 }
 
-fn size_of_hole(place: &Option<Block>) -> usize {
-    place.as_ref().map_or(0, Block::size)
+struct Places {
+    holes: [Option<Block>; CAPACITY],
+    /// 0 for an empty place. Searching `holes` compiles to reads of a `None`'s bytes, which a host's Valgrind reports.
+    sizes: [usize; CAPACITY],
+}
+
+impl Places {
+    /// The place of the shortest hole that has `size` bytes. An empty place has 0.
+    fn shortest_from(&self, size: usize) -> Option<usize> {
+        (0..CAPACITY).filter(|&place| self.sizes[place] >= size).min_by_key(|&place| self.sizes[place])
+    }
+
+    fn put(&mut self, place: usize, hole: Block) -> Option<Block> {
+        self.sizes[place] = hole.size();
+        self.holes[place].replace(hole)
+    }
+
+    fn take(&mut self, place: usize) -> Option<Block> {
+        self.sizes[place] = 0;
+        self.holes[place].take()
+    }
 }
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { holes: Lock::new([const { None }; _]), longest: AtomicUsize::new(0) }
+        Self { places: Lock::new(Places { holes: [const { None }; _], sizes: [0; _] }), longest: AtomicUsize::new(0) }
     }
 }
 
 impl Pool {
-    fn change<T>(&self, change: impl FnOnce(&mut [Option<Block>]) -> T) -> T {
-        let mut holes = self.holes.lock();
-        let result = change(&mut *holes);
-        self.longest.store(holes.iter().map(size_of_hole).max().unwrap_or(0), Relaxed);
+    fn change<T>(&self, change: impl FnOnce(&mut Places) -> T) -> T {
+        let mut places = self.places.lock();
+        let result = change(&mut places);
+        self.longest.store(places.sizes.iter().copied().max().unwrap_or(0), Relaxed);
         result
     }
 
@@ -42,8 +61,8 @@ impl Pool {
         if hole.size() < SHORTEST {
             return hole.loosen();
         }
-        let left_out = self.change(|holes| match holes.iter_mut().min_by_key(|place| size_of_hole(place)) {
-            Some(place) if size_of_hole(place) < hole.size() => place.replace(hole),
+        let left_out = self.change(|places| match places.shortest_from(0) {
+            Some(place) if places.sizes[place] < hole.size() => places.put(place, hole),
             _ => Some(hole),
         });
         left_out.into_iter().for_each(Block::loosen);
@@ -54,15 +73,16 @@ impl Pool {
         if self.longest.load(Relaxed) < size {
             return None;
         }
-        self.change(|holes| {
-            let fitting = holes.iter_mut().filter(|place| size_of_hole(place) >= size);
-            fitting.min_by_key(|place| size_of_hole(place))?.take()
-        })
+        self.change(|places| places.take(places.shortest_from(size)?))
     }
 
     pub(super) fn loosen_if(&self, is_unwanted: impl Fn(&Block) -> bool) {
-        self.change(|holes| {
-            holes.iter_mut().filter_map(|place| place.take_if(|hole| is_unwanted(hole))).for_each(Block::loosen);
+        self.change(|places| {
+            for place in 0..CAPACITY {
+                if places.sizes[place] > 0 && places.holes[place].as_ref().is_some_and(&is_unwanted) {
+                    places.take(place).into_iter().for_each(Block::loosen);
+                }
+            }
         });
     }
 }
