@@ -264,3 +264,14 @@ fn a_large_entry_is_not_taken_for_an_earlier_one_at_its_address() {
     assert!(chain.seek_address(in_same_bucket, address).is_none());
     assert!(chain.seek_address(key.hash, address).is_some());
 }
+
+#[test]
+fn the_table_of_held_values_shrinks_while_a_few_are_still_held() {
+    let cache = Pair::new(|_| ()).cache;
+    (0..50_000).for_each(|id| cache.set(key(id), "value", Expiry::Never).unwrap());
+    let before = cache.stat("mem_buffers").unwrap();
+    let mut held: Vec<_> = cache.iter().map(Result::unwrap).collect();
+    assert!(cache.stat("mem_buffers").unwrap() > before + (1 << 20));
+    held.truncate(1000);
+    assert!(cache.stat("mem_buffers").unwrap() < before + (256 << 10));
+}

@@ -23,6 +23,8 @@ use crate::engine::heap::{Account, Block, Charge, Ledger};
 const STRIPES: usize = if cfg!(all(test, feature = "loom")) { 2 } else { 64 };
 /// An empty map keeps this much capacity, so that taking and dropping one value allocates nothing.
 const IDLE_CAPACITY: usize = 7;
+/// A map shrinks when it has room for more than this many times its entries.
+const SPARSEST: usize = 8;
 
 pub(crate) struct Pins {
     /// Lets a cache whose values are never pinned skip the stripes.
@@ -46,6 +48,18 @@ struct Counts {
     charged: usize,
     releases: u64,
     held: Held,
+}
+
+impl Counts {
+    /// `shrink_to_fit`, which would abort without memory.
+    #[cold]
+    fn shrink(&mut self) {
+        let mut smaller = HashMap::default();
+        if smaller.try_reserve(self.map.len()).is_ok() {
+            smaller.extend(self.map.drain());
+            self.map = smaller;
+        }
+    }
 }
 
 struct PinCount {
@@ -165,8 +179,8 @@ impl Pins {
         counts.releases += 1;
         counts.held.bytes -= size;
         counts.held.orphan_bytes -= orphan.as_ref().map_or(0, |_| size);
-        if counts.map.is_empty() && counts.map.capacity() > IDLE_CAPACITY {
-            counts.map = HashMap::default();
+        if counts.map.capacity() > IDLE_CAPACITY.max(SPARSEST * counts.map.len()) {
+            counts.shrink();
         }
         self.publish(stripe, &mut counts);
         // SAFETY: `adopt` was told that no hazard slot named the entry, and its last pin is gone.
