@@ -17,6 +17,8 @@ mod arena;
 mod block;
 mod ctl;
 mod cursor;
+#[cfg(all(test, not(feature = "loom")))]
+mod fork_test;
 mod holes;
 mod hollow;
 mod hooks;
@@ -58,6 +60,7 @@ pub(crate) use usage::{Freshness, Usage};
 use crate::base::error::{Error, Result};
 use crate::base::fallible::Arc;
 use crate::base::os::cpu::Padded;
+use crate::base::os::fork::Process;
 use crate::base::os::lock::Lock;
 use crate::base::os::system;
 
@@ -87,6 +90,7 @@ pub(crate) struct Heap {
     metadata: Charge,
     /// The arena's metadata, as jemalloc's statistics last gave it.
     arena_metadata: AtomicUsize,
+    process: Process,
 }
 
 /// The heap's allocations, and what is in them, in bytes.
@@ -118,6 +122,7 @@ impl Heap {
             hollow_waste: AtomicUsize::new(0),
             metadata: Charge::new(ledger, Account::Metadata),
             arena_metadata: AtomicUsize::new(FRESH_METADATA),
+            process: Process::current(),
         })
     }
 
@@ -184,7 +189,10 @@ impl Heap {
 
     /// Frees a block from outside any allocator.
     pub(crate) fn free(&self, block: Block) {
-        self.quota.give_back(self.let_go(block));
+        // A caller that forks while it fills a value drops the draft in the child too, whose locks may be stuck.
+        if !self.process.has_forked() {
+            self.quota.give_back(self.let_go(block));
+        }
     }
 
     /// Frees a block without listing it, and returns the quota that it had.

@@ -51,7 +51,8 @@ WITHIN_THIS_LIBRARY ssize_t readlink(const char *path, char *target, size_t len)
  * where the kernel gives huge pages unasked, that would take 2 MiB. It is weak, so that a test can make it fail.
  */
 #ifdef __linux__
-WITHIN_THIS_LIBRARY __attribute__((weak)) void *mmap(void *at, size_t len, int access, int flags, int fd, off_t offset) {
+WITHIN_THIS_LIBRARY __attribute__((weak))
+void *mmap(void *at, size_t len, int access, int flags, int fd, off_t offset) {
 #ifdef __GLIBC__
     /* The same function by another name, which sanitizers watch too. */
     void *start = mmap64(at, len, access, flags, fd, offset);

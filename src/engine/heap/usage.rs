@@ -21,6 +21,7 @@ pub(crate) enum Freshness {
     /// As of this call.
     Exact,
     /// A refresh that any cache has just made will do.
+    #[cfg_attr(not(feature = "dashboard"), allow(dead_code))]
     Shared,
 }
 
