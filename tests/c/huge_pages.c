@@ -8,7 +8,7 @@
 
 enum { MIB = 1 << 20, CACHES = 16, LIMIT = 4 * MIB };
 
-/* Takes the place of the C library's, for the library and its jemalloc too. It imitates the kernel's setting `always`. */
+/* Takes the place of the C library's, for the library too. It imitates the kernel's setting `always`. */
 void *mmap(void *wanted, size_t len, int access, int flags, int file, off_t offset) {
     void *start = (void *)syscall(SYS_mmap, wanted, len, (long)access, (long)flags, (long)file, offset);
     if (start != MAP_FAILED && flags & MAP_ANONYMOUS) madvise(start, len, MADV_HUGEPAGE);
@@ -52,7 +52,9 @@ int main(void) {
     for (int i = 0; i < CACHES; i++) EXPECT_OK(kvcache_open("maxmemory 4mb; maintenance manual", &caches[i]));
     for (size_t key = 0; key < 8000; key++) {
         size_t len = key % 500 == 499 ? sizeof value : lens[key % (sizeof lens / sizeof *lens)];
-        for (int i = 0; i < CACHES; i++) EXPECT_OK(kvcache_set(caches[i], &key, sizeof key, value, len, KVCACHE_NO_TTL));
+        for (int i = 0; i < CACHES; i++) {
+            EXPECT_OK(kvcache_set(caches[i], &key, sizeof key, value, len, KVCACHE_NO_TTL));
+        }
         if (key % 50 == 0) EXPECT(anonymous_bytes() - before <= CACHES * LIMIT);
     }
 

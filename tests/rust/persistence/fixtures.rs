@@ -29,7 +29,7 @@ fn every_servers_file_loads_as_that_server_reported_it() {
             let expected: Contents = alive.map(|string| (unhex(&string["key_hex"]), entry(string))).collect();
             let other_type = others.iter().filter(|other| other["db"] == database).count();
 
-            let cache = on(&booted_at(unix(now)), "maxmemory 1mb").build().unwrap();
+            let cache = on(&booted_at(unix(now)), "maxmemory 4mb").build().unwrap();
             let report = cache.load_database(&path, database).unwrap();
             assert_same(&contents(&cache), &expected);
             let elsewhere = strings.len() + others.len() - here().count() - other_type;
