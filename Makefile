@@ -66,7 +66,7 @@ test-c: $(filter-out $(addprefix %/,$(SKIP)),$(C_PROGRAMS))
 	@set -e; for program in $^; do echo "$$program"; $(EMULATOR) $$program > /dev/null; done
 
 test-loom:
-	$(CARGO) test --package kvcache --lib --features loom -- index::tests heap::tests
+	$(CARGO) test --config profile.dev.package.kvcache.opt-level=1 --workspace --lib --features "loom $(FEATURES)" -- index::tests heap::tests
 
 clean:
 	$(CARGO) clean

@@ -22,7 +22,7 @@ $(INTERFACES)/from_c $(INTERFACES)/from_cpp: bench/interfaces/workload.h
 
 lint-bench:
 	$(CARGO) fmt --manifest-path bench/Cargo.toml --check
-	$(CARGO) clippy --release --locked --manifest-path bench/Cargo.toml --all-targets -- -D warnings
+	$(CARGO) clippy --locked --manifest-path bench/Cargo.toml --all-targets -- -D warnings
 	cp Cargo.lock bench/interfaces/
 	$(CARGO) fmt --manifest-path bench/interfaces/Cargo.toml --check
 	$(CARGO) clippy --manifest-path bench/interfaces/Cargo.toml --target-dir $(TARGET) -- -D warnings
@@ -31,4 +31,4 @@ lint-bench:
 
 # The benchmark's own tests: its requests, its checks and its reference policies.
 test-bench:
-	$(CARGO) test --release --locked --manifest-path bench/Cargo.toml
+	$(CARGO) test --locked --manifest-path bench/Cargo.toml

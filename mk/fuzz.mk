@@ -3,8 +3,12 @@
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS := $(basename $(notdir $(wildcard fuzz/fuzz_targets/*)))
 
-.PHONY: fuzz
+.PHONY: fuzz lint-fuzz
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
+
+lint-fuzz:
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 
 # The sanitizers need a nightly compiler; debug assertions and overflow checks do not.
 fuzz-%: FORCE

@@ -10,7 +10,7 @@ OBJCOPY ?= objcopy
 TOOL := $(RELEASE)/kvcache
 ARCHIVE := $(RELEASE)/sealed/libkvcache.a
 
-.PHONY: install uninstall test-consumers test-examples
+.PHONY: install uninstall test-consumers test-examples lint-examples
 
 # Sealing and installing take GNU binutils and coreutils.
 all: $(TOOL) $(if $(IS_MACOS),,$(ARCHIVE))
@@ -47,3 +47,8 @@ test: test-examples
 test-examples: test-rust
 	@set -e; for example in hello get_or_load rate_limiter event_loop; do \
 	    echo "examples/$$example"; $(TARGET)/debug/examples/$$example > /dev/null; done
+
+# The one that is a crate of its own.
+lint-examples:
+	$(CARGO) fmt --manifest-path examples/axum/Cargo.toml --check
+	$(CARGO) clippy --locked --manifest-path examples/axum/Cargo.toml --target-dir $(TARGET) -- -D warnings
