@@ -31,4 +31,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let ending = replica.follow(bytes).unwrap_err();
         assert!(matches!(ending, Error::FeedEnded(_) | Error::Damaged { .. } | Error::UnsupportedFormat { .. }));
     }
+    CACHES.iter().for_each(|cache| cache.validate().unwrap());
 });

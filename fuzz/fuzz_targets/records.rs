@@ -20,7 +20,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let layout = kvcache::inspect(&path, |_| {});
     let builder = Cache::builder().config("maxmemory 1mb; maintenance manual; appendonly yes");
     match builder.set("dir", directory.path().display()).build() {
-        Ok(cache) => assert_eq!(cache.stat("aof_dropped_tail").unwrap(), layout.unwrap().torn_bytes),
+        Ok(cache) => {
+            assert_eq!(cache.stat("aof_dropped_tail").unwrap(), layout.unwrap().torn_bytes);
+            cache.validate().unwrap();
+        }
         Err(Error::Damaged { .. } | Error::UnsupportedFormat { .. }) => {
             assert!(layout.is_err() && fs::read(&path).unwrap() == log);
         }

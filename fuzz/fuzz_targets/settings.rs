@@ -25,6 +25,7 @@ fn exercise(cache: &Cache) {
     }
     cache.tick(Duration::ZERO).unwrap();
     cache.info().unwrap();
+    cache.validate().unwrap();
 }
 
 fn as_a_file(text: &str) {

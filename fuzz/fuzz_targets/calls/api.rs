@@ -8,6 +8,9 @@ pub type Bytes = *const u8;
 pub const OK: i32 = 0;
 pub const NOT_FOUND: i32 = 1;
 pub const UNCHANGED: i32 = 2;
+pub const MUST_LOAD: i32 = 3;
+pub const JOINED: i32 = 4;
+pub const ABANDONED: i32 = 5;
 pub const ERR_NULL: i32 = -1;
 pub const ERR_KEY_TOO_LARGE: i32 = -2;
 pub const ERR_VALUE_TOO_LARGE: i32 = -3;
@@ -50,6 +53,8 @@ pub struct Write {
 
 pub type Visit = Option<unsafe extern "C" fn(Handle, Bytes, usize)>;
 pub type Fill = Option<unsafe extern "C" fn(Handle, *mut u8, usize) -> i32>;
+pub type Item = Option<unsafe extern "C" fn(Handle, Bytes, usize, Bytes, usize) -> i32>;
+pub type Loaded = Option<unsafe extern "C" fn(Handle, i32, Bytes, usize)>;
 pub type Answer = Option<unsafe extern "C" fn(Handle, Bytes, usize, Handle) -> i32>;
 
 /// Declares functions whose arguments begin with a cache and a key.
@@ -61,15 +66,18 @@ macro_rules! on_a_key {
 
 on_a_key! {
     kvcache_get(buf: *mut u8, room: usize, len: *mut usize);
+    kvcache_peek(buf: *mut u8, room: usize, len: *mut usize);
     kvcache_getdel(buf: *mut u8, room: usize, len: *mut usize);
     kvcache_getex(ms: i64, flags: u32, buf: *mut u8, room: usize, len: *mut usize);
     kvcache_get_owned(value: *mut Handle);
     kvcache_get_borrowed(visit: Visit, context: Handle);
     kvcache_get_or_load(timeout_ms: i64, load: Answer, context: Handle, value: *mut Handle);
+    kvcache_begin_load(on_loaded: Loaded, context: Handle, value: *mut Handle, load: *mut Handle);
     kvcache_update(update: Answer, context: Handle);
     kvcache_exists();
     kvcache_touch();
     kvcache_del();
+    kvcache_del_prefix(deleted: *mut u64);
     kvcache_persist();
     kvcache_set(value: Bytes, len: usize, ms: i64);
     kvcache_set_if(value: Bytes, len: usize, ms: i64, flags: u32, expected: Bytes, expected_len: usize);
@@ -102,6 +110,10 @@ unsafe extern "C" {
     pub fn kvcache_get_many(cache: Handle, lookups: *mut Lookup, count: usize) -> i32;
     pub fn kvcache_set_many(cache: Handle, writes: *mut Write, count: usize) -> i32;
     pub fn kvcache_scan(c: Handle, at: *mut u64, glob: Bytes, len: usize, count: usize, f: Visit, x: Handle) -> i32;
+    pub fn kvcache_for_each(cache: Handle, visit: Item, context: Handle) -> i32;
+    pub fn kvcache_pending_reply(load: Handle) -> Handle;
+    pub fn kvcache_complete_load(load: Handle, status: i32, value: *mut Handle) -> i32;
+    pub fn kvcache_abandon_load(load: Handle);
     pub fn kvcache_reply_value(reply: Handle, value: Bytes, len: usize, ms: i64, flags: u32) -> i32;
     pub fn kvcache_value_data(value: Handle) -> Bytes;
     pub fn kvcache_value_len(value: Handle) -> usize;

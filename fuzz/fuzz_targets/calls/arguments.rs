@@ -157,4 +157,17 @@ impl Arguments<'_> {
         let deadline = (ms != NO_TTL).then(|| self.deadline(ms.into(), origin));
         (ms, if flags == TIME_KEEP { Deadline::Keep } else { Deadline::At(deadline) })
     }
+
+    /// A loader's may be any time: its value is not stored if that has passed, and kept for good if it is too far off.
+    pub fn ttl_of_load(&mut self, flags: u32, now: i64) -> (i64, Deadline) {
+        let earlier = self.errors.len();
+        let (ms, deadline) = self.ttl(flags, now);
+        let errors = self.errors.split_off(earlier);
+        self.fails_if(errors.contains(&ERR_INVALID_ARGUMENT), ERR_INVALID_ARGUMENT);
+        match ms {
+            ..=0 => (ms, Deadline::At(Some(-1))),
+            _ if errors.contains(&ERR_TIME_RANGE) => (ms, Deadline::At(None)),
+            _ => (ms, deadline),
+        }
+    }
 }

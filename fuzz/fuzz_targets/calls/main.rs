@@ -6,9 +6,10 @@
 
 mod api;
 mod arguments;
+mod keyspace;
 
 use std::collections::BTreeMap;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr, slice};
@@ -92,9 +93,14 @@ impl Run<'_> {
     }
 
     unsafe fn call(&mut self) {
-        let (kind, cache) = (self.draw.byte() % 32, self.draw.or_null(self.cache, ptr::null_mut()));
-        if kind >= 26 {
-            return unsafe { self.call_without_key(kind, cache) };
+        let (kind, cache) = (self.draw.byte() % 36, self.draw.or_null(self.cache, ptr::null_mut()));
+        match kind {
+            ..26 => {}
+            26..32 => return unsafe { self.call_without_key(kind, cache) },
+            32 => return unsafe { self.peek(cache) },
+            33 => return unsafe { self.for_each(cache) },
+            34 => return unsafe { self.del_prefix(cache) },
+            _ => return unsafe { self.load_in_two_calls(cache) },
         }
         let key = self.draw.key();
         let old = self.model.get(key.2).cloned();
@@ -154,7 +160,8 @@ impl Run<'_> {
             _ => (0, timing),
         };
         let errors_so_far = self.draw.errors.len();
-        let (value, (ms, deadline)) = (self.draw.value(), self.draw.ttl(timing, self.now));
+        let ttl = if kind == 11 { Arguments::ttl_of_load } else { Arguments::ttl };
+        let (value, (ms, deadline)) = (self.draw.value(), ttl(&mut self.draw, timing, self.now));
         let expected = if condition == IFEQ { self.draw.expected() } else { Text(ptr::null(), usize::MAX, &[]) };
         let mut holds = match condition {
             0 => true,
@@ -359,9 +366,10 @@ impl Run<'_> {
         options[KNOWN] = usize::from(self.draw.byte() == u8::MAX);
         let is_size = (1..=1024).contains(&size) && size.is_multiple_of(8);
         self.draw.fails_if(!is_size || size == 40 || (size > 8 * KNOWN && options[KNOWN] != 0), ERR_INVALID_ARGUMENT);
-        let status = unsafe {
-            kvcache_open_with(c"maintenance manual; hash-seed 1".as_ptr(), options.as_ptr(), &mut self.cache)
-        };
+        // No key can go idle within a run, but each has the longer layout.
+        let layout = self.draw.pick(&["", "value-alignment 16", "value-alignment 64", "time-to-idle 1000000000"]);
+        let config = CString::new(format!("maintenance manual; hash-seed 1; {layout}")).unwrap();
+        let status = unsafe { kvcache_open_with(config.as_ptr(), options.as_ptr(), &mut self.cache) };
         assert_eq!(self.went(status, OK), !self.cache.is_null());
         status == OK && size >= 8 * KNOWN
     }
