@@ -113,9 +113,12 @@ fn unless_refused(call: impl FnOnce() -> i64) -> i64 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mmap(start: usize, len: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> i64 {
+    // Mapping over old pages asks for nothing: it is how the POSIX layer gives them back.
+    let gives_back = flags & libc::MAP_FIXED != 0;
     let [access, flags, file] = [access, flags, file].map(i64::from);
     // SAFETY: passed on to the caller.
-    unless_refused(|| unsafe { libc::syscall(libc::SYS_mmap, start, len, access, flags, file, offset) })
+    let map = || unsafe { libc::syscall(libc::SYS_mmap, start, len, access, flags, file, offset) };
+    if gives_back { map() } else { unless_refused(map) }
 }
 
 #[unsafe(no_mangle)]
