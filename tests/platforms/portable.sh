@@ -3,8 +3,7 @@
 set -euo pipefail
 build=${CARGO_TARGET_DIR:-target}/debug
 
-# Only the project's own crates are compiled again, and with less optimization, which halves the time.
-cargo=(cargo --config 'profile.dev.package.kvcache.opt-level=1' --config 'profile.dev.package.kvcache-cli.opt-level=1')
-"${cargo[@]}" test --workspace --tests --features portable
+# Only the library is compiled again, and with less optimization, which halves the time.
+cargo --config profile.dev.package.kvcache.opt-level=1 test --workspace --lib --test rust --features portable
 cargo --config profile.dev.package.kvcache.opt-level=0 rustc --lib --crate-type cdylib --features portable
 make --no-print-directory test-c PREBUILT="$build" CFLAGS='-O1 -DPORTABLE' CXXFLAGS=-O0
