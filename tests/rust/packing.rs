@@ -165,7 +165,13 @@ fn a_value_can_be_read_in_place_as_a_struct() {
             let (key, len) =
                 (format!("vec:{}", random.usize(..1 << (id % 40))), log_normal(&mut random, 48.0, 2.0, 200_000));
             match id % 3 {
-                0 => cache.set_in_place(&key, len, None, |place| Ok::<_, Error>(&*place).map(assert_aligned)).unwrap(),
+                0 => {
+                    let check = |place: &mut [u8]| {
+                        assert_aligned(place);
+                        Ok::<_, Error>(())
+                    };
+                    cache.set_in_place(&key, len, None, check).unwrap()
+                }
                 1 => cache.set(&key, &ZEROS[..len], None).unwrap(),
                 _ => _ = cache.append(&key, &ZEROS[..len / 16]).unwrap(),
             }
