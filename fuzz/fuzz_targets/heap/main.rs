@@ -56,6 +56,9 @@ fn if_room<T>(result: Result<T>) -> Option<T> {
     }
 }
 
+/// An owned value or a borrowed one.
+type AnyValue<'c> = Box<dyn AsRef<[u8]> + 'c>;
+
 struct Run<'c> {
     draw: Draw<'c>,
     cache: &'c Cache,
@@ -63,7 +66,7 @@ struct Run<'c> {
     model: Model,
     alignment: usize,
     /// Values, and what they have to stay.
-    held: Vec<(Box<dyn AsRef<[u8]> + 'c>, Vec<u8>)>,
+    held: Vec<(AnyValue<'c>, Vec<u8>)>,
     loads: Vec<PendingLoad>,
     writes: u8,
 }
@@ -126,7 +129,10 @@ impl<'c> Run<'c> {
         for (key, len) in keys.zip(lens.into_iter().cycle()) {
             // An empty value would not show whether an append has found it.
             let (value, expiry) = (self.value(len + 1), ttl.map(Duration::from_millis));
-            let fill = |place: &mut [u8]| Ok(place.copy_from_slice(&value));
+            let fill = |place: &mut [u8]| {
+                place.copy_from_slice(&value);
+                Ok(())
+            };
             let written = match way {
                 0 => if_room(self.cache.append(&key, &value)).map(|len| self.model.append(&key, &value, len)),
                 1 => if_room(self.cache.set_in_place(&key, value.len(), expiry, fill)),
@@ -144,7 +150,7 @@ impl<'c> Run<'c> {
     fn read(&mut self) {
         let (cache, way, holds) = (self.cache, self.draw.byte() % 3, self.draw.pick(&[false, true]));
         for key in self.draw.keys() {
-            let value: Option<Box<dyn AsRef<[u8]>>> = match way {
+            let value: Option<AnyValue<'c>> = match way {
                 0 => cache.peek(&key).unwrap().map(|value| Box::new(value) as _),
                 1 => cache.get(&key).unwrap().map(|value| Box::new(value) as _),
                 _ => cache.get_owned(&key).unwrap().map(|value| Box::new(value) as _),
