@@ -146,7 +146,7 @@ mod modelled {
 
     impl<T: Zeroable> Region<T> {
         pub(crate) fn reserve(capacity: usize) -> io::Result<Self> {
-            Ok(Self((0..capacity.min(8192 / size_of::<T>())).map(|_| T::default()).collect()))
+            Ok(Self((0..capacity.min((10 << 10) / size_of::<T>())).map(|_| T::default()).collect()))
         }
 
         pub(crate) fn open(&self, len: usize) -> bool {

@@ -12,8 +12,11 @@ use std::ptr::{self, NonNull};
 
 use tikv_jemalloc_sys::extent_hooks_t;
 
+#[cfg(all(test, feature = "loom"))]
+use super::modelled::Lock;
 use super::space::CHUNK_BYTES;
 use super::{Charge, Space};
+#[cfg(not(all(test, feature = "loom")))]
 use crate::base::os::lock::Lock;
 
 const SUCCEEDED: bool = false;

@@ -63,10 +63,7 @@ impl World {
 
 /// `body` gets the first `entries` blocks as entries. The others of [`BLOCKS`] are one hole in the allocator's stock.
 fn model(entries: usize, body: fn(&Arc<World>, Vec<Block>)) {
-    let mut builder = loom::model::Builder::new();
-    (builder.preemption_bound, builder.max_branches) = (Some(3), 20_000);
-    builder.check(move || {
-        modelled::reset();
+    modelled::check(move || {
         let heap = Heap::new(16 << 20, &Ledger::with_cap(usize::MAX).unwrap()).unwrap();
         let (hole, _rest) = heap.add_segment(16 << 10, false).unwrap().split(BLOCKS * SIZE);
         modelled::prepare(hole.start(), BLOCKS * SIZE);

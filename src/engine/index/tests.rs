@@ -34,12 +34,8 @@ unsafe impl Sync for World {}
 unsafe impl Send for World {}
 
 fn model(hash_mask: u64, keys: &'static [&str], body: fn(&Arc<World>)) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
-    builder.max_branches = 20_000;
-    builder.check(move || {
+    modelled::check(move || {
         let ledger = Ledger::with_cap(usize::MAX).unwrap();
-        modelled::reset();
         let heap = Heap::new(16 << 20, &ledger).unwrap();
         let (mut allocator, hole) = (Allocator::new().unwrap(), heap.add_segment(16 << 10, false).unwrap());
         modelled::prepare(hole.start(), 512);
