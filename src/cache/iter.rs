@@ -69,10 +69,10 @@ impl Iter<'_> {
             match held.pop() {
                 // Checked only now, because the caller may have taken long over the last item.
                 Some(pinned) if pinned.entry().is_some_and(|entry| cache.engine.is_alive(entry)) => {
-                    let compressed = pinned.entry().filter(|entry| entry.frame().is_some());
-                    let copy =
-                        compressed.map(|entry| cache.engine.with_room_for_copy(|| cache.engine.copy_to_keep(entry)));
-                    return Ok(Some(Item { copy: copy.transpose()?.map(Value::shared), pinned }));
+                    match pinned.entry().filter(|entry| entry.frame().is_some()).map(|entry| cache.original_of(entry)) {
+                        Some(Ok(None)) => {}
+                        copy => return Ok(Some(Item { copy: copy.transpose()?.flatten(), pinned })),
+                    }
                 }
                 Some(_) => {}
                 None if walk.is_done() => return Ok(None),

@@ -20,7 +20,7 @@ impl Cache {
         Ok(match self.engine.borrow(bytes)? {
             Borrowed::Value(guard) => match guard.entry().plain_value() {
                 Some(value) => Some(ValueRef::new(value.len(), Borrow::Guarded(guard))),
-                None => Some(self.borrow_copy(guard.entry())?),
+                None => self.borrow_copy(guard.entry())?,
             },
             Borrowed::Missing => None,
             Borrowed::OutOfSlots => self.borrow_another(bytes)?,
@@ -32,7 +32,7 @@ impl Cache {
         Ok(match self.engine.borrow_spare(bytes)? {
             Borrowed::Value(spare) => match spare.guard().entry().plain_value() {
                 Some(value) => Some(ValueRef::new(value.len(), Borrow::Spare(spare))),
-                None => Some(self.borrow_copy(spare.guard().entry())?),
+                None => self.borrow_copy(spare.guard().entry())?,
             },
             Borrowed::Missing => None,
             Borrowed::OutOfSlots => self.own(bytes, Access::Counts)?.map(ValueRef::pinned),
@@ -40,8 +40,17 @@ impl Cache {
     }
 
     #[cold]
-    fn borrow_copy(&self, compressed: Entry<'_>) -> Result<ValueRef<'_>> {
-        self.engine.with_room_for_copy(|| Value::new(self, compressed)).map(ValueRef::pinned)
+    fn borrow_copy(&self, compressed: Entry<'_>) -> Result<Option<ValueRef<'_>>> {
+        self.engine.warm(compressed);
+        Ok(self.original_of(compressed)?.map(ValueRef::pinned))
+    }
+
+    /// A copy of the entry's value or, if callers keep too many of those, the key's value as it is now.
+    pub(super) fn original_of(&self, compressed: Entry<'_>) -> Result<Option<Value>> {
+        match self.engine.copy_to_keep(compressed) {
+            Err(Error::MemoryHeld { .. }) => self.peek(compressed.key()),
+            copy => copy.map(|copy| Some(Value::shared(copy))),
+        }
     }
 
     /// GET, as a value that can be kept and sent to other threads. Still without a copy.
@@ -51,7 +60,7 @@ impl Cache {
 
     #[inline(never)]
     fn own(&self, key: &[u8], access: Access) -> Result<Option<Value>> {
-        self.engine.with_room_for_copy(|| self.read(key, access, |entry| Value::new(self, entry))?.transpose())
+        self.engine.with_room_for_copy(key, || self.read(key, access, |entry| Value::new(self, entry))?.transpose())
     }
 
     /// [`get_owned`](Self::get_owned), but it counts no hit or miss, and does not count as using the key.

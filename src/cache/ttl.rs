@@ -109,7 +109,9 @@ impl Cache {
     /// GETEX: reads the value and sets its deadline. One in the past deletes the key.
     pub fn get_ex(&self, key: impl AsRef<[u8]>, expiry: impl Into<Expiry>) -> Result<Option<Value>> {
         let when = When::of(expiry);
-        self.engine.with_room_for_copy(|| self.take_and_expire(key.as_ref(), when, |entry| Value::new(self, entry)))
+        self.engine.with_room_for_copy(key.as_ref(), || {
+            self.take_and_expire(key.as_ref(), when, |entry| Value::new(self, entry))
+        })
     }
 
     pub(crate) fn take_and_expire<T>(

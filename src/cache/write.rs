@@ -83,7 +83,9 @@ impl Cache {
     ) -> Result<(bool, Option<Value>)> {
         let hold = |entry: Entry<'_>| Value::new(self, entry);
         let when = When::of(expiry);
-        self.engine.with_room_for_copy(|| self.set_fully(key.as_ref(), value.as_ref(), when, condition, Some(hold)))
+        self.engine.with_room_for_copy(key.as_ref(), || {
+            self.set_fully(key.as_ref(), value.as_ref(), when, condition, Some(hold))
+        })
     }
 
     /// `take_old` sees the old entry before anything changes, and may call the write off.
@@ -196,7 +198,8 @@ impl Cache {
 
     /// GETDEL.
     pub fn get_del(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
-        self.engine.with_room_for_copy(|| self.take_and_delete(key.as_ref(), |entry| Value::new(self, entry)))
+        self.engine
+            .with_room_for_copy(key.as_ref(), || self.take_and_delete(key.as_ref(), |entry| Value::new(self, entry)))
     }
 
     pub(crate) fn take_and_delete<T>(&self, key: &[u8], take: impl FnMut(Entry<'_>) -> Result<T>) -> Result<Option<T>> {

@@ -24,7 +24,7 @@ pub(crate) enum Joined<'a> {
 
 impl Cache {
     pub(super) fn join_load(&self, key: Key<'_>) -> Result<Duty<Value>> {
-        self.engine.with_room_for_copy(|| self.engine.join_load(key, |entry| Value::new(self, entry)))
+        self.engine.with_room_for_copy(key.bytes, || self.engine.join_load(key, |entry| Value::new(self, entry)))
     }
 
     pub(crate) fn join<'a>(&'a self, key: Key<'a>) -> Result<Joined<'a>> {

@@ -191,7 +191,7 @@ impl Cache {
     }
 
     fn recall(&self, key: Key<'_>, excuse: Excuse) -> Result<Option<Value>> {
-        self.engine.with_room_for_copy(|| self.engine.recall(key, excuse, |entry| Value::new(self, entry)))
+        self.engine.with_room_for_copy(key.bytes, || self.engine.recall(key, excuse, |entry| Value::new(self, entry)))
     }
 
     /// The key's stale value, if it may stand in for a failed load. It is looked up only now, so that a value

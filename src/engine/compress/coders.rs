@@ -10,7 +10,7 @@ use crate::base::os::cpu::Padded;
 use crate::base::os::lock::unpoisoned;
 use crate::base::os::thread;
 
-const NO_CODER: Error = Error::AllocationFailed("compression's working memory");
+pub(super) const NO_CODER: Error = Error::AllocationFailed("compression's working memory");
 
 pub(super) struct Coders<T>(Vec<Padded<Shared<T>>>);
 

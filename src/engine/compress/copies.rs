@@ -1,7 +1,8 @@
 //! The original bytes of a compressed value, for as long as a reader wants them.
 //!
-//! A copy comes from the host's allocator, so that a read needs no lane and works in a full cache. It is charged
-//! to the limit: the first few to a standing allowance, and further ones each by itself.
+//! A copy comes from the host's allocator, so that a read needs no lane and works in a full cache. A standing
+//! allowance pays for it. Once callers keep half of that, a read makes the entry plain again instead: that
+//! needs only a hole, where a further copy would need whole pages, which held values can stand in the way of.
 
 use std::ops::{Deref, Range};
 use std::sync::atomic::AtomicUsize;
@@ -13,17 +14,18 @@ use crate::base::error::{Error, Result};
 use crate::base::fallible::Arc;
 use crate::engine::entry::{Entry, Frame};
 use crate::engine::heap::{Account, Charge, GRAIN, Ledger};
-use crate::engine::{Engine, Shared, share};
+use crate::engine::{Engine, Halt, Shared, share};
 
 const NO_COPY: Error = Error::AllocationFailed("a copy of a compressed value");
 /// What the host's allocator and a value's handle add to a copy, about.
 const OVERHEAD: usize = 128;
-/// Other threads may take the room that a read has made, but not this often in a row.
+/// The hand may compress an entry again before the read that has expanded it, but not this often in a row.
 const ATTEMPTS: usize = 8;
 
 pub(super) struct Allowance {
     bytes: usize,
     used: AtomicUsize,
+    /// Brief copies that exceed it.
     beyond: Charge,
 }
 
@@ -55,10 +57,10 @@ impl Receipt {
         let most = if span == Span::Kept { allowance.bytes / 2 } else { allowance.bytes };
         let within = |used| Some(used + bytes).filter(|&used| used <= most);
         let is_beyond = allowance.used.fetch_update(Relaxed, Relaxed, within).is_err();
-        if is_beyond && span == Span::Brief {
-            allowance.beyond.add(bytes);
-        } else if is_beyond && !allowance.beyond.try_add(bytes) {
-            return Err(Error::MemoryHeld { bytes: allowance.used.load(Relaxed) + allowance.beyond.bytes() });
+        match span {
+            Span::Kept if is_beyond => return Err(Error::MemoryHeld { bytes: allowance.used.load(Relaxed) }),
+            Span::Brief if is_beyond => allowance.beyond.add(bytes),
+            _ => {}
         }
         Ok(Self { allowance: allowance.clone(), bytes, is_beyond })
     }
@@ -135,21 +137,32 @@ impl Engine {
         share(self.expand(entry, Span::Kept)?)
     }
 
-    /// Runs `call`, which may ask for a [copy to keep](Self::copy_to_keep) with a lock held. If that finds no room,
-    /// `call` must have changed nothing. Room is then made as for a write, and it runs again.
+    /// Runs `call`, which may ask for a [copy to keep](Self::copy_to_keep) of `key`'s value with a lock held. If that
+    /// is refused, `call` must have changed nothing. The entry is then made plain, and it runs again.
     #[inline(always)]
-    pub(crate) fn with_room_for_copy<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    pub(crate) fn with_room_for_copy<T>(&self, key: &[u8], mut call: impl FnMut() -> Result<T>) -> Result<T> {
         let mut attempts = 1;
         loop {
             match (call(), &self.compression) {
-                (Err(held @ Error::MemoryHeld { .. }), Some(compression)) if attempts < ATTEMPTS => {
-                    let room = Charge::new(self.heap.ledger(), Account::Buffers);
-                    self.charge_with_room(&room, compression.sizes.copies()).map_err(|_| held)?;
+                (Err(Error::MemoryHeld { bytes }), Some(compression)) if attempts < ATTEMPTS => {
+                    self.make_plain(compression, key, bytes)?;
                 }
                 (result, _) => return result,
             }
             attempts += 1;
         }
+    }
+
+    /// Makes the room for that as for a write. Callers keep `copies` bytes.
+    #[cold]
+    fn make_plain(&self, compression: &Compression, key: &[u8], copies: usize) -> Result<()> {
+        let key = self.index.key(key);
+        self.persevere(self.writer()?, Halt::Again, &[key], &mut |writer| writer.expand_now(compression, key)).map_err(
+            |error| match error {
+                Error::Full { .. } => Error::MemoryHeld { bytes: copies + self.pins.held_bytes() },
+                error => error,
+            },
+        )
     }
 
     #[cold]

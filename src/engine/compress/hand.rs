@@ -95,7 +95,7 @@ impl Writer<'_> {
     #[inline(never)]
     fn compress_if_due(&mut self, compression: &Compression) -> Option<usize> {
         let Engine { budget, lanes, .. } = self.engine;
-        if let gained @ Some(_) = budget.is_loading().then(|| self.squeeze()).flatten() {
+        if let gained @ Some(_) = budget.is_loading().then(|| self.squeeze().ok()?).flatten() {
             return gained;
         }
         if !self.is_due(compression) {

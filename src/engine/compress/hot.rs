@@ -79,9 +79,8 @@ impl Writer<'_> {
         });
         if let Some((address, size)) = found
             && self.make_room_to_expand(compression, size)
-            && self.expand(compression, hash, address).is_some()
         {
-            compression.hot.expanded.fetch_add(1, Relaxed);
+            self.expand(compression, hash, address);
         }
         true
     }

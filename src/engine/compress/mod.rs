@@ -34,8 +34,8 @@ mod squeeze;
 mod train;
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use codec::{Decoder, Encoder};
 use coders::Coders;
@@ -70,6 +70,8 @@ pub(super) struct Compression {
     hot: HotKeys,
     training: Training,
     squeeze: Mutex<Squeeze>,
+    /// Whether the system has refused working memory since a squeeze last looked.
+    was_refused: AtomicBool,
     /// Everything but the dictionaries is charged from the start, so that a full cache can still compress and read.
     charge: Charge,
 }
@@ -93,6 +95,7 @@ impl Compression {
             hot: HotKeys::default(),
             training: Training::default(),
             squeeze: Mutex::default(),
+            was_refused: AtomicBool::new(false),
             charge: Charge::new(ledger, Account::Buffers),
         })?;
         compression.charge.add(size_of::<Self>() + sizes.working_bytes());
@@ -109,6 +112,12 @@ impl Compression {
             "maxmemory cannot be {maxmemory} with compression, whose dictionaries and buffers need at least {}mb",
             smallest >> 20
         )))
+    }
+
+    /// Notes an allocation that has failed, so that it is not taken for a sign that the values do not compress.
+    fn unless_refused<T>(&self, allocated: Option<T>) -> Option<T> {
+        allocated.is_none().then(|| self.was_refused.store(true, Relaxed));
+        allocated
     }
 
     /// Drops all that holds fragments of values. A dictionary goes with its last entry. No writer may run meanwhile.

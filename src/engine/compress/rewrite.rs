@@ -3,21 +3,25 @@
 //! The slow part is done with the bucket unlocked, while a hazard slot keeps the old entry. The new one takes its
 //! place only if it is still there. That is no change of the key, so neither the journal nor the listener hears of it.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Compression;
 use super::codec::Encoder;
+use crate::base::error::Result;
 use crate::engine::entry::{Draft, Entry, Layout};
 use crate::engine::heap::Shortage;
-use crate::engine::index::Guard;
-use crate::engine::{Engine, Writer};
+use crate::engine::index::{Guard, Key};
+use crate::engine::room::Need;
+use crate::engine::{Engine, Halt, Writer};
 
 /// A plain entry has to shrink by its size divided by this, to be worth the slower reads.
 const LEAST_GAIN: usize = 8;
 
 impl<'e> Writer<'e> {
     /// Keeps the entry at `address`, if it is still in the index.
-    pub(super) fn keep(&self, hash: u64, address: usize) -> Option<Guard<'e>> {
+    fn keep(&self, compression: &Compression, hash: u64, address: usize) -> Option<Guard<'e>> {
         let Engine { index, readers, .. } = self.engine;
-        let (reader, mut chain) = (readers.current().ok()?, index.lock(hash));
+        let (reader, mut chain) = (compression.unless_refused(readers.current().ok())?, index.lock(hash));
         chain.seek_address(hash, address)?;
         chain.keep(&reader)
     }
@@ -31,9 +35,9 @@ impl<'e> Writer<'e> {
         address: usize,
         insists: bool,
     ) -> Option<usize> {
-        let (engine, kept, sizes) = (self.engine, self.keep(hash, address)?, compression.sizes);
+        let (engine, kept, sizes) = (self.engine, self.keep(compression, hash, address)?, compression.sizes);
         let (entry, make_encoder) = (kept.entry(), || Encoder::new(sizes.dictionary, sizes.longest_value));
-        let value = engine.original(entry).ok()?;
+        let value = compression.unless_refused(engine.original(entry).ok())?;
         let (size, is_plain) = (entry.size(), entry.frame().is_none());
         let longest = match is_plain {
             true => size - size / LEAST_GAIN,
@@ -50,18 +54,45 @@ impl<'e> Writer<'e> {
             let draft = (layout.size() <= longest).then(|| self.draft_for(entry, layout, &[encoder.frame(len)]))??;
             Some((draft, dictionary))
         };
-        let ((draft, owed), _dictionary) = compression.encoders.lend(|| Ok(()), make_encoder, encode).ok()??;
+        let encoded = compression.encoders.lend(|| Ok(()), make_encoder, encode);
+        let ((draft, owed), _dictionary) = compression.unless_refused(encoded.ok())??;
         drop(value);
         self.swap_in(hash, kept, draft, owed)
     }
 
     /// Makes a compressed entry plain again, if the lane has the credit for that.
     pub(super) fn expand(&mut self, compression: &Compression, hash: u64, address: usize) -> Option<()> {
-        let (engine, kept) = (self.engine, self.keep(hash, address)?);
-        let (entry, frame) = (kept.entry(), kept.entry().frame()?);
-        let (mut draft, owed) = self.draft_for(entry, Layout::expanded(entry, engine.value_alignment), &[])?;
-        engine.decode(compression, frame, draft.value_mut()).ok()?;
-        self.swap_in(hash, kept, draft, owed).map(drop)
+        let kept = self.keep(compression, hash, address).filter(|kept| kept.entry().frame().is_some())?;
+        let (draft, owed) =
+            self.draft_for(kept.entry(), Layout::expanded(kept.entry(), self.engine.value_alignment), &[])?;
+        self.decode_and_swap_in(compression, hash, kept, draft, owed).ok()?
+    }
+
+    /// The same for a reader that is waiting. It halts where room has to be made.
+    pub(super) fn expand_now(&mut self, compression: &Compression, key: Key<'_>) -> Result<(), Halt> {
+        let Engine { index, heap, value_alignment, .. } = self.engine;
+        let address = index.lock(key.hash).seek_key(key).map(|entry| entry.address());
+        let kept = address.and_then(|address| self.keep(compression, key.hash, address));
+        let Some(kept) = kept.filter(|kept| kept.entry().frame().is_some()) else { return Ok(()) };
+        let (layout, caps) = (Layout::expanded(kept.entry(), *value_alignment), self.caps());
+        let block =
+            self.state.allocator.allocate(heap, layout.size(), caps).map_err(Need::Block).map_err(Halt::Needs)?;
+        let draft = Draft::new(heap, block, layout, key.bytes, &[]);
+        Ok(self.decode_and_swap_in(compression, key.hash, kept, draft, 0).map(drop)?)
+    }
+
+    /// `None` if the old entry has changed or gone meanwhile.
+    fn decode_and_swap_in(
+        &mut self,
+        compression: &Compression,
+        hash: u64,
+        old: Guard<'_>,
+        mut draft: Draft<'e>,
+        owed: usize,
+    ) -> Result<Option<()>> {
+        let Some(frame) = old.entry().frame() else { return Ok(None) };
+        self.engine.decode(compression, frame, draft.value_mut())?;
+        Ok(self.swap_in(hash, old, draft, owed).map(|_| _ = compression.hot.expanded.fetch_add(1, Relaxed)))
     }
 
     /// A draft to take `entry`'s place, and the bytes by which that has overdrawn the quota. Only one that is
@@ -74,14 +105,17 @@ impl<'e> Writer<'e> {
         }
         let mut block = self.state.allocator.allocate(heap, size, caps);
         match block {
-            Err(Shortage::Hole(_)) if self.find_hole_by_moving(size) => {
-                block = self.state.allocator.allocate(heap, size, caps)
+            Err(Shortage::Hole(_)) => {
+                block = self.find_hole_by_moving(size).and_then(|()| self.state.allocator.allocate(heap, size, caps));
             }
             Err(Shortage::Pages(_)) if heap.dirty() > 0 => {
                 heap.purge();
                 block = self.state.allocator.allocate(heap, size, caps);
             }
             _ => {}
+        }
+        if let (Err(Shortage::System(_)), Some(compression)) = (&block, &self.engine.compression) {
+            compression.was_refused.store(true, Relaxed);
         }
         let block = block.inspect_err(|_| _ = self.state.allocator.give_back(heap, owed)).ok()?;
         Some((Draft::new(heap, block, layout, entry.key(), parts), owed))

@@ -9,12 +9,15 @@
 //! 3. It borrows the heap's reserve, as any load may. That comes last, because rewriting entries needs holes.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Compression;
+use super::coders::NO_CODER;
 use super::dictionaries::Effort;
 use super::hand::Choice;
 use super::likeness::Fingerprint;
 use super::pace::Yield;
+use crate::base::error::Result;
 use crate::base::os::lock::unpoisoned;
 use crate::engine::entry::DICTIONARIES;
 use crate::engine::{Engine, Writer};
@@ -51,29 +54,32 @@ pub(super) struct Squeeze {
 impl Writer<'_> {
     /// Moves the hand until it has gained something, and returns the bytes. They are 0 if a load has borrowed instead.
     #[cold]
-    pub(in crate::engine) fn squeeze(&mut self) -> Option<usize> {
+    pub(in crate::engine) fn squeeze(&mut self) -> Result<Option<usize>> {
         let engine @ Engine { budget, index, .. } = self.engine;
-        let compression = engine.compression.as_deref()?;
+        let Some(compression) = engine.compression.as_deref() else { return Ok(None) };
+        let check_memory = || if compression.was_refused.swap(false, Relaxed) { Err(NO_CODER) } else { Ok(()) };
+        compression.was_refused.store(false, Relaxed);
         let (mut lap, entries) = (unpoisoned(compression.squeeze.lock()), engine.plain_entries_so_far(compression));
         // A file that is too large for the cache has to be evicted from, like any flood of writes.
         let has_news = |since| !budget.is_loading() && entries - since > budget.keys.taken() as u64 / WRITES_TO_RESUME;
         lap.exhausted_at.take_if(|&mut since| has_news(since.min(entries)));
         while lap.exhausted_at.is_none() {
             let Some((current, _)) = engine.current_dictionary(compression) else {
-                return budget.stop_holding_back().then_some(0);
+                return check_memory().map(|()| budget.stop_holding_back().then_some(0));
             };
             let mut step = Yield::default();
             self.compress_next_bucket(compression, lap.choice(compression, current), &mut step);
+            check_memory()?;
             (lap.buckets, lap.gained) = (lap.buckets + 1, lap.gained + step.gained);
             let was_held_back = budget.is_holding_back();
             if lap.buckets >= index.bucket_count() {
                 lap.end(engine, compression, entries);
             }
             if step.gained > 0 || was_held_back != budget.is_holding_back() {
-                return Some(step.gained);
+                return Ok(Some(step.gained));
             }
         }
-        None
+        Ok(None)
     }
 }
 

@@ -145,8 +145,11 @@ impl Engine {
             return false;
         }
         let _turn = unpoisoned(training.turn.lock());
+        compression.was_refused.store(false, Relaxed);
         let has_trained = compression.dictionaries.current().is_none() && self.train_on_plain(compression);
-        training.not_before.store(entries + self.budget.keys.taken() as u64 / 8 + 1, Relaxed);
+        if !compression.was_refused.load(Relaxed) {
+            training.not_before.store(entries + self.budget.keys.taken() as u64 / 8 + 1, Relaxed);
+        }
         has_trained
     }
 
@@ -186,8 +189,8 @@ impl Engine {
         let flushes = dictionaries.flushes();
         let trained = dictionaries.vacancy().and_then(|number| {
             let mut samples = self.take_samples(compression, is_wanted)?;
-            let dictionary = samples.train(sizes.dictionary)?;
-            let table = Table::new(&dictionary, sizes.dictionary, effort)?;
+            let dictionary = compression.unless_refused(samples.train(sizes.dictionary))?;
+            let table = compression.unless_refused(Table::new(&dictionary, sizes.dictionary, effort))?;
             let is_better = effort == Effort::Thorough || compression.is_improved_by(&table, &samples);
             is_better.then(|| dictionaries.install(number, dictionary, table, effort, flushes))
         });
@@ -198,7 +201,7 @@ impl Engine {
 
     /// From the entries that the hand is coming to.
     fn take_samples(&self, compression: &Compression, mut is_wanted: impl FnMut(Entry<'_>) -> bool) -> Option<Samples> {
-        let mut samples = Samples::with_room(compression.sizes.samples())?;
+        let mut samples = compression.unless_refused(Samples::with_room(compression.sizes.samples()))?;
         let (first, buckets) = (compression.hand.load(Relaxed), self.index.bucket_count());
         for bucket in (first..first + buckets.min(MAX_BUCKETS)).map(|position| position % buckets) {
             self.index.prefetch_keys(bucket + 2);

@@ -229,6 +229,11 @@ impl Heap {
         self.segments.claim_any(allocations)
     }
 
+    /// Shows `look` a large entry. Each call goes on to another.
+    pub(crate) fn next_large<T>(&self, look: impl Fn(Occupied<'_>) -> T) -> Option<T> {
+        self.segments.next_large(look)
+    }
+
     pub(crate) fn release(&self, cursor: Cursor) {
         self.segments.release(cursor);
     }

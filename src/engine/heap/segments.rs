@@ -72,7 +72,7 @@ struct State {
     len: usize,
     /// Steps that the hand has taken.
     hand: u64,
-    /// Where the last search for a segment to empty ended.
+    /// Where the last search for a segment to empty, or for a large entry, ended.
     rover: usize,
     parked: [Option<Cursor>; MAX_PARKED],
     parked_count: usize,
@@ -358,11 +358,20 @@ impl Segments {
     pub(super) fn claim_any(&self, places: usize) -> Option<Cursor> {
         let mut state = self.state.lock();
         let found = (0..places.min(state.len)).find_map(|_| {
-            state.rover = state.rover.checked_sub(1).unwrap_or(usize::MAX).min(state.len - 1);
-            let (start, bytes) = self.allocation_at(state.rover);
+            let (start, bytes) = self.allocation_at(state.rove());
             self.claim(start, bytes)
         });
         found.or_else(|| state.unpark().map(Cursor::rewound))
+    }
+
+    pub(super) fn next_large<T>(&self, look: impl Fn(Occupied<'_>) -> T) -> Option<T> {
+        let mut state = self.state.lock();
+        (0..state.len).find_map(|_| {
+            let start = self.allocation_at(state.rove()).0;
+            let is_large = self.site_of(start.addr().get()) == Site::LARGE;
+            // SAFETY: as in `advance`.
+            is_large.then(|| unsafe { Occupied::at(start, Form::at(start)) })?.map(&look)
+        })
     }
 
     /// Gives back the pages of the list that it has shrunk out of.
@@ -408,6 +417,12 @@ impl Segments {
 }
 
 impl State {
+    /// Moves the rover to another place of the list, which is not empty.
+    fn rove(&mut self) -> usize {
+        self.rover = self.rover.checked_sub(1).unwrap_or(usize::MAX).min(self.len - 1);
+        self.rover
+    }
+
     fn unpark(&mut self) -> Option<Cursor> {
         self.parked_count = self.parked_count.checked_sub(1)?;
         self.parked[self.parked_count].take()

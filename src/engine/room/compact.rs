@@ -189,19 +189,19 @@ impl Writer<'_> {
 
     fn renew_reserve(&mut self, size: usize, reserve: &mut Option<Block>) -> bool {
         let hole = self.add_reserve(size);
-        hole.map(|hole| reserve.replace(hole).map(|rest| self.state.allocator.add_hole(rest))).is_some()
+        hole.map(|hole| reserve.replace(hole).map(|rest| self.state.allocator.add_hole(rest))).is_ok()
     }
 
     /// Adds a segment beyond the heap's share, which emptying another will pay back, and returns its hole.
-    pub(super) fn add_reserve(&self, size: usize) -> Option<Block> {
+    pub(super) fn add_reserve(&self, size: usize) -> Result<Block, Shortage> {
         let Engine { heap, budget, .. } = self.engine;
         let bytes = budget.figures(heap).next_segment(size);
         match heap.add_segment(bytes, false) {
             Err(Shortage::Pages(_)) if heap.dirty() > 0 => {
                 heap.purge();
-                heap.add_segment(bytes, false).ok()
+                heap.add_segment(bytes, false)
             }
-            added => added.ok(),
+            added => added,
         }
     }
 

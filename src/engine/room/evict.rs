@@ -256,6 +256,23 @@ impl<'e> Writer<'e> {
         self.evict_if(still_stands, &mut chain, hash, keys, lack)
     }
 
+    /// Evicts some large entry, for when only its pages can help. By the policy's order, all small ones might go first.
+    #[cold]
+    pub(super) fn evict_large(&mut self, keys: &[Key<'_>]) -> bool {
+        let (Engine { heap, index, .. }, policy) = (self.engine, self.state.hand.policy());
+        let place = |entry: Head<'_>| (entry.address(), index.key(entry.key()).hash);
+        let tries = if policy == Policy::NoEviction { 0 } else { heap.allocations().1 };
+        let has_evicted =
+            (0..tries).map_while(|_| heap.next_large(|block| place(block.into()))).any(|(address, hash)| {
+                let mut chain = index.lock(hash);
+                let entry = chain.seek_address(hash, address);
+                let may_go = entry.is_some_and(|entry| !policy.is_volatile() || entry.deadline().is_set());
+                self.evict_if(may_go, &mut chain, hash, keys, Lack::Bytes).is_some()
+            });
+        self.reclaim();
+        has_evicted
+    }
+
     /// Any entry makes room for a key, so there are no holes to join. The order of the index then finds better
     /// victims than that of the heap, where a new entry lands just behind the sweep and is safe for a whole lap.
     #[inline(never)]

@@ -64,9 +64,11 @@ impl Writer<'_> {
     }
 
     /// The same without evicting, for an entry that takes another's place. It may use the reserve, as a move does.
-    pub(in crate::engine) fn find_hole_by_moving(&mut self, size: usize) -> bool {
-        self.find_hole_sparing(size, None)
-            || self.add_reserve(size).map(|hole| self.state.allocator.add_hole(hole)).is_some()
+    pub(in crate::engine) fn find_hole_by_moving(&mut self, size: usize) -> Result<(), Shortage> {
+        if self.find_hole_sparing(size, None) {
+            return Ok(());
+        }
+        self.add_reserve(size).map(|hole| self.state.allocator.add_hole(hole))
     }
 
     /// `spared` is the keys that are not to be evicted, or `None` for all.

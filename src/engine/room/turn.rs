@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::compact::{Client, Compaction, Step};
 use super::evict::Lack;
-use super::plan::MAX_FRUITLESS;
+use super::plan::{Figures, MAX_FRUITLESS};
 use crate::Policy;
 use crate::base::error::{Error, Result};
 use crate::base::os::lock::Backoff;
@@ -21,6 +21,8 @@ const SHARE_FOR_TURN: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After so many segments in a row that held values have kept, trying more would only cost time.
 const MAX_FOILED: usize = 8;
+/// More than this is not a matter of packing.
+const MAX_EXTRA_SEGMENTS: usize = 4;
 /// Evicting can join up free addresses. If so many rounds have not, more would only empty the cache.
 const MAX_SYSTEM_REFUSALS: u32 = 6;
 
@@ -37,6 +39,7 @@ pub(crate) enum Need {
 struct Effort {
     /// Whether it has had its lane's means, and goes on in turn.
     is_in_turn: bool,
+    has_called_in_credit: bool,
     has_drained_lanes: bool,
     has_unstranded: bool,
     /// Its part of [`Budget::promised`](super::Budget).
@@ -47,6 +50,8 @@ struct Effort {
     /// Segments that have been freed without the heap getting smaller than `least_active`.
     fruitless: usize,
     least_active: Option<usize>,
+    /// Segments' worth of entries that have been evicted because the rest did not pack tightly enough.
+    extra_segments: usize,
     /// Since when nothing could be freed.
     waiting: Option<Instant>,
     backoff: Backoff,
@@ -167,6 +172,15 @@ impl Writer<'_> {
         effort: &mut Effort,
         compaction: &mut Compaction,
     ) -> Result<Next> {
+        if !std::mem::replace(&mut effort.has_called_in_credit, true) {
+            // A lane that has just freed a large entry has its bytes as credit.
+            for mut other in self.engine.idle_writers() {
+                other.reclaim();
+                other.give_up_credit_beyond_allowance();
+            }
+            return Ok(Next::Retry);
+        }
+        let keys_before = self.lane.get(Count::Keys);
         let has_progressed = match need {
             Need::Key => self.free_one(keys, Lack::Keys).is_some(),
             Need::Block(Shortage::Quota(bytes)) => self.free_quota(bytes, keys),
@@ -174,11 +188,9 @@ impl Writer<'_> {
             Need::Block(Shortage::Pages(bytes)) => self.free_pages(bytes, keys, effort, compaction),
             Need::Block(Shortage::System(bytes)) => self.free_addresses(bytes, keys, effort)?,
         };
-        if has_progressed {
-            effort.waiting = None;
-            return Ok(Next::Retry);
-        }
-        self.last_resort(need, effort)
+        // Moving entries about can go on for ever, so only removing some renews the patience.
+        effort.waiting.take_if(|_| self.lane.get(Count::Keys) != keys_before);
+        if has_progressed { Ok(Next::Retry) } else { self.last_resort(need, effort) }
     }
 
     fn make_hole(
@@ -203,8 +215,7 @@ impl Writer<'_> {
                     Err(_) => Ok(self.free_pages(segment, keys, effort, compaction)),
                 };
             }
-            if !std::mem::replace(&mut effort.has_drained_lanes, true) {
-                self.visit_lanes(&mut 0, true, |writer| writer.give_up_holes());
+            if self.drain_lanes_once(effort) {
                 return Ok(true);
             }
             // The sizes do not pack as tightly as the quota supposes, or held values stand in the way.
@@ -220,6 +231,12 @@ impl Writer<'_> {
         }
         self.compact_for(effort, compaction, Client { keys, credit: 0, is_waiting: true });
         Ok(true)
+    }
+
+    /// Gets at the holes that other lanes have in stock, and at the segments that their cursors are in.
+    fn drain_lanes_once(&mut self, effort: &mut Effort) -> bool {
+        !std::mem::replace(&mut effort.has_drained_lanes, true)
+            && self.visit_lanes(&mut 0, true, |writer| writer.give_up_holes())
     }
 
     fn compact_for(&mut self, effort: &mut Effort, compaction: &mut Compaction, client: Client<'_>) {
@@ -262,16 +279,43 @@ impl Writer<'_> {
             }
         }
         if effort.foiled >= MAX_FOILED || effort.fruitless >= MAX_FRUITLESS || figures.heap.segments == 0 {
-            // Only evicting large blocks can still help, and only if enough of them are not held.
             let missing = (heap.active() + bytes).saturating_sub(caps.pages);
-            return figures.heap.large >= missing.max(1) + self.held_bytes().min(figures.heap.large / 2)
-                && self.free_quota(self.state.allocator.credit() + 1, keys);
+            return self.free_pages_without_compacting(missing, keys, effort);
         }
         // A segment goes whole, so a full cache evicts up to that much more than the write needs.
         let is_full = !has_credit || figures.is_nearly_full() || heap.allocated() > figures.quota();
         let credit = if is_full { bytes + figures.segment * (1 + effort.fruitless / 2) } else { 0 };
         self.compact_for(effort, compaction, Client { keys, credit, is_waiting: true });
         true
+    }
+
+    /// For when emptying segments gains nothing.
+    #[cold]
+    fn free_pages_without_compacting(&mut self, missing: usize, keys: &[Key<'_>], effort: &mut Effort) -> bool {
+        let Figures { heap, segment, .. } = self.engine.budget.figures(&self.engine.heap);
+        if heap.segments == 0 {
+            return heap.large >= missing.max(1) && self.free_quota(self.state.allocator.credit() + 1, keys);
+        }
+        if self.drain_lanes_once(effort) {
+            (effort.foiled, effort.fruitless) = (0, 0);
+            return true;
+        }
+        if effort.foiled < MAX_FOILED && effort.extra_segments < MAX_EXTRA_SEGMENTS && self.free_bytes(segment, keys) {
+            (effort.fruitless, effort.extra_segments) = (0, effort.extra_segments + 1);
+            return true;
+        }
+        // Only evicting large blocks can still help, and only if enough of them are not held.
+        heap.large >= missing.max(1) + self.held_bytes().min(heap.large / 2) && self.evict_large(keys)
+    }
+
+    /// Removes entries of about `bytes`, whatever credit the lane has. False if there are none.
+    fn free_bytes(&mut self, bytes: usize, keys: &[Key<'_>]) -> bool {
+        let mut missing = bytes;
+        while let Some(freed) = (missing > 0).then(|| self.free_one(keys, Lack::Bytes)).flatten() {
+            missing = missing.saturating_sub(freed);
+        }
+        self.reclaim();
+        missing < bytes
     }
 
     /// The system has refused `bytes`, or the arena's addresses have run out.
@@ -281,9 +325,8 @@ impl Writer<'_> {
         if effort.system_refusals > MAX_SYSTEM_REFUSALS {
             return Err(Error::AllocationFailed("an entry"));
         }
-        let mut missing = if effort.system_refusals > 2 { bytes } else { 0 };
-        while let Some(freed) = (missing > 0).then(|| self.free_one(keys, Lack::Bytes)).flatten() {
-            missing = missing.saturating_sub(freed);
+        if effort.system_refusals > 2 {
+            self.free_bytes(bytes, keys);
         }
         self.visit_lanes(&mut 0, true, |writer| writer.reclaim());
         self.engine.heap.purge();
@@ -294,7 +337,7 @@ impl Writer<'_> {
     #[cold]
     fn last_resort(&mut self, need: Need, effort: &mut Effort) -> Result<Next> {
         let (engine @ Engine { heap, budget, lanes, .. }, policy) = (self.engine, self.engine.tracker.policy());
-        if self.free_dead(usize::MAX).is_some() || (matches!(need, Need::Block(_)) && self.squeeze().is_some()) {
+        if self.free_dead(usize::MAX).is_some() || (matches!(need, Need::Block(_)) && self.squeeze()?.is_some()) {
             self.reclaim();
             return Ok(Next::Retry);
         }

@@ -151,7 +151,7 @@ impl LaneState {
 pub(super) type HeldLane<'a> = (&'a Lane, Guard<'a, LaneState>);
 
 pub(crate) struct Lanes {
-    /// Each is made at its first use. The first is for turns.
+    /// The first is for turns, and is made before any other. Those are made at their first use.
     lanes: Vec<OnceLock<Box<Lane>>>,
     /// One less than the number that commands use, which is a power of two.
     mask: AtomicUsize,
@@ -207,6 +207,10 @@ impl Lanes {
 
     #[cold]
     fn make(&self, number: usize, engine: &Engine) -> Option<&Lane> {
+        // Were it made when it is first needed, it would take its bytes from a cache that is full already.
+        if number > 0 {
+            self.get_or_make(0, engine)?;
+        }
         let (mut state, bytes) = LaneState::new(number == 0)?;
         let _making = self.keep_from_being_made();
         state.fit(engine);

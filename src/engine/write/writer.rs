@@ -47,7 +47,6 @@ impl Engine {
     }
 
     /// A writer for one that has [stepped aside](Writer::step_aside) from `lane`. It gets the blocks of `told`.
-    /// It is not in turn, whatever was asked, if memory for that lane cannot be had.
     pub(in crate::engine) fn resume<'e>(
         &'e self,
         lane: &'e Lane,

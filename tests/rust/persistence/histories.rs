@@ -64,7 +64,7 @@ fn check_history(seed: u64, directory: &Path) {
     eprintln!("seed {seed}: maxmemory {limit}; maxmemory-policy {policy}; {files}");
     for life in 0..=3 {
         let builder = on(&clock, files).set("dir", directory.display()).set("maxmemory-policy", policy);
-        let cache = builder.maxmemory(limit).build().unwrap();
+        let cache = builder.maxmemory(limit).set("hash-seed", 1 + 4 * seed + life).build().unwrap();
         assert_same(&contents(&cache), &expected);
         cache.validate().unwrap();
         if life < 3 {
