@@ -290,7 +290,8 @@ fn write_through_traffic_misses_less_than_under_lru_or_about_as_often() {
         let [ours, lru] = ["allkeys-adaptive", "allkeys-lru"].map(|policy| {
             let (cache, _) = manual(&format!("maxmemory 4mb; maxmemory-policy {policy}"));
             let (case, mut random, mut misses) = (Case { sizes_vary: true, ..TOKENS }, Rng::with_seed(1), 0);
-            for _ in 0..300_000 {
+            // Enough for 60,000 reads, or chance would outweigh the difference.
+            for _ in 0..300_000.max(60_000 * 100 / (100 - write_percent)) {
                 let id = (60_000.0 * random.f64().powf(1.0 / (1.0 - skew))) as usize;
                 let is_write = random.usize(..100) < write_percent;
                 if is_write || !cache.touch(case.key("row", id)).unwrap() {
