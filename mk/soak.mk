@@ -4,4 +4,4 @@ SOAK_SECONDS ?= 1200
 
 .PHONY: soak
 soak:
-	KVCACHE_SOAK_SECONDS=$(SOAK_SECONDS) $(CARGO) test --quiet --package kvcache --test rust soak:: -- --nocapture
+	KVCACHE_SOAK_SECONDS=$(SOAK_SECONDS) $(CARGO) test --quiet --package kvcache --features "$(FEATURES)" --test rust soak:: -- --nocapture

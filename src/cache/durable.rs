@@ -2,7 +2,6 @@
 
 use super::Cache;
 use crate::base::error::Result;
-use crate::engine::Origin;
 use crate::engine::When;
 
 impl Cache {
@@ -15,9 +14,7 @@ impl Cache {
         self.engine.settles_on_disk().then_some(())?;
         let mut results = Vec::new();
         results.try_reserve_exact(writes.len()).ok()?;
-        results.extend(
-            writes.map(|write| write.and_then(|(key, value, when)| self.set_from(Origin::Batch, key, value, when))),
-        );
+        results.extend(writes.map(|write| write.and_then(|(key, value, when)| self.set_in_batch(key, value, when))));
         if results.iter().any(Result::is_ok)
             && let Err(error) = self.engine.settle()
         {

@@ -147,8 +147,9 @@ impl Cache {
     ///
     /// It runs with no lock held and may call the cache, through a [`WeakCache`]. It runs on the
     /// thread whose write or tick removed the entry, before that call returns, and so possibly on
-    /// several at once; never within a read. A slow listener slows those calls, and the entry's
-    /// memory counts until it returns. Closing the cache reports nothing.
+    /// several at once; never within a read, unless that has to make room for a compressed value.
+    /// A slow listener slows those calls, and the entry's memory counts until it returns.
+    /// Closing the cache reports nothing.
     pub fn on_removal(&self, listener: impl Fn(&Removal<'_>) + Send + Sync + 'static) -> Result<()> {
         let is_installed = self.engine.listen(try_box(listener)?);
         is_installed.then_some(()).ok_or(Error::InvalidArgument("the cache has a removal listener already"))

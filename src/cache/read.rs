@@ -1,4 +1,4 @@
-//! Commands that only look. None of them waits for a writer.
+//! Commands that only look. None of them waits for a writer, unless the value is compressed.
 
 use std::time::Duration;
 

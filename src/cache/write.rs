@@ -53,13 +53,14 @@ impl Cache {
 
     #[inline(always)]
     pub(crate) fn set_inline(&self, key: &[u8], value: &[u8], when: When) -> Result<()> {
-        self.set_from(Origin::Command, key, value, when)
+        let key = self.key_to_write(key, value.len())?;
+        self.engine.set_inline(Origin::Command, key, value, self.engine.target_to_store(when)?)
     }
 
-    #[inline(always)]
-    pub(super) fn set_from(&self, origin: Origin<'_>, key: &[u8], value: &[u8], when: When) -> Result<()> {
+    /// SET, as one of a batch that the caller settles.
+    pub(super) fn set_in_batch(&self, key: &[u8], value: &[u8], when: When) -> Result<()> {
         let key = self.key_to_write(key, value.len())?;
-        self.engine.set(origin, key, value, self.engine.target_to_store(when)?)
+        self.engine.set(Origin::Batch, key, value, self.engine.target_to_store(when)?)
     }
 
     /// SET with NX, XX or IFEQ. Returns whether the condition held.

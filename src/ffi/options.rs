@@ -51,8 +51,8 @@ pub struct kvcache_options_t {
     /// Is told of every entry that leaves, except by closing. It may call the cache.
     ///
     /// It runs on the thread whose write or tick removed the entry, before that call returns, or on
-    /// the maintenance thread; never within a read. A slow one slows that thread, and the entry's
-    /// memory counts until it returns.
+    /// the maintenance thread; never within a read, unless that has to make room for a compressed
+    /// value. A slow one slows that thread, and the entry's memory counts until it returns.
     pub on_removal:
         Option<unsafe extern "C" fn(context: *mut c_void, cache: *mut kvcache_t, removal: *const kvcache_removal_t)>,
     /// Receives failures that have no caller to return to, on any thread. It must not call the cache.

@@ -32,7 +32,7 @@ pub type kvcache_scan_fn = Option<unsafe extern "C" fn(context: *mut c_void, key
 /// GET: copies the value to `buf`, and its length to `*value_len`.
 ///
 /// Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_ERR_BUFFER_TOO_SMALL with the
-/// length needed in `*value_len`. It takes no lock and never waits.
+/// length needed in `*value_len`. It takes no lock and never waits, unless the value is compressed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvcache_get(
     cache: *mut kvcache_t,

@@ -1,7 +1,7 @@
 //! Making plain again the compressed entries that are read often.
 //!
 //! A reader only leaves a note. Maintenance acts on it, or a write if the cache has no thread of its own. The room
-//! comes from compressing colder entries, so reads alone never cost a key in a cache that all its keys fit in.
+//! comes from compressing colder entries, so this never costs a key in a cache that all its keys fit in.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};

@@ -18,7 +18,7 @@ use crate::engine::{Engine, Halt, Writer};
 const LEAST_GAIN: usize = 8;
 
 impl<'e> Writer<'e> {
-    /// Keeps the entry at `address`, if it is still in the index.
+    /// Keeps the entry at `address`, if there is one in the hash's bucket. By now it may be another key's.
     fn keep(&self, compression: &Compression, hash: u64, address: usize) -> Option<Guard<'e>> {
         let Engine { index, readers, .. } = self.engine;
         let (reader, mut chain) = (compression.unless_refused(readers.current().ok())?, index.lock(hash));
@@ -77,7 +77,7 @@ impl<'e> Writer<'e> {
         let (layout, caps) = (Layout::expanded(kept.entry(), *value_alignment), self.caps());
         let block =
             self.state.allocator.allocate(heap, layout.size(), caps).map_err(Need::Block).map_err(Halt::Needs)?;
-        let draft = Draft::new(heap, block, layout, key.bytes, &[]);
+        let draft = Draft::new(heap, block, layout, kept.entry().key(), &[]);
         Ok(self.decode_and_swap_in(compression, key.hash, kept, draft, 0).map(drop)?)
     }
 

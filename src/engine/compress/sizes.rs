@@ -37,7 +37,7 @@ impl Sizes {
         8 * self.dictionary
     }
 
-    /// The copies that readers can have before each needs a charge of its own.
+    /// The standing allowance for readers' copies.
     pub(super) fn copies(self) -> usize {
         2 * self.longest_value
     }

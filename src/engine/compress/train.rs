@@ -2,7 +2,7 @@
 //!
 //! Maintenance trains the first once the cache is half full, and tries another whenever the values compress
 //! differently than they did, or the cache has turned over. A write trains only if it needs room and there is no
-//! dictionary yet: that takes 5 to 10 ms once, and saves keys from being evicted.
+//! dictionary yet, or if it is about to be refused: that takes 5 to 10 ms, and saves keys.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
@@ -111,7 +111,9 @@ impl Samples {
         let dictionary = Dictionary::train(size, &self.bytes[test_len..self.len], rest)?;
         self.lengths.truncate(tests);
         self.len = test_len;
-        self.bytes.resize(test_len).then_some(dictionary)
+        // Pages that the host has locked stay until the samples are dropped.
+        let _ = self.bytes.resize(test_len);
+        Some(dictionary)
     }
 
     /// The bytes of their frames, by `encode`.

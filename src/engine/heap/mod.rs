@@ -1,7 +1,7 @@
 //! Where entries live, and the count of every page that the cache makes resident.
 //!
 //! Entries are packed end to end into *segments* of up to 1 MiB, which come from a jemalloc arena of
-//! the cache's own. An entry that would take more than a sixteenth of a segment is *large*, and gets
+//! the cache's own. An entry that would waste too much at a segment's end is *large*, and gets
 //! an allocation to itself. Memory is counted at three grains:
 //!
 //! - **Blocks**, on every write: a [`Quota`], which each [`Allocator`] draws on in batches.

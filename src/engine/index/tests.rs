@@ -110,7 +110,7 @@ impl World {
     }
 
     fn value_of(&self, entry: Entry<'_>) -> String {
-        self.stand_in(entry.address()).with(|_| String::from_utf8(entry.value().to_vec()).unwrap())
+        self.stand_in(entry.address()).with(|_| String::from_utf8(entry.stored_value().to_vec()).unwrap())
     }
 
     fn reader(&self) -> hazard::Reader<'_, AtomicU64> {

@@ -105,14 +105,24 @@ pub(super) struct Prepared<'e> {
     pub(super) is_wanted: bool,
 }
 
+/// What is done to a locked key.
+type AnyChange<'c, 'e> = &'c mut dyn FnMut(&mut Edit<'_, 'e>) -> Result<(), Halt>;
+
 impl Engine {
     /// SET.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn set(&self, origin: Origin<'_>, key: Key<'_>, value: &[u8], target: Target) -> Result<()> {
-        self.apply(
+        self.set_inline(origin, key, value, target)
+    }
+
+    /// The same as one piece of code, which is 13 KB. All other changes share a copy that calls them indirectly.
+    #[inline(always)]
+    pub(crate) fn set_inline(&self, origin: Origin<'_>, key: Key<'_>, value: &[u8], target: Target) -> Result<()> {
+        self.apply_inline(
             Request::new(origin, key).storing(value, target),
+            Prepared::default(),
             #[inline(always)]
-            move |edit| edit.store(target),
+            move |edit| edit.store_inline(target),
         )
     }
 
@@ -121,47 +131,50 @@ impl Engine {
     pub(crate) fn apply<'e, T>(
         &'e self,
         request: Request<'_>,
-        change: impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
+        mut change: impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
     ) -> Result<T> {
-        self.apply_prepared(request, Prepared::default(), change)
+        let mut result = None;
+        self.apply_any(request, Prepared::default(), &mut |edit| change(edit).map(|value| result = Some(value)))?;
+        Ok(result.expect("the last attempt succeeded"))
+    }
+
+    #[inline(never)]
+    fn apply_any<'e>(&'e self, request: Request<'_>, prepared: Prepared<'e>, change: AnyChange<'_, 'e>) -> Result<()> {
+        self.apply_inline(request, prepared, change)
     }
 
     /// Most changes succeed at their first attempt. Keeping the loop out of their way saves a fifth of a write.
     #[inline(always)]
-    fn apply_prepared<'e, T>(
+    fn apply_inline<'e>(
         &'e self,
         request: Request<'_>,
         mut prepared: Prepared<'e>,
-        mut change: impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
-    ) -> Result<T> {
+        mut change: impl FnMut(&mut Edit<'_, 'e>) -> Result<(), Halt>,
+    ) -> Result<()> {
         let bytes = request.key.bytes.len() + prepared.draft.as_ref().map_or(request.value.len(), Draft::size);
         if request.origin.may_wait() { self.admit(bytes) } else { self.admit_at_once(bytes) }?;
         let mut writer = self.writer()?;
-        let value = match writer.attempt(request, &mut prepared, &mut change) {
-            Ok(value) => {
-                writer.finish_with(&[request.key], bytes, ());
-                value
-            }
-            Err(halt) => self.apply_after(halt, writer, request, prepared, change)?,
-        };
-        self.settle_for(request.origin).map(|()| value)
+        match writer.attempt(request, &mut prepared, &mut change) {
+            Ok(()) => writer.finish_with(&[request.key], bytes, ()),
+            Err(halt) => self.apply_after(halt, writer, request, prepared, &mut { change })?,
+        }
+        self.settle_for(request.origin)
     }
 
     #[cold]
-    fn apply_after<'e, T>(
+    #[inline(never)]
+    fn apply_after<'e>(
         &'e self,
         halt: Halt,
         mut writer: Writer<'e>,
         request: Request<'_>,
         mut prepared: Prepared<'e>,
-        mut change: impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
-    ) -> Result<T> {
-        let mut result = None;
+        mut change: AnyChange<'_, 'e>,
+    ) -> Result<()> {
         writer.owe_housekeeping_for(request.value.len());
         self.persevere_if(request.origin.may_wait(), writer, halt, &[request.key], &mut |writer| {
-            writer.attempt(request, &mut prepared, &mut change).map(|value| result = Some(value))
-        })?;
-        Ok(result.expect("the last attempt succeeded"))
+            writer.attempt(request, &mut prepared, &mut change)
+        })
     }
 
     /// SET, with a value of `len` bytes that `fill` writes where it will be stored, with no lock held.
@@ -179,7 +192,7 @@ impl Engine {
         let target = fill(draft.value_mut())?;
         drop(filling);
         let prepared = Prepared { draft: Some(draft), is_wanted: false };
-        Ok(self.apply_prepared(Request::new(origin, key), prepared, |edit| edit.store(target))?)
+        Ok(self.apply_any(Request::new(origin, key), prepared, &mut |edit| edit.store(target))?)
     }
 
     fn draft_zeros(&self, origin: Origin<'_>, key: Key<'_>, len: usize, spare: usize) -> Result<Draft<'_>> {
@@ -257,12 +270,12 @@ impl Engine {
 
 impl<'e> Writer<'e> {
     #[inline(always)]
-    fn attempt<T>(
+    fn attempt(
         &mut self,
         request: Request<'_>,
         prepared: &mut Prepared<'e>,
-        change: &mut impl FnMut(&mut Edit<'_, 'e>) -> Result<T, Halt>,
-    ) -> Result<T, Halt> {
+        change: &mut impl FnMut(&mut Edit<'_, 'e>) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
         let Request { origin, key, value, copies_first, now } = request;
         self.engine.check_role(origin)?;
         if (copies_first || prepared.is_wanted) && prepared.draft.is_none() {

@@ -39,8 +39,13 @@ impl<'e> Edit<'_, 'e> {
     }
 
     /// Gives the key the request's value, or removes the key if `target` has passed.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn store(&mut self, target: Target) -> Result<(), Halt> {
+        self.store_inline(target)
+    }
+
+    #[inline(always)]
+    pub(super) fn store_inline(&mut self, target: Target) -> Result<(), Halt> {
         if self.prepared.draft.is_none() && !matches!(target, Target::Past) {
             if self.request.value.len() > LONGEST_COPY_UNDER_LOCK {
                 self.prepared.is_wanted = true;
@@ -52,7 +57,7 @@ impl<'e> Edit<'_, 'e> {
     }
 
     /// [`store`](Self::store), for a short value that the change has worked out.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn store_other(&mut self, value: &[u8], target: Target) -> Result<(), Halt> {
         self.prepared.draft = None;
         self.drafted =
@@ -109,7 +114,7 @@ impl<'e> Edit<'_, 'e> {
     }
 
     /// Returns whether the key existed.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn delete(&mut self) -> bool {
         self.writer.remove(&mut self.chain, Cause::Deleted).is_some()
     }

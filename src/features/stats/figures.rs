@@ -162,7 +162,7 @@ figures! {
         "compression_dictionaries" Gauge Count = s.compression.dictionaries, "Dictionaries in use, of at most 8.";
         "compressions" Counter Count = s.compression.compressions, "Attempts to compress a value.";
         "decompressions" Counter Count = s.compression.decompressions, "Reads of a compressed value.";
-        "expansions" Counter Count = s.compression.expansions, "Compressed values that were read often, and stored plainly again.";
+        "expansions" Counter Count = s.compression.expansions, "Compressed values that reads have made plain again.";
         "compression_time_ms" Counter Milliseconds = s.compression.compression_time_ms, "Time spent compressing, and training dictionaries.";
         "decompression_time_ms" Counter Milliseconds = s.compression.decompression_time_ms, "Time spent reading compressed values.";
     }

@@ -28,7 +28,7 @@ pub trait Store {
     fn keys_and_evictions(&self) -> Result<(u64, u64)>;
 }
 
-/// What an entry costs a cache whose slabs are all full. `None` if the value is larger than any cache takes.
+/// What an entry costs a cache that is full. `None` if the value is larger than any cache takes.
 pub fn entry_bytes(key_len: usize, value_len: u64) -> Option<u64> {
     (value_len <= MAX_VALUE_LEN as u64).then(|| kvcache::estimated_footprint(key_len, value_len as usize))
 }
