@@ -172,7 +172,8 @@ fn compare_speed(options: &Options, values: &Values) -> Result<()> {
         write(10 * fitting)?;
         best_rate(options, 1, || || write(256))
     };
-    let cells: [(_, &dyn Fn(&Kvcache) -> Result<f64>); 3] = [
+    type Measure<'m> = &'m dyn Fn(&Kvcache) -> Result<f64>;
+    let cells: [(_, Measure<'_>); 3] = [
         ("Reads of 2,000 hot keys", &hot_reads),
         ("Writes of random bytes", &|cache| writes(cache, true)),
         ("A flood of writes that compress", &|cache| writes(cache, false)),
