@@ -100,7 +100,7 @@ impl Engine {
             // Expiry first, or a shrinking index would carry dead keys to where its cursor has been.
             let occasion = if self.sleep.is_idle.load(Relaxed) { Occasion::Idle } else { Occasion::Busy };
             let has_more = self.step(|writer| writer.expire_actively(expiry, &mut lag_ms))?
-                || (self.tidy(occasion)? | self.tend_compression()?);
+                || (self.tidy(occasion)? | self.tend_compression()? | self.index.gather_huge_page());
             if !self.do_round(period, has_more)? && !has_more {
                 return Ok(self.until_expiry(expiry).map_or(period, |due| due.min(period)));
             }

@@ -28,3 +28,27 @@ pub(crate) unsafe fn fault_in(start: NonNull<u8>) {
     #[cfg(portable)]
     let _ = start;
 }
+
+/// Asks the kernel to copy the range at `start` into a huge page, which takes some 300 µs. It can from Linux 6.1.
+/// All of the range becomes resident, so all of it has to be paid for.
+pub(crate) fn gather(start: usize) {
+    #[cfg(not(portable))]
+    if are_allowed() {
+        const MADV_COLLAPSE: libc::c_int = 25;
+        for advice in [libc::MADV_HUGEPAGE, MADV_COLLAPSE, libc::MADV_NOHUGEPAGE] {
+            // SAFETY: none of these changes any contents.
+            unsafe { libc::madvise(std::ptr::without_provenance_mut(start), HUGE_PAGE, advice) };
+        }
+    }
+    #[cfg(portable)]
+    let _ = start;
+}
+
+/// `MADV_COLLAPSE` would overrule an administrator who has turned huge pages off.
+#[cfg(not(portable))]
+fn are_allowed() -> bool {
+    use std::io::Read;
+
+    let (file, mut text) = (std::fs::File::open("/sys/kernel/mm/transparent_hugepage/enabled"), [0; 64]);
+    file.and_then(|mut file| file.read(&mut text)).is_ok_and(|len| !text[..len].ends_with(b"[never]\n"))
+}

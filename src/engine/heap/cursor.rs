@@ -17,6 +17,9 @@ use crate::base::os::cpu;
 /// The bytes that a cursor fences at a time. With whole segments, too many overwritten entries would lie loose.
 const FENCE_STEP: usize = 32 << 10;
 
+/// An entry's header, and a key of ordinary length: a victim's key is hashed at once.
+const PREFETCHED_BYTES: usize = 60;
+
 /// A block that holds an entry.
 ///
 /// # Invariants
@@ -112,7 +115,7 @@ impl Cursor {
         Self { at: self.start, mark: self.start, fenced: self.start.addr().get()..0, ..self }
     }
 
-    /// Passes one block, and starts loading the next one's header.
+    /// Passes one block, and starts loading the next one's header and key.
     #[inline(always)]
     pub(crate) fn pass(&mut self, heap: &Heap) -> Option<Passed<'_>> {
         let start = self.at;
@@ -127,6 +130,7 @@ impl Cursor {
             (form, Occupied::at(start, form))
         };
         cpu::prefetch(self.at.addr().get());
+        cpu::prefetch(self.at.addr().get() + PREFETCHED_BYTES - 1);
         Some(match entry {
             Some(entry) => Passed::Entry(entry),
             None if form.is_loose() => Passed::Loose(form.size()),

@@ -2,10 +2,13 @@
 
 use std::cell::Cell;
 use std::ops::{Deref, Range};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Account, Charge, Ledger, Shortage};
 use crate::base::error::{Error, Result};
 use crate::base::fallible::Arc;
+use crate::base::os::huge::{self, HUGE_PAGE};
 use crate::base::os::region::{Region, Zeroable};
 use crate::base::os::system::page_size;
 
@@ -27,12 +30,14 @@ pub(crate) struct Table<T> {
     region: Region<T>,
     charge: Charge,
     page: usize,
+    /// The offset up to which huge pages have been asked for.
+    gathered: AtomicUsize,
 }
 
 impl<T: Zeroable> Table<T> {
     pub(crate) fn reserve(capacity: usize, ledger: &Arc<Ledger>, account: Account) -> Result<Self> {
         let region = Region::reserve(capacity).map_err(|_| Error::AddressSpace { bytes: capacity * size_of::<T>() })?;
-        Ok(Self { region, charge: Charge::new(ledger, account), page: page_size() })
+        Ok(Self { region, charge: Charge::new(ledger, account), page: page_size(), gathered: AtomicUsize::new(0) })
     }
 
     fn bytes_for(&self, len: usize) -> usize {
@@ -60,6 +65,19 @@ impl<T: Zeroable> Table<T> {
         }
     }
 
+    /// Puts the next range that is wholly paid for into a huge page. False if there is none.
+    /// The table may not shrink meanwhile.
+    pub(crate) fn gather_huge_page(&self) -> bool {
+        let base = self.region.address_of(0);
+        let start = (base + self.gathered.load(Relaxed)).next_multiple_of(HUGE_PAGE);
+        let is_paid_for = start + HUGE_PAGE <= base + self.charge.bytes();
+        if is_paid_for {
+            huge::gather(start);
+            self.gathered.store(start + HUGE_PAGE - base, Relaxed);
+        }
+        is_paid_for
+    }
+
     /// The items that shrinking to `len` would zero.
     pub(crate) fn surplus(&self, len: usize) -> Range<usize> {
         let end = self.charged().len();
@@ -70,6 +88,10 @@ impl<T: Zeroable> Table<T> {
     pub(crate) fn shrink(&self, len: usize) -> bool {
         let surplus = self.surplus(len);
         let bytes = surplus.len() * size_of::<T>();
+        if self.bytes_for(len) < self.gathered.load(Relaxed) {
+            // The huge page that is cut will be gathered again if the table grows back.
+            self.gathered.store(self.bytes_for(len).saturating_sub(HUGE_PAGE - 1), Relaxed);
+        }
         bytes == 0 || self.region.discard(surplus).then(|| self.charge.subtract(bytes)).is_some()
     }
 }

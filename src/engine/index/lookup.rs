@@ -8,7 +8,7 @@ use super::hazard::{BATCH, BatchSlots, Guard, Hazard, HazardSlot, Reader, Reader
 use super::line::Line;
 use super::shape::Shape;
 use super::{Index, Key, SpareGuard};
-use crate::base::os::atomic::Ordering::{Acquire, SeqCst};
+use crate::base::os::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use crate::base::os::atomic::{AtomicU64, fence};
 use crate::base::os::cpu::{self, CACHE_LINE};
 use crate::base::os::region::Zeroable;
@@ -21,6 +21,9 @@ fn prefetch_entry(start: NonNull<u8>) {
     cpu::prefetch(start.addr().get() + CACHE_LINE);
     cpu::prefetch(start.addr().get() + CACHE_LINE * 3 / 2);
 }
+
+/// Beyond this the processor's own prefetcher catches on.
+const MOST_PREFETCHED: usize = 1 << 10;
 
 /// A slot whose tag matches, as it was before the fence.
 #[derive(Clone, Copy)]
@@ -96,7 +99,7 @@ impl Index {
     fn find_with<'r>(&self, key: Key<'_>, slot: HazardSlot<'r>) -> Option<Guard<'r>> {
         // Most hits are the first matching tag of the head line.
         let start = match self.first_lead(self.head_of(self.shape(), key.hash), key.hash) {
-            Some(lead) if follow(lead, key, slot.hazard()) == Some(true) => lead.start,
+            Some(lead) if self.follow(lead, key, slot.hazard()) == Some(true) => lead.start,
             None if self.is_plainly_absent(key.hash) => return None,
             _ => self.search(key.bytes, key.hash, slot.hazard())?,
         };
@@ -143,7 +146,7 @@ impl Index {
     fn probe(&self, line: &Line, key: Key<'_>, hazard: Hazard<'_>) -> Option<NonNull<u8>> {
         for slot in line.matching_unlocked(key.hash) {
             while let Some(lead) = self.lead(line, slot) {
-                match follow(lead, key, hazard) {
+                match self.follow(lead, key, hazard) {
                     Some(true) => return Some(lead.start),
                     Some(false) => break,
                     None => {}
@@ -202,14 +205,28 @@ impl Index {
             visit(position, start.map(|start| unsafe { Entry::from_raw(start) }));
         }
     }
-}
 
-/// Announces the lead's entry, and says whether it is `key`'s.
-#[inline(always)]
-fn follow(lead: Lead<'_>, key: Key<'_>, hazard: Hazard<'_>) -> Option<bool> {
-    prefetch_entry(lead.start);
-    hazard.announce(lead.start.addr().get());
-    fence(SeqCst);
-    // SAFETY: just announced.
-    unsafe { lead.is_for(key) }
+    /// Has lookups start loading so many bytes of an entry, before its header has said how long it is.
+    pub(crate) fn expect_entries_of(&self, size: usize) {
+        let size = size.min(MOST_PREFETCHED).next_multiple_of(CACHE_LINE);
+        // Every read loads this line.
+        if self.usual_size.load(Relaxed) != size {
+            self.usual_size.store(size, Relaxed);
+        }
+    }
+
+    /// Announces the lead's entry, and says whether it is `key`'s.
+    #[inline(always)]
+    fn follow(&self, lead: Lead<'_>, key: Key<'_>, hazard: Hazard<'_>) -> Option<bool> {
+        prefetch_entry(lead.start);
+        let (usual_size, mut offset) = (self.usual_size.load(Relaxed), CACHE_LINE * 5 / 2);
+        while offset < usual_size {
+            cpu::prefetch(lead.start.addr().get() + offset);
+            offset += CACHE_LINE;
+        }
+        hazard.announce(lead.start.addr().get());
+        fence(SeqCst);
+        // SAFETY: just announced.
+        unsafe { lead.is_for(key) }
+    }
 }

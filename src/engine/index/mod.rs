@@ -51,6 +51,8 @@ use crate::engine::heap::{Account, Heap, Table};
 pub(crate) struct Index {
     shape: AtomicU64,
     moves: AtomicU64,
+    /// About how long entries are, for prefetching.
+    usual_size: std::sync::atomic::AtomicUsize,
     references: References,
     buckets: Table<Line>,
     hasher: Hasher,
@@ -70,6 +72,7 @@ impl Index {
         Ok(Self {
             shape: AtomicU64::new(Shape::SMALLEST.bits()),
             moves: AtomicU64::new(0),
+            usual_size: 0.into(),
             references: References::new(heap.space()),
             buckets,
             hasher,

@@ -21,6 +21,11 @@ impl Index {
         retry(|| self.resizer())
     }
 
+    /// Puts some more of the buckets into a huge page. False if that is not to be done now.
+    pub(crate) fn gather_huge_page(&self) -> bool {
+        self.resizer().is_some_and(|_resizer| self.buckets.gather_huge_page())
+    }
+
     /// Lets overflow lines that a burst or a larger table needed empty, and gives back those that have.
     pub(crate) fn trim_overflow(&self) {
         self.overflow.trim(self.bucket_count());

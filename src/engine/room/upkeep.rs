@@ -110,6 +110,7 @@ impl Engine {
         self.charge_metadata();
         self.note_peaks();
         self.index.trim_overflow();
+        self.index.expect_entries_of(heap.allocated() / self.budget.keys.taken().max(1));
         let (holes, tolerated) = (heap.occupancy().holes, &self.upkeep.tolerated);
         self.budget.unstrand(holes);
         tolerated.fetch_min(holes, Relaxed);
