@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rand::distr::Distribution;
 use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::harness::{MIB, Table, best_rate, isolate, show_rate, show_ratio};
@@ -146,12 +147,14 @@ fn compare_speed(options: &Options, values: &Values) -> Result<()> {
 
     let hot_reads = |cache: &Kvcache| {
         // The hot keys come first, so they have been compressed by the time that they are read.
-        let hot: Vec<_> = (0..HOT_KEYS as u32).collect();
+        let mut hot: Vec<_> = (0..HOT_KEYS as u32).collect();
         values.look_aside(cache, &Vec::from_iter(0..3 * fitting))?;
         for _ in 0..30 {
             values.look_aside(cache, &hot)?;
             std::thread::sleep(Duration::from_millis(20));
         }
+        // In the order in which they were stored, the processor would load each ahead of its read.
+        hot.shuffle(&mut SmallRng::seed_from_u64(2));
         best_rate(options, 1, || {
             let (mut buffer, hot) = (vec![0; values.longest], &hot);
             move || {

@@ -21,7 +21,7 @@ const PER_BUCKET: usize = 16;
 const BUCKETS_AHEAD: usize = 6;
 const ENTRIES_AHEAD: usize = 2;
 /// Writes leave this share of the bytes plain, as a divisor. New and hot entries live there.
-const PLAIN_SHARE: usize = 16;
+const PLAIN_SHARE: usize = 32;
 /// One key in this many is compressed only while a file is loaded. Its dictionaries may be a little worse.
 const SPARED_SHARE: u64 = 64;
 

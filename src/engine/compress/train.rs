@@ -13,6 +13,7 @@ use super::Compression;
 use super::codec::{Dictionary, Encoder, Table};
 use super::dictionaries::Effort;
 use super::likeness::Fingerprint;
+use super::sizes::SHORTEST_VALUE;
 use crate::base::os::bytes::MappedBytes;
 use crate::base::os::lock::{Lock, unpoisoned};
 use crate::engine::Engine;
@@ -23,6 +24,11 @@ const LONGEST_SAMPLE: usize = 8 << 10;
 const MAX_SAMPLES: usize = 2048;
 /// Buckets to look through for samples.
 const MAX_BUCKETS: usize = 16 << 10;
+/// A search that has found no sample ends after this many entries, plus the keys divided by the next.
+/// An entry whose value has to be looked at counts several times.
+const LEAST_SEARCH: usize = 1024;
+const SEARCH_SHARE: usize = 32;
+const COST_OF_VALUE: usize = 8;
 /// The share of the samples, as a divisor, that a new dictionary is tested on instead of trained with.
 const TEST_SHARE: usize = 8;
 /// A new dictionary's frames have to be this much of the old one's, or less.
@@ -190,7 +196,7 @@ impl Engine {
         let (Compression { dictionaries, training, sizes, .. }, started) = (compression, Instant::now());
         let flushes = dictionaries.flushes();
         let trained = dictionaries.vacancy().and_then(|number| {
-            let mut samples = self.take_samples(compression, is_wanted)?;
+            let mut samples = self.take_samples(compression, effort, is_wanted)?;
             let dictionary = compression.unless_refused(samples.train(sizes.dictionary))?;
             let table = compression.unless_refused(Table::new(&dictionary, sizes.dictionary, effort))?;
             let is_better = effort == Effort::Thorough || compression.is_improved_by(&table, &samples);
@@ -202,18 +208,31 @@ impl Engine {
     }
 
     /// From the entries that the hand is coming to.
-    fn take_samples(&self, compression: &Compression, mut is_wanted: impl FnMut(Entry<'_>) -> bool) -> Option<Samples> {
+    fn take_samples(
+        &self,
+        compression: &Compression,
+        effort: Effort,
+        mut is_wanted: impl FnMut(Entry<'_>) -> bool,
+    ) -> Option<Samples> {
         let mut samples = compression.unless_refused(Samples::with_room(compression.sizes.samples()))?;
         let (first, buckets) = (compression.hand.load(Relaxed), self.index.bucket_count());
-        for bucket in (first..first + buckets.min(MAX_BUCKETS)).map(|position| position % buckets) {
-            self.index.prefetch_keys(bucket + 2);
-            self.index.lock_bucket(bucket).inspect(|chain| {
+        let mut patience = if effort == Effort::Quick { LEAST_SEARCH + self.len() / SEARCH_SHARE } else { usize::MAX };
+        for position in first..first + buckets.min(MAX_BUCKETS) {
+            self.index.prefetch_keys(position % buckets + 2);
+            self.index.lock_bucket(position % buckets).inspect(|chain| {
                 chain.for_each(|entry| {
+                    patience =
+                        patience.saturating_sub(if entry.value_len() < SHORTEST_VALUE { 1 } else { COST_OF_VALUE });
                     if !samples.is_full() && is_wanted(entry) && self.fate(entry).is_none() {
                         self.original(entry).iter().for_each(|value| samples.add(value));
                     }
                 })
             });
+            if samples.len == 0 && patience == 0 {
+                // The next search looks elsewhere.
+                compression.hand.store(position + 1, Relaxed);
+                break;
+            }
             if samples.is_full() {
                 break;
             }

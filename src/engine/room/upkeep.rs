@@ -10,7 +10,7 @@ use super::compact::{Client, Compaction, Step};
 use super::plan::{Figures, MAX_FRUITLESS, Occasion};
 use crate::base::error::Result;
 use crate::engine::heap::{Account, Freshness, Usage};
-use crate::engine::{Engine, Writer};
+use crate::engine::{CompressionStats, Engine, Writer};
 
 /// Allocations that add 8 KiB to the arena's metadata, which makes it worth reading jemalloc's statistics again.
 const ALLOCATIONS_PER_SURVEY: usize = 64;
@@ -110,7 +110,10 @@ impl Engine {
         self.charge_metadata();
         self.note_peaks();
         self.index.trim_overflow();
-        self.index.expect_entries_of(heap.allocated() / self.budget.keys.taken().max(1));
+        // The entries that are read most are not compressed.
+        let CompressionStats { original_bytes, stored_bytes, .. } = self.compression_stats();
+        let plain_bytes = heap.allocated() + original_bytes.saturating_sub(stored_bytes) as usize;
+        self.index.expect_entries_of(plain_bytes / self.budget.keys.taken().max(1));
         let (holes, tolerated) = (heap.occupancy().holes, &self.upkeep.tolerated);
         self.budget.unstrand(holes);
         tolerated.fetch_min(holes, Relaxed);
