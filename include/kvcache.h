@@ -262,8 +262,8 @@ typedef struct kvcache_options_t {
      * Is told of every entry that leaves, except by closing. It may call the cache.
      *
      * It runs on the thread whose write or tick removed the entry, before that call returns, or on
-     * the maintenance thread; never within a read. A slow one slows that thread, and the entry's
-     * memory counts until it returns.
+     * the maintenance thread; never within a read, unless that has to make room for a compressed
+     * value. A slow one slows that thread, and the entry's memory counts until it returns.
      */
     void (*on_removal)(void *context, struct kvcache_t *cache, const struct kvcache_removal_t *removal);
     /**
@@ -1075,7 +1075,7 @@ kvcache_status_t kvcache_rewrite_log(struct kvcache_t *cache);
  * GET: copies the value to `buf`, and its length to `*value_len`.
  *
  * Returns KVCACHE_OK, KVCACHE_NOT_FOUND, or KVCACHE_ERR_BUFFER_TOO_SMALL with the
- * length needed in `*value_len`. It takes no lock and never waits.
+ * length needed in `*value_len`. It takes no lock and never waits, unless the value is compressed.
  */
 kvcache_status_t kvcache_get(struct kvcache_t *cache,
                              const void *key,

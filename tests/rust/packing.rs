@@ -85,8 +85,8 @@ fn many_writers_of_heavy_tailed_sizes_keep_as_much_as_one() {
             let sums = std::sync::Mutex::new((0, 0));
             together(threads, |thread| {
                 let mut random = Rng::with_seed(thread as u64);
-                let writes = limit / 800 / threads;
-                for id in 0..writes {
+                // A few values are much of a small cache, so its mean needs more turnovers.
+                for id in 0..64 * MIB / 800 / threads {
                     let len = log_normal(&mut random, 200.0, 2.5, limit / 3);
                     cache.set(key(thread << 32 | id), &ZEROS[..len], None).unwrap();
                     if id % 64 == 63 && stat(&cache, "evicted_keys") > 0 {

@@ -269,6 +269,13 @@ impl Heap {
         self.metadata.set((self.arena_metadata.load(Relaxed) + maps).min(FRESH_METADATA + most));
     }
 
+    /// By how much the arena's metadata has turned out less than a new cache has to suppose.
+    /// Entries may not have that, or a full cache would not fit its limit when it is opened again.
+    #[inline]
+    pub(crate) fn spare_metadata(&self) -> usize {
+        FRESH_METADATA.saturating_sub(self.arena_metadata.load(Relaxed))
+    }
+
     /// Gives every dirty page back to the kernel.
     pub(crate) fn purge(&self) {
         self.segments.arena.purge();

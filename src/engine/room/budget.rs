@@ -144,7 +144,7 @@ impl Budget {
             limit: self.limit(),
             page_cap: self.page_cap(),
             ledger_cap: self.ledger.cap(),
-            side: self.ledger.side_total(),
+            side: self.ledger.side_total() + heap.spare_metadata(),
             segment: self.segment(),
             heap: heap.occupancy(),
             stranded: self.stranded.load(Relaxed),

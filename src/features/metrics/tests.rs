@@ -114,9 +114,7 @@ fn the_alarm_about_refusals_ends_with_its_cause() {
 #[test]
 fn a_volatile_policy_without_ttls_is_named_as_the_cause() {
     let cache = Cache::open("maxmemory 2mb; maxmemory-policy volatile-lru").unwrap();
-    let fill = |mut keys: std::ops::Range<u32>| keys.any(|key| cache.set(key.to_be_bytes(), [0; 200], None).is_err());
-    // Reading jemalloc's statistics replaces an estimate of its metadata, which can leave a little more room.
-    assert!(fill(0..1_000_000) && cache.stats().is_ok() && fill(1_000_000..2_000_000));
+    assert!((0..1_000_000_u32).any(|key| cache.set(key.to_be_bytes(), [0; 200], Expiry::Never).is_err()));
     let finding = &diagnose(&cache.stats().unwrap(), None)[0];
     assert_eq!(finding.severity, Severity::Critical);
     assert!(finding.summary.starts_with("Writes are refused because no key has a TTL under `volatile-lru`"));
