@@ -80,13 +80,19 @@ fn no_large_write_of_many_at_once_is_refused() {
 #[test]
 fn many_writers_of_heavy_tailed_sizes_keep_as_much_as_one() {
     for (limit, threads) in [(8 * MIB, 128), (64 * MIB, 1000)] {
-        let mean_payload = |threads: usize| {
+        let mean_payload = |writers: usize| {
             let (cache, _) = manual(&format!("maxmemory {limit}"));
-            let sums = std::sync::Mutex::new((0, 0));
+            // The cache leaves room for jemalloc's state of each thread that has written, however little.
+            let all_have_written = Barrier::new(threads);
             together(threads, |thread| {
+                cache.set(key(thread), &ZEROS[..64 * KIB], None).unwrap();
+                all_have_written.wait();
+            });
+            let sums = std::sync::Mutex::new((0, 0));
+            together(writers, |thread| {
                 let mut random = Rng::with_seed(thread as u64);
                 // A few values are much of a small cache, so its mean needs more turnovers.
-                for id in 0..64 * MIB / 800 / threads {
+                for id in 0..64 * MIB / 800 / writers {
                     let len = log_normal(&mut random, 200.0, 2.5, limit / 3);
                     cache.set(key(thread << 32 | id), &ZEROS[..len], None).unwrap();
                     if id % 64 == 63 && stat(&cache, "evicted_keys") > 0 {
@@ -100,7 +106,7 @@ fn many_writers_of_heavy_tailed_sizes_keep_as_much_as_one() {
             sum / samples
         };
         let (one, many) = (mean_payload(1), mean_payload(threads));
-        assert!(one > limit * 3 / 4 && many > one * 4 / 5, "{many} bytes with {threads} threads, and {one} with one");
+        assert!(many > limit * 5 / 8 && many > one * 9 / 10, "{many} bytes with {threads} threads, and {one} with one");
     }
 }
 
