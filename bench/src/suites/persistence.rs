@@ -105,7 +105,7 @@ fn feed_until(cache: &Kvcache, is_over: &AtomicBool) -> Result<()> {
 fn snapshots(options: &Options) -> Result<()> {
     let own = isolate(|| own_seconds(options))?;
     let valkey = valkey::is_installed().then(|| isolate(|| valkey_seconds(options))).transpose()?;
-    let caption = "Seconds for 3 million entries with TTLs. A save includes its sync; a load finds the file in memory.";
+    let caption = "Seconds for 3 million entries with TTLs. A save includes its sync.";
     let mut table = Table::new("Snapshots", caption, ["Step", "kvcache", "Valkey", "Speed ÷ Valkey's"]);
     for (step, name) in ["save", "load"].into_iter().enumerate() {
         let ratio = valkey.map(|valkey| valkey[step] / own[step]);
