@@ -158,10 +158,14 @@ impl Budget {
     }
 
     /// Widens the margin for a thread that is new to the cache. If the cache is full,
-    /// resident memory then comes down as it does to a lowered limit.
+    /// resident memory then comes down as it does to a lowered limit. A load goes without: its file may
+    /// have been written by a cache with a narrower margin.
     pub(in crate::engine) fn leave_room_for_this_thread(&self) {
         let number = thread::number().unwrap_or(0);
-        if number > self.last_thread.load(Relaxed) && self.last_thread.fetch_max(number, Relaxed) < number {
+        if number > self.last_thread.load(Relaxed)
+            && !self.is_loading()
+            && self.last_thread.fetch_max(number, Relaxed) < number
+        {
             self.threads_bytes.fetch_max(heap::bytes_for_threads(number), Relaxed);
             self.settle_ledger_cap();
         }

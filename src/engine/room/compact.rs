@@ -44,6 +44,8 @@ pub(crate) struct Compaction {
     pub(super) surveyed_allocations: usize,
     /// A number that changes when callers let go of values, at the last survey.
     pub(super) surveyed_releases: u64,
+    /// Whether the heap had no entries then.
+    pub(super) was_empty: bool,
 }
 
 struct Job {

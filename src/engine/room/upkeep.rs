@@ -122,6 +122,13 @@ impl Engine {
         if std::mem::replace(&mut compaction.surveyed_releases, releases) != releases {
             compaction.hollows_to_retry = heap.hollow_segments();
         }
+        // Once the last entry has gone, whatever has resisted compaction can be freed.
+        let is_empty = heap.allocated() == 0;
+        if !std::mem::replace(&mut compaction.was_empty, is_empty) && is_empty {
+            tolerated.store(0, Relaxed);
+            self.budget.unstrand(0);
+            compaction.hollows_to_retry = heap.hollow_segments();
+        }
         // What held values stood in the way of is worth another try once half of them have been let go.
         if compaction.was_hindered
             && self.pins.held().entries + self.lanes.guarded_bytes().min(1) <= compaction.held_then / 2
