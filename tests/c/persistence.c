@@ -134,9 +134,10 @@ static void callbacks_that_fail(void) {
 int main(void) {
     char directory[] = "/tmp/kvcache-XXXXXX";
     EXPECT(mkdtemp(directory) && chdir(directory) == 0);
+    /* First, while there is one thread: otherwise ThreadSanitizer lets the child start none. */
+    a_child_that_outlives_its_parent();
     snapshots();
     the_log();
-    a_child_that_outlives_its_parent();
     a_batch_under_always();
     callbacks_that_fail();
     EXPECT(rmdir(directory) == 0); /* so no draft is left */

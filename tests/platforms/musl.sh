@@ -16,7 +16,6 @@ printf 'GROUP("%s" "%s" "%s")\n' "$unwinder/find_object.o" "$(gcc -print-file-na
 export CC_x86_64_unknown_linux_musl=musl-gcc CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_LINKER=musl-gcc
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-Ctarget-feature=-crt-static -L$unwinder"
 
-export CARGO_PROFILE_DEV_OPT_LEVEL=0
 build_shared_library
 # Debian has no C++ library for musl.
 test_c CC=musl-gcc CFLAGS=-O1 SKIP='pages wrapper'
